@@ -1,0 +1,3 @@
+from rerankd.cli.main import main
+
+main()

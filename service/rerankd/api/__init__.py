@@ -1,0 +1,1 @@
+"""The transports. Protobuf types stop here."""

@@ -1,0 +1,33 @@
+"""The entry point: gathers the commands, and turns an expected failure into one line."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from rerankd import __version__
+from rerankd.errors import RerankdError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rerankd {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Hybrid search and cascade reranking over gRPC, as deep as the latency budget allows."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="rerankd")
+    except (RerankdError, OSError) as error:
+        sys.exit(f"error: {error}")

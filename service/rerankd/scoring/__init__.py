@@ -1,0 +1,1 @@
+"""Models, the engines that run them, and the workers that share them between requests."""
