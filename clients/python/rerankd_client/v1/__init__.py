@@ -1,0 +1,1 @@
+"""Stubs generated from proto/rerankd/v1/search.proto by `make stubs`."""
