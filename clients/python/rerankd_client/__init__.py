@@ -1,0 +1,35 @@
+"""The Python client for rerankd. The generated messages and stubs are in rerankd_client.v1."""
+
+from rerankd_client._client import DEFAULT_TARGET, AsyncClient, Client
+from rerankd_client._enums import Arm, Degradation, Mode, Stage
+from rerankd_client._errors import RerankdError
+from rerankd_client._info import Defaults, Diagnostics, IndexInfo, Info, Limits, ModelInfo
+from rerankd_client._requests import Document, Filter, Options, Range
+from rerankd_client._results import Hit, Margins, Plan, Report, Result, Timings
+
+__all__ = [
+    "DEFAULT_TARGET",
+    "Arm",
+    "AsyncClient",
+    "Client",
+    "Defaults",
+    "Degradation",
+    "Diagnostics",
+    "Document",
+    "Filter",
+    "Hit",
+    "IndexInfo",
+    "Info",
+    "Limits",
+    "Margins",
+    "Mode",
+    "ModelInfo",
+    "Options",
+    "Plan",
+    "Range",
+    "Report",
+    "RerankdError",
+    "Result",
+    "Stage",
+    "Timings",
+]

@@ -1,0 +1,69 @@
+"""The contract's enums as strings. UNKNOWN stands for any value that a newer server has added."""
+
+from enum import StrEnum
+from functools import cache
+from typing import TypeVar
+
+from rerankd_client.v1 import search_pb2 as pb
+
+
+class Mode(StrEnum):
+    """Which models run."""
+
+    CASCADE = "cascade"
+    STRONG_ONLY = "strong-only"
+    CHEAP_ONLY = "cheap-only"
+    FIRST_STAGE = "first-stage"
+    UNKNOWN = "unknown"
+
+
+class Arm(StrEnum):
+    """A retriever of the first stage."""
+
+    LEXICAL = "lexical"
+    DENSE = "dense"
+    UNKNOWN = "unknown"
+
+
+class Stage(StrEnum):
+    """The step that gave a hit its place."""
+
+    FIRST_STAGE = "first-stage"
+    CHEAP = "cheap"
+    STRONG = "strong"
+    UNKNOWN = "unknown"
+
+
+class Degradation(StrEnum):
+    """A reason why less ran than was asked for."""
+
+    BUDGET_LIMITED = "budget-limited"
+    LOAD_SHED = "load-shed"
+    DEADLINE_REACHED = "deadline-reached"
+    LEXICAL_ARM_FAILED = "lexical-arm-failed"
+    DENSE_ARM_FAILED = "dense-arm-failed"
+    CHEAP_MODEL_FAILED = "cheap-model-failed"
+    STRONG_MODEL_FAILED = "strong-model-failed"
+    PAIR_FAILED = "pair-failed"
+    THRESHOLD_NOT_APPLIED = "threshold-not-applied"
+    UNKNOWN = "unknown"
+
+
+E = TypeVar("E", bound=StrEnum)
+
+
+@cache
+def _wire_numbers(kind: type[StrEnum]) -> dict[str, int]:
+    prefix = kind.__name__.upper()
+    return {member.value: getattr(pb, f"{prefix}_{member.name}") for member in kind if member.name != "UNKNOWN"}
+
+
+def to_wire(kind: type[StrEnum], value: str) -> int:
+    numbers = _wire_numbers(kind)
+    if value not in numbers:
+        raise ValueError(f"{kind.__name__.lower()} must be one of {', '.join(numbers)}; got {str(value)!r}")
+    return numbers[value]
+
+
+def from_wire(kind: type[E], number: int) -> E:
+    return kind(next((value for value, known in _wire_numbers(kind).items() if known == number), "unknown"))

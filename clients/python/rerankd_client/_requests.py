@@ -1,0 +1,153 @@
+"""What a caller passes in, and its conversion to the contract's requests."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from google.protobuf.struct_pb2 import ListValue, Value
+
+from rerankd_client._enums import Arm, Mode, to_wire
+from rerankd_client.v1 import search_pb2 as pb
+
+# Metadata numbers travel as doubles, which hold every whole number up to here.
+MAX_EXACT_INT = 2**53
+
+Scalar: TypeAlias = str | float | bool | date
+ArmName: TypeAlias = Arm | Literal["lexical", "dense"]
+
+
+class Options(TypedDict, total=False):
+    """Settings for one call. One that is left out, or None, takes the server's configured value."""
+
+    retrieve_k: int | None
+    cheap_k: int | None
+    strong_k: int | None
+    top_n: int | None
+    budget_ms: float | None
+    prior_weight: float | None
+    mode: Mode | Literal["cascade", "strong-only", "cheap-only", "first-stage"] | None
+    arms: ArmName | Sequence[ArmName] | None
+    min_relevance: float | None
+    max_context_tokens: int | None
+    bypass_cache: bool | None
+    request_id: str | None
+    timeout_s: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """One of the caller's documents, for `rerank`."""
+
+    id: str
+    text: str
+    title: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Range:
+    """Bounds for a filter: all numbers, or all strings and dates."""
+
+    gte: Scalar | None = None
+    gt: Scalar | None = None
+    lte: Scalar | None = None
+    lt: Scalar | None = None
+
+
+Filter: TypeAlias = Mapping[str, Scalar | Sequence[Scalar] | Set[Scalar] | Range]
+Documents: TypeAlias = Iterable[str | Document | Mapping[str, Any]]
+
+
+def search_request(query: str, filter: Filter | None, options: Options) -> pb.SearchRequest:
+    conditions = [_condition(field, test) for field, test in (filter or {}).items()]
+    return pb.SearchRequest(
+        query=query, options=_options(options), filter=pb.Filter(conditions=conditions) if conditions else None
+    )
+
+
+def rerank_request(query: str, documents: Documents, ranked: bool, options: Options) -> pb.RerankRequest:
+    # Both are iterable, and would be reranked letter by letter or key by key.
+    if isinstance(documents, str | Mapping):
+        raise TypeError(f"documents must be a list of documents, not a {type(documents).__name__}")
+    return pb.RerankRequest(
+        query=query,
+        options=_options(options),
+        ranked=ranked,
+        documents=[_document(index, document) for index, document in enumerate(documents)],
+    )
+
+
+def _options(options: Options) -> pb.Options:
+    known = Options.__annotations__
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
+    message = pb.Options()
+    for name, value in options.items():
+        if value is not None:
+            try:
+                message.MergeFrom(pb.Options(**_option_fields(name, value)))
+            except (TypeError, ValueError, OverflowError) as error:
+                # Protobuf's own messages do not say which field they are about.
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"bad option {name}: {error}") from None
+    return message
+
+
+def _option_fields(name: str, value: Any) -> dict[str, Any]:
+    if name in ("budget_ms", "timeout_s") and not math.isfinite(value):
+        raise ValueError(f"{value} is not a length of time")
+    match name:
+        case "timeout_s":
+            return {}
+        case "budget_ms":
+            return {"budget": timedelta(milliseconds=float(value))}
+        case "mode":
+            return {"mode": to_wire(Mode, value)}
+        case "arms":
+            return {"arms": [to_wire(Arm, arm) for arm in ([value] if isinstance(value, str) else value)]}
+        case _:
+            return {name: value}
+
+
+def _document(index: int, document: object) -> pb.Document:
+    match document:
+        case str(text):
+            id_, title = "", ""
+        case Document():
+            id_, text, title = document.id, document.text, document.title
+        case Mapping() if "text" in document:
+            id_, text, title = document.get("id", ""), document["text"], document.get("title", "")
+        case _:
+            raise TypeError(f"documents[{index}] must be a string, a Document or a mapping with the key 'text'")
+    try:
+        return pb.Document(id="" if id_ is None else str(id_), text=text, title=title)
+    except TypeError:
+        raise TypeError(f"documents[{index}] has a text or a title that is not a string") from None
+    except UnicodeError as error:
+        raise ValueError(f"documents[{index}] is not valid Unicode: {error}") from None
+
+
+def _condition(field: str, test: object) -> pb.Condition:
+    if isinstance(test, Range):
+        bounds = {name: _value(field, bound) for name, bound in vars(test).items() if bound is not None}
+        return pb.Condition(field=field, range=pb.Range(**bounds))
+    if isinstance(test, Sequence | Set) and not isinstance(test, str | bytes):
+        return pb.Condition(field=field, any_of=ListValue(values=[_value(field, choice) for choice in test]))
+    return pb.Condition(field=field, equals=_value(field, test))
+
+
+def _value(field: str, value: object) -> Value:
+    match value:
+        case str():
+            return Value(string_value=value)
+        case bool():
+            return Value(bool_value=value)
+        case int() if abs(value) > MAX_EXACT_INT:
+            raise ValueError(f"filter on {field!r}: {value} would be rounded; store and match it as a string")
+        case int() | float():
+            return Value(number_value=value)
+        case date():
+            return Value(string_value=value.isoformat())
+    # None is refused too: skipping the condition would widen the search without a word.
+    raise TypeError(f"filter on {field!r}: expected a string, number, boolean or date, not {type(value).__name__}")

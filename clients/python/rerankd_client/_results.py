@@ -1,0 +1,141 @@
+"""What `search` and `rerank` return. search.proto describes each field."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rerankd_client._enums import Degradation, Stage, from_wire
+from rerankd_client._fields import optional, plain, seconds
+from rerankd_client.v1 import search_pb2 as pb
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hit:
+    """A document and its journey. Ranks count from 1, `index` and `passage` from 0; None means a step skipped it."""
+
+    id: str
+    index: int
+    score: float
+    text: str
+    title: str
+    metadata: dict[str, Any]
+    stage: Stage
+    lexical_rank: int | None
+    dense_rank: int | None
+    first_stage_rank: int
+    cheap_rank: int | None
+    cheap_logit: float | None
+    strong_logit: float | None
+    relevance: float | None
+    truncated: bool
+    passage: int
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """How many candidates each model scores."""
+
+    cheap_k: int
+    strong_k: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Timings:
+    """Wall time inside the server. A stage that did not run took 0."""
+
+    queue_s: float
+    first_stage_s: float
+    cheap_s: float
+    strong_s: float
+    total_s: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Margins:
+    """How clear the decisions were. Each is None unless one model scored both sides."""
+
+    top: float | None
+    cut: float | None
+    shortlist: float | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    """What the server did. `degradations` is empty when `target` ran whole."""
+
+    retrieved_count: int
+    cheap_count: int
+    strong_count: int
+    degradations: tuple[Degradation, ...]
+    timings: Timings
+    margins: Margins
+    fingerprint: str
+    request_id: str
+    target: Plan
+    plan: Plan
+    budget_s: float
+    truncated_count: int
+    cached_count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """The hits, best first, and the report of what ran."""
+
+    hits: tuple[Hit, ...]
+    report: Report
+
+
+def read_result(response: pb.SearchResponse | pb.RerankResponse) -> Result:
+    return Result(tuple(_hit(hit) for hit in response.hits), _report(response.report))
+
+
+def read_plan(plan: pb.Plan) -> Plan:
+    return Plan(plan.cheap_k, plan.strong_k)
+
+
+def _hit(hit: pb.Hit) -> Hit:
+    return Hit(
+        id=hit.id,
+        index=hit.index,
+        score=hit.score,
+        text=hit.text,
+        title=hit.title,
+        metadata=plain(hit.metadata),
+        stage=from_wire(Stage, hit.stage),
+        lexical_rank=optional(hit, "lexical_rank"),
+        dense_rank=optional(hit, "dense_rank"),
+        first_stage_rank=hit.first_stage_rank,
+        cheap_rank=optional(hit, "cheap_rank"),
+        cheap_logit=optional(hit, "cheap_logit"),
+        strong_logit=optional(hit, "strong_logit"),
+        relevance=optional(hit, "relevance"),
+        truncated=hit.truncated,
+        passage=hit.passage,
+    )
+
+
+def _report(report: pb.Report) -> Report:
+    timings, margins = report.timings, report.margins
+    return Report(
+        retrieved_count=report.retrieved_count,
+        cheap_count=report.cheap_count,
+        strong_count=report.strong_count,
+        degradations=tuple(from_wire(Degradation, number) for number in report.degradations),
+        timings=Timings(
+            queue_s=seconds(timings, "queue"),
+            first_stage_s=seconds(timings, "first_stage"),
+            cheap_s=seconds(timings, "cheap"),
+            strong_s=seconds(timings, "strong"),
+            total_s=seconds(timings, "total"),
+        ),
+        margins=Margins(
+            top=optional(margins, "top"), cut=optional(margins, "cut"), shortlist=optional(margins, "shortlist")
+        ),
+        fingerprint=report.fingerprint,
+        request_id=report.request_id,
+        target=read_plan(report.target),
+        plan=read_plan(report.plan),
+        budget_s=seconds(report, "budget"),
+        truncated_count=report.truncated_count,
+        cached_count=report.cached_count,
+    )

@@ -1,0 +1,127 @@
+from datetime import date
+
+import pytest
+from google.protobuf.json_format import MessageToDict
+
+from rerankd_client import Arm, Document, Mode, Options, Range
+from rerankd_client.v1 import search_pb2 as pb
+
+
+def received(service):
+    (request,) = service.requests
+    return MessageToDict(request, preserving_proto_field_name=True)
+
+
+def test_every_option_reaches_the_server(client, service):
+    same = {
+        "retrieve_k": 50,
+        "cheap_k": 40,
+        "strong_k": 20,
+        "top_n": 5,
+        "prior_weight": 1.5,
+        "min_relevance": 0.25,
+        "max_context_tokens": 900,
+        "bypass_cache": True,
+        "request_id": "r-1",
+    }
+    client.search("réfund 退款", **same, budget_ms=1250.5, mode="strong-only", arms=["dense", Arm.LEXICAL])
+    options = {**same, "budget": "1.250500s", "mode": "MODE_STRONG_ONLY", "arms": ["ARM_DENSE", "ARM_LEXICAL"]}
+    assert received(service) == {"query": "réfund 退款", "options": options}
+    assert set(options) == set(pb.Options.DESCRIPTOR.fields_by_name)
+
+
+def test_zero_is_sent_and_none_is_not(client, service):
+    zeros = {"strong_k": 0, "prior_weight": 0, "bypass_cache": False}
+    client.search("q", **dict.fromkeys(Options.__annotations__) | zeros | {"budget_ms": 0})
+    assert received(service)["options"] == {**zeros, "budget": "0s"}
+
+
+def test_a_mode_may_be_the_enum_and_one_arm_needs_no_list(client, service):
+    client.search("q", mode=Mode.FIRST_STAGE, arms="lexical")
+    assert received(service)["options"] == {"mode": "MODE_FIRST_STAGE", "arms": ["ARM_LEXICAL"]}
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"top_k": 3}, TypeError, "unknown option 'top_k'.*top_n"),
+        ({"top_k": None}, TypeError, "unknown option 'top_k'"),
+        ({"budget": 3}, TypeError, "unknown option 'budget'"),
+        ({"top_n": "3"}, TypeError, "top_n"),
+        ({"top_n": 2**40}, ValueError, "top_n"),
+        ({"budget_ms": float("nan")}, ValueError, "budget_ms"),
+        ({"budget_ms": 1e30}, ValueError, "budget_ms"),
+        ({"timeout_s": float("inf")}, ValueError, "timeout_s"),
+        ({"mode": "fast"}, ValueError, "cascade, strong-only, cheap-only, first-stage; got 'fast'"),
+        ({"mode": Mode.UNKNOWN}, ValueError, "got 'unknown'"),
+        ({"arms": ["bm25"]}, ValueError, "lexical, dense; got 'bm25'"),
+    ],
+)
+def test_a_bad_option_is_named_and_nothing_is_sent(client, service, options, error, message):
+    with pytest.raises(error, match=message):
+        client.search("q", **options)
+    with pytest.raises(error, match=message):
+        client.rerank("q", ["a"], **options)
+    assert not service.requests
+
+
+def test_filters(client, service):
+    client.search(
+        "q",
+        filter={
+            "plan": "pro",
+            "public": False,
+            "tag": ["a", 2],
+            "team": {"x"},
+            "owner": [],
+            "updated": Range(gte=date(2024, 1, 31), lt="2025"),
+            "stars": Range(gt=0, lte=4.5),
+        },
+    )
+    conditions = received(service)["filter"]["conditions"]
+    assert conditions == [
+        {"field": "plan", "equals": "pro"},
+        {"field": "public", "equals": False},
+        {"field": "tag", "any_of": ["a", 2]},
+        {"field": "team", "any_of": ["x"]},
+        {"field": "owner", "any_of": []},
+        {"field": "updated", "range": {"gte": "2024-01-31", "lt": "2025"}},
+        {"field": "stars", "range": {"gt": 0, "lte": 4.5}},
+    ]
+    assert conditions[1]["equals"] is False
+
+
+@pytest.mark.parametrize(
+    ("value", "error"), [(None, TypeError), ({"gte": 1}, TypeError), ([["a"]], TypeError), (2**53 + 1, ValueError)]
+)
+def test_a_filter_that_cannot_be_sent_as_it_is_names_its_field(client, service, value, error):
+    with pytest.raises(error, match="'tenant'"):
+        client.search("q", filter={"tenant": value})
+    assert not service.requests
+
+
+def test_documents_in_every_form(client, service):
+    documents = ["plain", "", Document("d", "body", "Head"), {"id": 0, "text": "row", "title": None, "url": "/x"}]
+    client.rerank("q", iter(documents), ranked=True, top_n=2)
+    assert received(service) == {
+        "query": "q",
+        "ranked": True,
+        "options": {"top_n": 2},
+        "documents": [{"text": "plain"}, {}, {"id": "d", "text": "body", "title": "Head"}, {"id": "0", "text": "row"}],
+    }
+
+
+@pytest.mark.parametrize(
+    ("documents", "error", "message"),
+    [
+        ("one text", TypeError, "not a str"),
+        ({"text": "one"}, TypeError, "not a dict"),
+        (["a", {"body": "b"}], TypeError, r"documents\[1\].*'text'"),
+        (["a", None], TypeError, r"documents\[1\]"),
+        (["a", {"text": 3.5}], TypeError, r"documents\[1\]"),
+        (["a", "\ud800"], ValueError, r"documents\[1\]"),
+    ],
+)
+def test_a_bad_document_is_named(client, documents, error, message):
+    with pytest.raises(error, match=message):
+        client.rerank("q", documents)
