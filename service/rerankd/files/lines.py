@@ -1,0 +1,47 @@
+"""Text files as numbered lines, and the errors that point into them."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from rerankd.errors import InputError
+
+MAX_LINE_CHARS = 64_000_000
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Each line of a UTF-8 file, gzipped if its name says so, with its number from 1."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARS + 1), ""), 1):
+                if len(line) > MAX_LINE_CHARS:
+                    raise bad_row(path, number, f"longer than the limit of {MAX_LINE_CHARS:,} characters")
+                yield number, line
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path}: not a whole gzip file ({error})") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def format_of(path: Path) -> str:
+    """The extension that names the format: ".csv" for both `a.CSV` and `a.csv.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def place(path: Path, number: int) -> str:
+    return f"{'row' if format_of(path) == '.parquet' else 'line'} {number}"
+
+
+def bad_row(path: Path, number: int, cause: object) -> InputError:
+    return InputError(f"{path}, {place(path, number)}: {cause}")
+
+
+def shown(value: object) -> str:
+    """A user's value, short and escaped, for a one-line message."""
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
