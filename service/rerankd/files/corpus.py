@@ -50,7 +50,7 @@ class _Roles:
     others: tuple[str, ...]
 
 
-def read_corpus(path: Path, columns: Columns = Columns()) -> Iterator[Document]:  # noqa: B008 (frozen)
+def read_corpus(path: Path, columns: Columns = Columns()) -> Iterator[Document]:
     """Each document in file order. A fault raises InputError when the stream reaches it."""
     try:
         source = (table.find_table(path, "corpus") or path) if path.is_dir() else path
@@ -122,7 +122,7 @@ def _typed(row: dict[str, Any], parsers: Mapping[str, Parser]) -> dict[str, Any]
 
 def _check_named(path: Path, rows: Iterator[Row], columns: Columns) -> None:
     """A misspelt column must fail before the indexing starts, though any one JSON row may lack a field."""
-    unseen = {name: "text" for name in columns.text} | {name: "metadata" for name in columns.metadata or ()}
+    unseen = dict.fromkeys(columns.text, "text") | dict.fromkeys(columns.metadata or (), "metadata")
     if columns.title:
         unseen[columns.title] = "title"
     first: list[str] = []
