@@ -6,9 +6,11 @@ from typing import Annotated
 import typer
 
 from rerankd import __version__
+from rerankd.cli.search import search
 from rerankd.errors import RerankdError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(search)
 
 
 def _print_version(wanted: bool) -> None:
