@@ -1,8 +1,10 @@
 """Text files as numbered lines, and the errors that point into them."""
 
 import gzip
+import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +28,23 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
         raise InputError(f"{path}: not a whole gzip file ({error})") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """Write UTF-8 text, gzipped if the name says so. A write that fails leaves an earlier file as it was."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    draft = path.parent / f".{path.name}.{os.getpid()}.part"
+    try:
+        if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout: not ours to replace
+            with opener(path, "wt", encoding="utf-8", newline="\n") as file:
+                return file.writelines(lines)
+        with opener(draft, "wt", encoding="utf-8", newline="\n") as file:
+            file.writelines(lines)
+        draft.replace(path)
+    except (OSError, UnicodeEncodeError) as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise InputError(f"{path}: cannot be written: {getattr(error, 'strerror', error)}") from None
 
 
 def format_of(path: Path) -> str:

@@ -1,0 +1,91 @@
+"""A set of queries, by id."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from rerankd.errors import InputError
+from rerankd.files import table
+from rerankd.files.lines import bad_row, format_of, read_lines, shown
+from rerankd.files.table import Head, Header, Row, find_name, missing_column
+from rerankd.files.values import BadValueError, as_id, as_text
+
+ID_NAMES = ("_id", "query_id", "qid", "id", "topic_id", "question_id")
+TEXT_NAMES = ("text", "query", "query_text", "question", "title")
+
+
+def read_queries(path: Path) -> dict[str, str]:
+    """Each query's text by its id, in file order. A file with no ids is numbered from 1."""
+    try:
+        source = table.find_table(path, "queries") if path.is_dir() else path
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if source is None:
+        raise InputError(f"{path}: this folder has no queries.jsonl")
+    queries: dict[str, str] = {}
+    seen: dict[str, int] = {}
+    for number, row in _rows(source):
+        try:
+            id_name, text_name = _roles(tuple(row))
+            query_id = as_id(row[id_name]) if id_name else str(len(queries) + 1)
+            text = as_text(row[text_name]).strip()
+        except BadValueError as error:
+            raise bad_row(source, number, error) from None
+        if not text:
+            raise bad_row(source, number, f"query {shown(query_id)} is empty")
+        if "\0" in text:
+            raise bad_row(source, number, "the query holds a NUL character; remove it, or save the file as UTF-8")
+        table.note_id(seen, query_id, source, number)
+        queries[query_id] = text
+    if not queries:
+        raise InputError(f"{source}: holds no queries")
+    return queries
+
+
+def _rows(path: Path) -> Iterator[Row]:
+    if format_of(path) in (*table.JSON_FORMATS, ".parquet"):
+        return table.read_records(path)
+    head = table.read_head(path)
+    if not head:
+        return iter(())
+    header = table.find_header(path, head, ID_NAMES, TEXT_NAMES) or _other_layout(path, head)
+    if header:
+        return table.read_delimited(path, header)
+    if head[0][1].startswith('{"'):
+        return table.read_records(path)
+    return ((number, {"text": line}) for number, line in read_lines(path) if line.strip())
+
+
+def _other_layout(path: Path, head: Head) -> Header | None:
+    """The layout of a file with no header for both id and text, or None for one query a line."""
+    if format_of(path) in table.DELIMITED_FORMATS:
+        likely = table.likely_header(head)
+        if likely.line > head[0][0] and find_name(likely.names, (*ID_NAMES, *TEXT_NAMES)) is None:
+            likely = table.likely_header(head[:1])
+        if not any(likely.names[1:]):
+            # Split at tabs, so that a comma in a query stays in it whether or not the cell is quoted.
+            named = (number for number, line in head[:3] if find_name(table.header_names(line, ","), TEXT_NAMES))
+            return Header(next(named, 0), "\t", ("text",))
+    elif any("\t" in line.strip() for _, line in head):
+        likely = Header(head[0][0], "\t", table.header_names(head[0][1], "\t"))
+    else:
+        return None
+    for separator in table.SEPARATORS:
+        if table.starts_with_pair(head, separator, (*ID_NAMES, *TEXT_NAMES)):
+            return Header(0, separator, ("id", "text"))
+    try:
+        _roles(likely.names)
+    except BadValueError as error:
+        raise bad_row(path, likely.line, error) from None
+    return likely
+
+
+@lru_cache(maxsize=256)
+def _roles(names: tuple[str, ...]) -> tuple[str | None, str]:
+    id_name, text_name = find_name(names, ID_NAMES), find_name(names, TEXT_NAMES)
+    if text_name is None:
+        raise BadValueError(missing_column("query text", TEXT_NAMES, names))
+    # Numbering the rows when another column may be the id would join them to the wrong judgments.
+    if id_name is None and len(names) > 1:
+        raise BadValueError(missing_column("query id", ID_NAMES, names))
+    return id_name, text_name

@@ -1,0 +1,178 @@
+"""The lines of qrels and runs. Both give a query, a document and a number, in one of a few layouts."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from rerankd.errors import InputError
+from rerankd.files.delimited import split_line
+from rerankd.files.lines import bad_row, read_lines, shown
+from rerankd.files.table import HEAD_LINES, Head, find_name, is_blank
+from rerankd.files.values import BadValueError
+
+_QUERY_NAMES = ("query_id", "qid", "topic_id", "topic", "query", "request_id")
+_DOC_NAMES = ("corpus_id", "doc_id", "document_id", "docno", "passage_id", "pid", "document", "doc")
+_SEPARATORS = ("\t", ";", ",", "|", None)  # None is any run of white space
+
+Line = tuple[int, str, str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """What tells qrels from runs."""
+
+    value: str
+    value_names: tuple[str, ...]
+    positions: Mapping[int, tuple[int, int, int]]  # of query, document and value, by the number of columns
+    expected: str
+    ignores_tail: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    separator: str | None
+    width: int
+    positions: tuple[int, int, int]
+    header: tuple[str, ...] = ()
+
+    @property
+    def value_name(self) -> str | None:
+        return self.header[self.positions[2]] if self.header else None
+
+
+def open_lines(path: Path, kind: Kind) -> tuple[Layout, Iterator[Line]]:
+    """The file's layout, and each line's number, query, document and value. Reads once, so a pipe will do."""
+    lines = read_lines(path)
+    head = list(islice((item for item in lines if not _is_noise(item[1])), HEAD_LINES))
+    if not head:
+        raise InputError(f"{path}: the file is empty; expected {kind.expected}")
+    layout, start = _find_layout(path, head, kind)
+    return layout, _parse(path, chain(head[start:], lines), layout, kind)
+
+
+def _find_layout(path: Path, head: Head, kind: Kind) -> tuple[Layout, int]:
+    """The layout, and the position in `head` of the first row."""
+    for position, (_, line) in enumerate(head):
+        if layout := _header_layout(line, kind):
+            return layout, position + 1
+        layout = _row_layout(line, kind)
+        if layout and not _is_title(line, layout, head[position + 1 :], kind):
+            # With no header to say where the rows start, only words can be passed over; the rest may be a bad row.
+            for number, above in head[:position]:
+                if re.search(r"\d", above) and not _is_prose(above, layout):
+                    raise bad_row(path, number, f"expected {kind.expected}, found {shown(above.strip())}")
+            return layout, position
+    raise bad_row(path, head[0][0], f"expected {kind.expected}, found {shown(head[0][1].strip())}")
+
+
+def _is_title(line: str, layout: Layout, below: Head, kind: Kind) -> bool:
+    """Whether a line that parses as a row, as "Judged in 2024" does, is the title of a table with a header."""
+    headers = (_header_layout(text, kind) for _, text in below[:3])
+    header = next(filter(None, headers), None)
+    return header is not None and (header.separator != layout.separator or _is_prose(line, header))
+
+
+def _is_prose(line: str, layout: Layout) -> bool:
+    """Whether the line fills one cell at most, with words."""
+    if layout.separator is None:
+        return not any(map(str.isdigit, line.split()[0])) and line.split()[1:2] not in (["0"], ["Q0"])
+    return sum(map(bool, _cells(line, layout.separator))) == 1 and " " in line.strip()
+
+
+def _header_layout(line: str, kind: Kind) -> Layout | None:
+    for separator in _SEPARATORS:
+        cells = _cells(line, separator)
+        query, doc, value = (find_name(cells, names) for names in (_QUERY_NAMES, _DOC_NAMES, kind.value_names))
+        if query and doc and value:
+            positions = (cells.index(query), cells.index(doc), cells.index(value))
+            return Layout(separator, len(cells), positions, tuple(cells))
+    return None
+
+
+def _row_layout(line: str, kind: Kind) -> Layout | None:
+    # TREC lines may mix tabs with spaces. Elsewhere a space beside a tab is part of an id.
+    mixed = line.split()[1:2] in (["0"], ["Q0"]) and " " in line.strip()
+    for separator in (None, *_SEPARATORS) if mixed else _SEPARATORS:
+        cells = _cells(line, separator)
+        width = min(len(cells), max(kind.positions)) if kind.ignores_tail else len(cells)
+        if width in kind.positions:
+            layout = Layout(separator, width, kind.positions[width])
+            try:
+                _fields(cells, layout, kind)
+            except BadValueError:
+                continue
+            return layout
+    return None
+
+
+def _parse(path: Path, lines: Iterator[tuple[int, str]], layout: Layout, kind: Kind) -> Iterator[Line]:
+    at_query, at_doc, at_value = layout.positions
+    separator, width = layout.separator, layout.width
+    for number, line in lines:
+        # A run has millions of lines, so the plain ones take a short way round `_odd_line`.
+        cells = line.split(separator)
+        if len(cells) == width and '"' not in line:
+            query, doc = cells[at_query].strip(), cells[at_doc].strip()
+            try:
+                value = float(cells[at_value])
+            except ValueError:
+                value = math.nan
+            if query and doc and value == value and cells[0].lstrip()[:1] not in ("#", "\ufeff"):
+                yield number, query, doc, value
+                continue
+        try:
+            fields = _odd_line(line.removeprefix("\ufeff"), layout, kind)
+        except BadValueError as error:
+            raise bad_row(path, number, error) from None
+        if fields:
+            yield number, *fields
+
+
+def _odd_line(line: str, layout: Layout, kind: Kind) -> tuple[str, str, float] | None:
+    cells = _cells(line, layout.separator)
+    if _is_noise(line) or tuple(cells) == layout.header:
+        return None
+    if layout.separator == "\t" and len(cells) < layout.width == len(line.split()):
+        cells = line.split()
+    return _fields(cells, layout, kind)
+
+
+def _fields(cells: list[str], layout: Layout, kind: Kind) -> tuple[str, str, float]:
+    # trec_eval ignores words after a run's tag. The rank shows that they are not an id with a space in it.
+    tail = kind.ignores_tail and len(cells) > layout.width == max(kind.positions) and cells[3].isdigit()
+    needed = max(layout.positions) + 1 if layout.header and layout.separator else layout.width
+    if not (needed <= len(cells) <= layout.width or tail):
+        raise BadValueError(f"expected {layout.width} columns like the lines above, found {len(cells)}")
+    query, doc, value = (cells[position] for position in layout.positions)
+    if not (query and doc):
+        raise BadValueError(f"the {'document' if query else 'query'} id is empty")
+    return query, doc, _number(value, layout.separator, kind)
+
+
+def _number(cell: str, separator: str | None, kind: Kind) -> float:
+    if separator != ";" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
+        raise BadValueError(f"the comma in the {kind.value} {shown(cell)} may mark decimals or thousands; use a point")
+    try:
+        value = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        value = math.nan
+    if math.isnan(value):
+        raise BadValueError(f"the {kind.value} {shown(cell)} is not a number")
+    return value
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    if separator is None and '"' not in line:
+        return line.split()
+    cells = split_line(line, separator) if separator else split_line(" ".join(line.split()), " ")
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _is_noise(line: str) -> bool:
+    return is_blank(line) or line.isspace() or line.lstrip().startswith("#")
