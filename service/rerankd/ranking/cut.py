@@ -1,0 +1,38 @@
+"""Cuts an order down to the page that the caller asked for."""
+
+import math
+from collections.abc import Callable, Sequence
+
+
+def sigmoid(logit: float) -> float:
+    return 1 / (1 + math.exp(-logit)) if logit >= 0 else math.exp(logit) / (1 + math.exp(logit))
+
+
+def cut(
+    order: Sequence[int], relevance: Callable[[int], float | None], min_relevance: float, top_n: int, target_depth: int
+) -> list[int]:
+    """The first `top_n` candidates that pass the threshold.
+
+    An unscored candidate fails, unless it is on the page unscored only because less ran than the target, which
+    would have scored the first `target_depth`. An empty page would then claim that nothing is relevant.
+    """
+    if not min_relevance:
+        return list(order[:top_n])
+    page: list[int] = []
+    for position, candidate in enumerate(order):
+        if len(page) == top_n:
+            break
+        value = relevance(candidate)
+        if (position < top_n and candidate < target_depth) if value is None else value >= min_relevance:
+            page.append(candidate)
+    return page
+
+
+def fit_context(page: Sequence[int], tokens: Callable[[int], int], max_tokens: int) -> list[int]:
+    """The longest head of the page within `max_tokens`. A shorter, worse hit never takes a better one's place."""
+    total = 0
+    for position, candidate in enumerate(page):
+        total += tokens(candidate)
+        if total > max_tokens:
+            return list(page[:position])
+    return list(page)

@@ -1,0 +1,39 @@
+"""Why a reply got less than its target."""
+
+from enum import StrEnum
+
+from rerankd.ranking.ladder import Plan
+from rerankd.ranking.order import Tier
+
+
+class Degradation(StrEnum):
+    BUDGET_LIMITED = "budget-limited"
+    LOAD_SHED = "load-shed"
+    DEADLINE_REACHED = "deadline-reached"
+    LEXICAL_ARM_FAILED = "lexical-arm-failed"
+    DENSE_ARM_FAILED = "dense-arm-failed"
+    CHEAP_MODEL_FAILED = "cheap-model-failed"
+    STRONG_MODEL_FAILED = "strong-model-failed"
+    PAIR_FAILED = "pair-failed"
+    THRESHOLD_NOT_APPLIED = "threshold-not-applied"
+
+
+def depth_reasons(target: Plan, idle: Plan, planned: Plan, ended: Plan, contended: bool) -> set[Degradation]:
+    """`idle` is what an idle server would have planned, and `ended` the pairs that ended in time."""
+    if ended == target:
+        return set()
+    reasons = set()
+    if ended != planned:
+        reasons.add(Degradation.DEADLINE_REACHED)
+    shed = contended and (ended.cheap_k < idle.cheap_k or ended.strong_k < idle.strong_k)
+    if shed:
+        reasons.add(Degradation.LOAD_SHED)
+    if idle != target or (planned != target and not shed):
+        reasons.add(Degradation.BUDGET_LIMITED)
+    return reasons
+
+
+def failure_reasons(tier: Tier, ended: int, model_failed: Degradation) -> set[Degradation]:
+    if len(tier.logits) == ended:
+        return set()
+    return {Degradation.PAIR_FAILED if tier.logits else model_failed}

@@ -1,0 +1,114 @@
+"""Resolves a request's options, then the configured ones, then the defaults, into what the request is to get."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeVar
+
+from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.ladder import Plan, clipped, default_ladder
+
+RETRIEVE_K = 100
+STRONG_K = 30
+TOP_N = 10
+BUDGET_S = 0.4
+PRIOR_WEIGHT = 1.0
+
+T = TypeVar("T")
+
+
+class Mode(StrEnum):
+    CASCADE = "cascade"
+    STRONG_ONLY = "strong-only"
+    CHEAP_ONLY = "cheap-only"
+    FIRST_STAGE = "first-stage"
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """A request's settings, or the configured ones. None is unset."""
+
+    retrieve_k: int | None = None
+    cheap_k: int | None = None
+    strong_k: int | None = None
+    top_n: int | None = None
+    budget_s: float | None = None
+    prior_weight: float | None = None
+    mode: Mode | None = None
+    arms: tuple[ArmName, ...] | None = None
+    min_relevance: float | None = None
+    max_context_tokens: int | None = None
+    bypass_cache: bool = False
+
+    @property
+    def sets_plan(self) -> bool:
+        return (self.mode, self.cheap_k, self.strong_k) != (None, None, None)
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    retrieve_k: int
+    plan: Plan
+    # The rungs below `plan`, or none if the default ladder applies.
+    tuned_rungs: tuple[Plan, ...]
+    top_n: int
+    budget_s: float
+    prior_weight: float
+    arms: tuple[ArmName, ...] | None
+    min_relevance: float
+    max_context_tokens: int | None
+
+    def ladder(self, candidates: int) -> tuple[Plan, ...]:
+        """What may run for this many candidates: the target first, and first-stage order last."""
+        if self.tuned_rungs:
+            return clipped((self.plan, *self.tuned_rungs), Plan(candidates, candidates))
+        return default_ladder(Plan(min(self.plan.cheap_k, candidates), min(self.plan.strong_k, candidates)))
+
+
+def _first(asked: T | None, configured: T | None, default: T) -> T:
+    return asked if asked is not None else configured if configured is not None else default
+
+
+def resolve(
+    asked: Options, configured: Options, ladder: tuple[Plan, ...], documents: int | None = None, ranked: bool = True
+) -> Target:
+    """`documents` is the number given to a Rerank, or None for a Search.
+
+    A configured ladder starts with its own target. Setting a mode or a model's depth steps outside what it was
+    measured for, so the default ladder applies instead.
+    """
+    if documents is None:
+        retrieve_k = _first(asked.retrieve_k, configured.retrieve_k, max([RETRIEVE_K, *(p.depth for p in ladder)]))
+    else:
+        retrieve_k = min(documents, _first(asked.retrieve_k, None, documents))
+
+    if ladder and not asked.sets_plan and not configured.sets_plan:
+        plan, rungs = ladder[0], ladder
+        if plan.cheap_k and asked.retrieve_k is not None:
+            plan = Plan(retrieve_k, plan.strong_k)
+    else:
+        plan, rungs = _plan(asked, configured, retrieve_k), ()
+
+    return Target(
+        retrieve_k=retrieve_k,
+        plan=plan,
+        tuned_rungs=rungs,
+        top_n=_first(asked.top_n, configured.top_n, TOP_N),
+        budget_s=_first(asked.budget_s, configured.budget_s, BUDGET_S),
+        # An order that is no ranking tells nothing about relevance.
+        prior_weight=(
+            _first(asked.prior_weight, configured.prior_weight, PRIOR_WEIGHT) if ranked else asked.prior_weight or 0.0
+        ),
+        arms=asked.arms or configured.arms,
+        min_relevance=_first(asked.min_relevance, configured.min_relevance, 0.0),
+        max_context_tokens=_first(asked.max_context_tokens, None, configured.max_context_tokens),
+    )
+
+
+def _plan(asked: Options, configured: Options, retrieve_k: int) -> Plan:
+    mode = _first(asked.mode, configured.mode, Mode.CASCADE)
+    cheap_k = _first(asked.cheap_k, configured.cheap_k if asked.retrieve_k is None else None, retrieve_k)
+    strong_k = _first(asked.strong_k, configured.strong_k, retrieve_k if mode is Mode.STRONG_ONLY else STRONG_K)
+    return Plan(
+        cheap_k if mode in (Mode.CASCADE, Mode.CHEAP_ONLY) else 0,
+        strong_k if mode in (Mode.CASCADE, Mode.STRONG_ONLY) else 0,
+    )
