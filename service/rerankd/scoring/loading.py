@@ -1,0 +1,80 @@
+"""Loads a model by name or path, on the fastest engine that is right for it."""
+
+import logging
+import os
+from dataclasses import replace
+
+from tokenizers import Tokenizer
+
+from rerankd.errors import InputError, ModelError
+from rerankd.scoring import onnx_engine
+from rerankd.scoring.embedder import Embedder, read_recipe
+from rerankd.scoring.network import Network, Output
+from rerankd.scoring.parity import PROBE_PAIRS, PROBE_TEXTS, Parity, compare_logits, compare_states
+from rerankd.scoring.reranker import Reranker, positive_label
+from rerankd.scoring.source import Source, find
+from rerankd.scoring.tokens import Encoder
+
+log = logging.getLogger(__name__)
+
+
+def load_reranker(name: str, engine: str = "auto", device: str = "auto", precision: str = "int8") -> Reranker:
+    source = find(name)
+    positive = positive_label(name, source.facts["labels"])
+    encoder = Encoder(source.tokenizer(), source.facts["max_tokens"], sides=2)
+    probes = [encoder.pair(encoder.tokenise(query), encoder.tokenise(text)) for query, text in PROBE_PAIRS]
+    network = _network(source, Output.LOGITS, Parity(probes, compare_logits), engine, device, precision)
+    return Reranker(name, source.facts["weights_digest"], encoder, network, positive)
+
+
+def load_embedder(name: str, engine: str = "auto", device: str = "auto", precision: str = "int8") -> Embedder:
+    source = find(name)
+    recipe = read_recipe(source)
+    encoder = Encoder(source.tokenizer(), recipe.max_tokens, sides=1)
+    probes = [encoder.single(encoder.tokenise(text)) for text in PROBE_TEXTS]
+    network = _network(source, recipe.output, Parity(probes, compare_states), engine, device, precision)
+    return Embedder(source, recipe, encoder, network)
+
+
+def load_window(name: str) -> tuple[Tokenizer, int]:
+    """A reranker's tokenizer and window, without loading its weights."""
+    source = find(name)
+    return source.tokenizer(), source.facts["max_tokens"]
+
+
+def _network(source: Source, output: Output, parity: Parity, engine: str, device: str, precision: str) -> Network:
+    if engine not in ("auto", "onnx", "torch") or device not in ("auto", "cpu", "cuda"):
+        raise InputError(f"engine must be auto, onnx or torch, and device auto, cpu or cuda; got {engine} and {device}")
+    if engine == "onnx" and device == "cuda":
+        raise InputError("the onnx engine runs on the CPU only; use the torch engine with cuda")
+    if device == "auto":
+        device = "cuda" if engine != "onnx" and _has_gpu() else "cpu"
+
+    network: Network | None = None
+    note = ""
+    if engine != "torch" and device == "cpu":
+        try:
+            network = onnx_engine.load(source, output, parity, precision)
+        except onnx_engine.NotExportableError as error:
+            if engine == "onnx":
+                raise ModelError(f"model {source.name} cannot use the onnx engine: {error}") from error
+            note = str(error)
+    if network is None:
+        from rerankd.scoring.torch_engine import TorchNetwork
+
+        network = TorchNetwork(source, output, device)
+        network.info = replace(network.info, note=note)
+    if network.info.note:
+        log.warning(
+            "%s runs on %s in %s: %s", source.name, network.info.engine, network.info.precision, network.info.note
+        )
+    return network
+
+
+def _has_gpu() -> bool:
+    # Asking torch costs seconds and hundreds of megabytes, so it is asked only where there is a driver.
+    if not any(os.path.exists(node) for node in ("/dev/nvidiactl", "/dev/dxg")):
+        return False
+    import torch
+
+    return bool(torch.cuda.is_available())

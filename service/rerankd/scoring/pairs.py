@@ -1,0 +1,76 @@
+"""One request's pairs: their predicted work, their tokens, and what each model made of them."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rerankd.ranking.planner import Costs
+from rerankd.scoring.cache import Caches, Scored
+from rerankd.scoring.cost import CostModel
+from rerankd.scoring.reranker import Reranker
+from rerankd.scoring.tokens import MAX_CHARS_PER_TOKEN, Encoder, Tokens
+
+QUERY = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    model: Reranker
+    cost: CostModel
+
+    @property
+    def key(self) -> bytes:
+        return f"{self.model.weights_digest}{self.model.network.info.precision}".encode() + self.model.encoder.key
+
+
+class Texts:
+    """A request's passages by candidate, and its query at QUERY. Models that tokenise alike share the tokens."""
+
+    def __init__(self, query: str, passages: Sequence[str], max_tokens: int, caches: Caches | None) -> None:
+        self.count, self.caches = len(passages), caches
+        # No model reads further, and the extra character keeps a text that was cut distinct from one that ends there.
+        self._texts = [text[: max_tokens * MAX_CHARS_PER_TOKEN + 1] for text in (*passages, query)]
+        encoded = [text.encode() for text in self._texts]
+        self.sizes = np.array([len(data) for data in encoded], np.float64)
+        self.digests = [hashlib.sha256(data).digest()[:16] for data in encoded] if caches else []
+        self._tokens: dict[tuple[bytes, int], Tokens] = {}
+
+    def known(self, encoder: Encoder, number: int) -> Tokens | None:
+        tokens = self._tokens.get((encoder.key, number))
+        if tokens is None and self.caches and number != QUERY:
+            [tokens] = self.caches.tokens.get_all([encoder.key + self.digests[number]])
+        return tokens
+
+    def tokenise(self, encoder: Encoder, number: int) -> Tokens:
+        tokens = self._tokens[encoder.key, number] = encoder.tokenise(self._texts[number])
+        if self.caches and number != QUERY:
+            self.caches.tokens.put(encoder.key + self.digests[number], tokens)
+        return tokens
+
+
+class Pairs:
+    """The query with each of the first `depth` passages, for one model. Workers fill in `results`."""
+
+    def __init__(self, scorer: Scorer, texts: Texts, depth: int, now: float) -> None:
+        self.scorer, self.texts = scorer, texts
+        sizes = texts.sizes[:depth] + texts.sizes[QUERY]
+        self.tokens = scorer.cost.tokens(sizes, now)
+        self.results: list[Scored | None] = [None] * depth
+        self._sizes, self._cached = sizes, np.zeros(depth, bool)
+        if texts.caches:
+            self._prefix = scorer.key + texts.digests[QUERY]
+            self.results = texts.caches.scores.get_all(self._prefix + digest for digest in texts.digests[:depth])
+            self._cached[:] = [result is not None for result in self.results]
+
+    def costs(self, now: float, order: Sequence[int] | slice = slice(None)) -> Costs:
+        costs_s = np.where(self._cached, 0.0, self.scorer.cost.predict_s(self._sizes, now))
+        return Costs(costs_s[order], self.scorer.cost.batch_s)
+
+    def record(self, candidate: int, result: Scored) -> None:
+        self.results[candidate] = result
+        if self.texts.caches and math.isfinite(result.logit):
+            cached = Scored(result.logit, result.tokens, result.truncated, None)
+            self.texts.caches.scores.put(self._prefix + self.texts.digests[candidate], cached)

@@ -1,0 +1,101 @@
+"""Decides which pairs run next. It is given the time, and never touches a thread or a tensor."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+Owner = TypeVar("Owner")
+
+
+@dataclass(eq=False, slots=True)
+class Job(Generic[Owner]):
+    """One stage of one request: pairs to run in order, with the predicted work and tokens of each."""
+
+    owner: Owner
+    model: Hashable
+    costs_s: Sequence[float]
+    tokens: Sequence[float]
+    deadline: float
+    on_done: Callable[[], object]
+    # The most tokens in one batch of this model's pairs; 0 runs them one by one.
+    batch_tokens: int = 0
+    started: int = 0
+    running: int = 0
+    closed: bool = False
+    left_s: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.left_s = sum(self.costs_s)
+
+
+class FairQueue(Generic[Owner]):
+    """Gives each waiting job an equal share of worker time, whatever its size and whenever it came.
+
+    A job's turn advances by the work that it starts, and the lowest turn runs next; the earlier deadline breaks a
+    tie. With `fair` off, turns stand still and jobs run first in, first out.
+    """
+
+    def __init__(self, fair: bool = True) -> None:
+        self._fair = fair
+        self._heap: list[tuple[float, float, int, Job[Owner]]] = []
+        self._turn = 0.0
+        self._numbers = itertools.count()
+
+    def add(self, job: Job[Owner]) -> None:
+        heapq.heappush(self._heap, (self._turn, job.deadline, next(self._numbers), job))
+
+    def cancel(self, job: Job[Owner]) -> None:
+        """No more of its pairs will start."""
+        if not job.closed:
+            job.closed = True
+            self._heap = [entry for entry in self._heap if entry[3] is not job]
+            heapq.heapify(self._heap)
+
+    def take(self, now: float, stretch: float = 1.0) -> list[tuple[Job[Owner], int]]:
+        """The next batch, as jobs and positions in them. A pair that would end after its deadline is not started."""
+        batch: list[tuple[Job[Owner], int]] = []
+        others = []
+        tokens, end = 0.0, now
+        while self._heap:
+            turn, deadline, number, job = entry = heapq.heappop(self._heap)
+            cost_s = job.costs_s[job.started]
+            if now + cost_s * stretch > deadline:
+                self._close(job)
+                continue
+            tokens_with, end_with = tokens + job.tokens[job.started], end + cost_s * stretch
+            if batch and (
+                job.model != batch[0][0].model
+                or tokens_with > job.batch_tokens
+                or end_with > min(deadline, *(member.deadline for member, _ in batch))
+            ):
+                others.append(entry)
+                continue
+            if not batch:
+                self._turn = turn
+            batch.append((job, job.started))
+            tokens, end = tokens_with, end_with
+            job.started += 1
+            job.running += 1
+            job.left_s -= cost_s
+            if job.started == len(job.costs_s):
+                self._close(job)
+            else:
+                heapq.heappush(self._heap, (turn + cost_s * self._fair, deadline, number, job))
+            if not job.batch_tokens:
+                break
+        for entry in others:
+            heapq.heappush(self._heap, entry)
+        return batch
+
+    def finish(self, batch: Sequence[tuple[Job[Owner], int]]) -> None:
+        for job, _ in batch:
+            job.running -= 1
+            if job.closed and not job.running:
+                job.on_done()
+
+    def _close(self, job: Job[Owner]) -> None:
+        job.closed = True
+        if not job.running:
+            job.on_done()

@@ -1,0 +1,161 @@
+"""The workers that all requests share: one thread for each core, fed by the fair queue."""
+
+import asyncio
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rerankd.scoring.cache import Scored
+from rerankd.scoring.cost import new_stretch
+from rerankd.scoring.pairs import QUERY, Pairs, Scorer
+from rerankd.scoring.queue import FairQueue, Job
+from rerankd.scoring.tokens import Encoded
+from rerankd.scoring.warm_up import work_clock
+
+log = logging.getLogger(__name__)
+
+_FAILURE_LOG_INTERVAL_S = 5.0
+
+
+@dataclass(slots=True)
+class Claim:
+    """One request's call on the workers, as other requests' planning sees it."""
+
+    deadline: float
+    later_s: float = 0.0  # work planned for a stage that has not begun
+    job: "Job[_Stage] | None" = None
+    first_work: float | None = None  # when a worker first took one of its pairs
+    contended: bool = False  # whether another request was in flight at any time
+
+    @property
+    def left_s(self) -> float:
+        return self.later_s + (self.job.left_s if self.job else 0.0)
+
+
+@dataclass(frozen=True, slots=True)
+class _Stage:
+    pairs: Pairs
+    candidates: Sequence[int]
+    claim: Claim
+
+
+class Scheduler:
+    def __init__(self, workers: int, fair: bool = True) -> None:
+        self.workers = workers
+        self.stretch = new_stretch()
+        # Told of each pair that a model really ran, on a worker's thread, even if its reply has gone.
+        self.on_pair: Callable[[Scorer, Scored, float], None] = lambda scorer, result, predicted_s: None
+        self._queue: FairQueue[_Stage] = FairQueue(fair)
+        self._changed = threading.Condition(threading.Lock())
+        self._stopping = False
+        self._failure_logged = -math.inf
+        self._threads = [threading.Thread(target=self._work, name=f"score-{n}", daemon=True) for n in range(workers)]
+        for thread in self._threads:
+            thread.start()
+
+    async def score(self, pairs: Pairs, candidates: Sequence[int], claim: Claim) -> list[Scored]:
+        """Scores the candidates in order, and returns those before the first one that did not end in time."""
+        wanted = [candidate for candidate in candidates if pairs.results[candidate] is None]
+        if wanted:
+            await self._run(pairs, wanted, claim)
+        ended = []
+        for candidate in candidates:
+            if (result := pairs.results[candidate]) is None:
+                break  # past a gap, a score would jump the queue by luck
+            ended.append(result)
+        return ended
+
+    def close(self) -> None:
+        with self._changed:
+            self._stopping = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join(timeout=5)
+
+    async def _run(self, pairs: Pairs, candidates: list[int], claim: Claim) -> None:
+        loop, done, now = asyncio.get_running_loop(), asyncio.Event(), time.monotonic()
+        claim.job = job = Job(
+            owner=_Stage(pairs, candidates, claim),
+            model=pairs.scorer,
+            costs_s=pairs.costs(now, candidates).pairs_s.tolist(),
+            tokens=pairs.tokens[candidates].tolist(),
+            deadline=claim.deadline,
+            on_done=lambda: loop.call_soon_threadsafe(done.set),
+            batch_tokens=pairs.scorer.model.network.batch_tokens,
+        )
+        # The timer does not wait for running pairs, so a wrong prediction costs depth and not time.
+        timer = loop.call_later(min(claim.deadline - now, 86_400), done.set)
+        with self._changed:
+            self._queue.add(job)
+            self._changed.notify(len(candidates))
+        try:
+            await done.wait()
+        finally:
+            timer.cancel()
+            with self._changed:
+                self._queue.cancel(job)
+                job.on_done = lambda: None
+            claim.job = None
+
+    def _work(self) -> None:
+        batch: list[tuple[Job[_Stage], int]] = []
+        while True:
+            with self._changed:
+                self._queue.finish(batch)
+                batch = []
+                while not self._stopping:
+                    now = time.monotonic()
+                    if batch := self._queue.take(now, self.stretch.value(now)):
+                        break
+                    self._changed.wait()
+            if not batch:
+                return
+            self._attempt(batch)
+
+    def _attempt(self, batch: Sequence[tuple[Job[_Stage], int]]) -> None:
+        try:
+            self._score(batch)
+        except BaseException:  # a panic in native code is no Exception, and must not cost a worker either
+            if len(batch) > 1:
+                for member in batch:
+                    self._attempt([member])
+                return
+            [(job, position)] = batch
+            job.owner.pairs.record(job.owner.candidates[position], Scored(math.nan, 0, False, 0.0))
+            if time.monotonic() > self._failure_logged + _FAILURE_LOG_INTERVAL_S:
+                self._failure_logged = time.monotonic()
+                log.exception("%s failed on a pair", job.owner.pairs.scorer.model.name)
+
+    def _score(self, batch: Sequence[tuple[Job[_Stage], int]]) -> None:
+        scorer = batch[0][0].owner.pairs.scorer
+        clock = work_clock(scorer.model)
+        began, work_began = time.monotonic(), clock()
+        inputs = [self._encode(job.owner, job.owner.candidates[position], began) for job, position in batch]
+        run_began = clock()
+        logits = scorer.model.score(inputs)
+        work_ended, now = clock(), time.monotonic()
+
+        tokens = [len(encoded.ids) for encoded in inputs]
+        scorer.cost.saw_batch(tokens, work_ended - run_began, now - began, now)
+        self.stretch.add(now - began, work_ended - work_began, now)
+        per_token_s = (now - began) / sum(tokens)
+        for (job, position), encoded, count, logit in zip(batch, inputs, tokens, logits, strict=True):
+            result = Scored(logit, count, encoded.truncated, per_token_s * count)
+            job.owner.pairs.record(job.owner.candidates[position], result)
+            self.on_pair(scorer, result, job.costs_s[position])
+
+    def _encode(self, stage: _Stage, candidate: int, now: float) -> Encoded:
+        if stage.claim.first_work is None:
+            stage.claim.first_work = now
+        texts, scorer = stage.pairs.texts, stage.pairs.scorer
+        encoder = scorer.model.encoder
+        query = texts.known(encoder, QUERY) or texts.tokenise(encoder, QUERY)
+        passage = texts.known(encoder, candidate)
+        if passage is None:
+            began = time.thread_time()
+            passage = texts.tokenise(encoder, candidate)
+            scorer.cost.saw_tokenising(int(texts.sizes[candidate]), len(passage.ids), time.thread_time() - began, now)
+        return encoder.pair(query, passage)

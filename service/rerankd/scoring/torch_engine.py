@@ -1,0 +1,87 @@
+"""The reference engine: any architecture that transformers knows, on a CPU or a GPU."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from rerankd.errors import ModelError
+from rerankd.scoring.network import EngineInfo, Floats, Output
+from rerankd.scoring.source import Source, one_line
+from rerankd.scoring.tokens import Encoded
+
+_GPU_BATCH_TOKENS = 16_384
+
+
+def load_module(source: Source, output: Output) -> Any:
+    """The model in fp32 on the CPU. One whose weights would be partly random is refused."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    loader = transformers.AutoModelForSequenceClassification if output is Output.LOGITS else transformers.AutoModel
+    try:
+        module, loading = loader.from_pretrained(
+            source.folder, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+        )
+    except Exception as error:
+        raise ModelError(f"model {source.name} cannot be loaded: {one_line(error)}") from error
+    missing = sorted(key for key in loading["missing_keys"] if output is Output.LOGITS or "pooler" not in key)
+    if missing:
+        kind = "a cross-encoder" if output is Output.LOGITS else "an embedding model"
+        raise ModelError(f"model {source.name} is not {kind}: it has no weights for {missing[0]}")
+    return module.eval()
+
+
+def batches(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
+    """Positions grouped by length, so that a group of several holds at most `max_tokens`, padding included."""
+    batch: list[int] = []
+    for position in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if batch and (len(batch) + 1) * lengths[position] > max_tokens:
+            yield batch
+            batch = []
+        batch.append(position)
+    if batch:
+        yield batch
+
+
+class TorchNetwork:
+    def __init__(self, source: Source, output: Output, device: str) -> None:
+        on_gpu = device == "cuda"
+        if on_gpu and not torch.cuda.is_available():
+            raise ModelError("device is cuda, but torch finds no CUDA device")
+        self.info = EngineInfo("torch", "fp16" if on_gpu else "fp32", device)
+        self.batch_tokens = _GPU_BATCH_TOKENS if on_gpu else 0
+        self.module = load_module(source, output).to(device, torch.float16 if on_gpu else torch.float32)
+        self._output = output
+        self._uses_token_types = source.facts["uses_token_types"]
+        self._pad_id = getattr(self.module.config, "pad_token_id", None)
+        if self._pad_id is None:
+            self.batch_tokens = 0
+
+    def run(self, inputs: Sequence[Encoded]) -> list[Floats]:
+        # There is a worker for each core, and OpenMP's setting holds for the calling thread only.
+        if torch.get_num_threads() != 1:
+            torch.set_num_threads(1)
+        results: dict[int, Floats] = {}
+        for batch in batches([len(encoded.ids) for encoded in inputs], self.batch_tokens):
+            results.update(zip(batch, self._forward([inputs[position] for position in batch]), strict=True))
+        return [results[position] for position in range(len(inputs))]
+
+    def _forward(self, batch: Sequence[Encoded]) -> list[Floats]:
+        lengths = [len(encoded.ids) for encoded in batch]
+        mask = np.arange(max(lengths)) < np.array(lengths)[:, None]
+        feed = {"input_ids": np.full(mask.shape, self._pad_id or 0), "attention_mask": mask}
+        feed["input_ids"][mask] = np.concatenate([encoded.ids for encoded in batch])
+        if self._uses_token_types:
+            feed["token_type_ids"] = np.zeros(mask.shape, np.int64)
+            feed["token_type_ids"][mask] = np.concatenate([encoded.types for encoded in batch])
+        with torch.inference_mode():
+            tensors = {name: torch.from_numpy(array).to(self.info.device, torch.int64) for name, array in feed.items()}
+            result = self.module(**tensors)
+        if self._output is Output.LOGITS:
+            return list(result.logits[:, None].float().cpu().numpy())
+        if self._output is Output.FIRST_TOKEN:
+            return list(result.last_hidden_state[:, :1].float().cpu().numpy())
+        states = result.last_hidden_state.float().cpu().numpy()
+        return [rows[:length] for rows, length in zip(states, lengths, strict=True)]
