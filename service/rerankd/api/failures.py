@@ -1,0 +1,36 @@
+"""The one table from errors to status codes."""
+
+import logging
+from dataclasses import dataclass
+
+from grpc import StatusCode
+
+from rerankd.errors import InputError, NotConfiguredError, OverloadedError, UnavailableError
+
+log = logging.getLogger(__name__)
+
+_CODES: dict[type[Exception], StatusCode] = {
+    InputError: StatusCode.INVALID_ARGUMENT,
+    NotConfiguredError: StatusCode.FAILED_PRECONDITION,
+    OverloadedError: StatusCode.RESOURCE_EXHAUSTED,
+    UnavailableError: StatusCode.UNAVAILABLE,
+}
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: StatusCode
+    message: str
+    retry_after_s: float | None = None
+
+
+def failure(error: Exception, request_id: str) -> Failure:
+    """An unexpected error's text may hold anything, so it goes to the log and the caller gets only the id."""
+    if isinstance(error, OverloadedError):
+        message = f"{error}; retry in {error.retry_after_s * 1000:.0f} ms"
+        return Failure(_CODES[OverloadedError], message, error.retry_after_s)
+    for kind, code in _CODES.items():
+        if isinstance(error, kind):
+            return Failure(code, str(error))
+    log.error("request %r failed", request_id, exc_info=error, extra={"request_id": request_id})
+    return Failure(StatusCode.INTERNAL, f"internal error; the server's log has it under request id {request_id}")

@@ -1,0 +1,38 @@
+"""Runs a server as a process's main job."""
+
+import asyncio
+import gc
+import signal
+import sys
+
+from rerankd.api.server import Server
+from rerankd.config import Config
+
+# How long a busy thread may keep the interpreter from the event loop. The default, 5 ms, adds up along a request.
+_SWITCH_INTERVAL_S = 0.0005
+
+
+def tune_interpreter() -> None:
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    # A full collection over everything that start-up imported would stall a reply for tens of milliseconds.
+    gc.freeze()
+
+
+async def serve_until_signalled(config: Config) -> None:
+    server, signalled = Server(config), asyncio.Event()
+    starting = asyncio.create_task(server.start())
+
+    def on_signal() -> None:
+        signalled.set()
+        starting.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    try:
+        await asyncio.wait([starting])
+        if not starting.cancelled():
+            starting.result()
+            tune_interpreter()
+            await signalled.wait()
+    finally:
+        await server.stop()

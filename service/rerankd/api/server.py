@@ -1,0 +1,93 @@
+"""A server's life: bind, load, serve, drain."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable
+from concurrent.futures import Future
+from threading import Thread
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from rerankd.api.rpc import SERVICE_NAME, Rpc
+from rerankd.config import Config
+from rerankd.errors import InputError
+from rerankd.service import Service
+
+log = logging.getLogger(__name__)
+
+# Up to this many times the limit, a request reaches the handler, which names the limit. Beyond it gRPC refuses.
+_TRANSPORT_ALLOWANCE = 4
+
+
+class Server:
+    """`start` binds the port first, so that a clash shows at once and probes see NOT_SERVING while models load."""
+
+    def __init__(self, config: Config, open_service: Callable[[Config], Service] = Service.open) -> None:
+        self.config, self._open_service = config, open_service
+        self.address = ""
+        self.rpc = Rpc()
+        self._health = health.aio.HealthServicer()
+        self._grpc = grpc.aio.server(
+            handlers=[self.rpc.handler()],
+            options=[
+                ("grpc.so_reuseport", 0),
+                ("grpc.max_receive_message_length", config.max_request_bytes * _TRANSPORT_ALLOWANCE),
+            ],
+        )
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
+        reflection.enable_server_reflection([SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], self._grpc)
+
+    async def start(self) -> None:
+        self._bind()
+        await self._set_health(health_pb2.HealthCheckResponse.NOT_SERVING)
+        await self._grpc.start()
+        service = await _in_background(lambda: self._open_service(self.config))
+        await service.start()
+        self.rpc.service = service
+        await self._set_health(health_pb2.HealthCheckResponse.SERVING)
+        log.info("serving on %s, fingerprint %s", self.address, service.pipeline.fingerprint.digest)
+
+    async def stop(self) -> None:
+        """Health checks keep being answered, NOT_SERVING, until the last accepted request has its reply."""
+        await self._set_health(health_pb2.HealthCheckResponse.NOT_SERVING)
+        if service := self.rpc.service:
+            log.info("draining")
+            await asyncio.sleep(self.config.drain_delay_s)
+            await service.drain()
+        await self._grpc.stop(grace=1)
+        if service:
+            service.close()
+
+    def _bind(self) -> None:
+        host, port = self.config.host, self.config.port
+        try:
+            # gRPC says only that binding failed, and at length. A plain socket gives the cause.
+            family, *_, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+            socket.create_server(place, family=family).close()
+            host = f"[{host}]" if ":" in host else host
+            self.address = f"{host}:{self._grpc.add_insecure_port(f'{host}:{port}')}"
+        except (OSError, RuntimeError) as error:
+            cause = getattr(error, "strerror", None) or str(error)
+            raise InputError(f"cannot listen on {host} port {port}: {cause.partition(' (while')[0]}") from error
+
+    async def _set_health(self, status: int) -> None:
+        for name in ("", SERVICE_NAME):
+            await self._health.set(name, status)
+
+
+async def _in_background(load: Callable[[], Service]) -> Service:
+    """On a daemon thread, unlike asyncio.to_thread, so that a signal during a long download ends the process."""
+    future: Future[Service] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(load())
+            except BaseException as error:
+                future.set_exception(error)
+
+    Thread(target=run, name="load", daemon=True).start()
+    return await asyncio.wrap_future(future)

@@ -1,0 +1,47 @@
+"""rerankd demo."""
+
+import tempfile
+from pathlib import Path
+
+from rerankd import sample
+from rerankd.cli.index import index
+from rerankd.cli.search import print_result
+
+# What each shows: a near miss, an answer deep in a long article, and a budget that binds.
+_CALLS = [
+    ("pushed my api key to a public repo by mistake", None),
+    ("do we get compensation for downtime", None),
+    ("do we get compensation for downtime", 40),
+]
+
+
+def demo() -> None:
+    """Index the sample help centre, serve it, and query it over gRPC. The first run downloads about 200 MB."""
+    import asyncio
+
+    with tempfile.TemporaryDirectory(prefix="rerankd-demo-") as scratch:
+        print(
+            "Indexing the help centre of Tarnwicket, an invented product. A first run fetches and exports the models."
+        )
+        index(sample.FOLDER, out=Path(scratch, "index"))
+        asyncio.run(_serve_and_query(Path(scratch)))
+    print(f"\nThe sample is in {sample.FOLDER}. To serve your own: rerankd index CORPUS --out DIR")
+
+
+async def _serve_and_query(scratch: Path) -> None:
+    from rerankd.api.process import tune_interpreter
+    from rerankd.api.server import Server
+    from rerankd.config import load_config
+    from rerankd_client import AsyncClient
+
+    server = Server(load_config(index=scratch / "index", host="127.0.0.1", port=0))
+    try:
+        await server.start()
+        tune_interpreter()
+        print(f"Serving on {server.address}")
+        async with AsyncClient(server.address) as client:
+            for query, budget_ms in _CALLS:
+                print(f"\nThe same, with a budget of {budget_ms} ms:" if budget_ms else "")
+                print_result(query, await client.search(query, top_n=5, budget_ms=budget_ms, bypass_cache=True))
+    finally:
+        await server.stop()

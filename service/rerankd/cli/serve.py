@@ -1,0 +1,34 @@
+"""rerankd serve."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+def serve(
+    index: Annotated[Path | None, Option(help="A folder from `rerankd index`. Without one, Rerank only.")] = None,
+    config: Annotated[Path | None, Option(help="A TOML file. RERANKD_* variables override it, and flags both.")] = None,
+    host: Annotated[str | None, Option(help="The address to bind.", show_default="127.0.0.1")] = None,
+    port: Annotated[int | None, Option(help="The gRPC port; 0 picks a free one.", show_default="50051")] = None,
+    budget_ms: Annotated[float | None, Option(help="For requests that set none.", show_default="400")] = None,
+    cheap_model: Annotated[str | None, Option(help="The cascade's first model, by name or path.")] = None,
+    strong_model: Annotated[str | None, Option(help="The cascade's second model, by name or path.")] = None,
+    engine: Annotated[str | None, Option(help="auto, onnx or torch.", show_default="auto")] = None,
+    device: Annotated[str | None, Option(help="auto, cpu or cuda.", show_default="auto")] = None,
+    workers: Annotated[int | None, Option(help="Threads that score pairs.", show_default="one a core")] = None,
+) -> None:
+    """Serve Search, Rerank and GetInfo over gRPC until SIGTERM or Ctrl-C."""
+    flags = {name: value for name, value in locals().items() if name != "config"}
+    import asyncio
+
+    from rerankd.config import load_config
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    settings = load_config(config, **flags)
+    logging.getLogger("rerankd").setLevel(settings.log_level.upper())
+
+    from rerankd.api.process import serve_until_signalled
+
+    asyncio.run(serve_until_signalled(settings))

@@ -1,0 +1,173 @@
+"""The server's settings: one TOML file, overridden by RERANKD_* variables and then by flags."""
+
+import difflib
+import logging
+import os
+import tomllib
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationError, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
+
+from rerankd import defaults
+from rerankd.errors import InputError
+from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.ladder import Plan
+from rerankd.ranking.target import BUDGET_S, Mode, Options
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_PREFIX = "RERANKD_"
+_OTHER_VARIABLES = {"cache_dir", "data", "target"}
+_PATHS = ("index",)
+
+
+def _word(value: Any) -> Any:
+    return value.strip().lower().removeprefix("mode_").replace("_", "-") if isinstance(value, str) else value
+
+
+def _words(value: Any) -> Any:
+    items = value.strip("[]").replace('"', "").split(",") if isinstance(value, str) else value
+    return [_word(item) for item in items] if isinstance(items, list | tuple) else items
+
+
+Word = BeforeValidator(_word)
+Weight = Annotated[float, Field(ge=0, le=1000)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+class Config(BaseSettings):
+    """docs/configuration.md describes each key."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, allow_inf_nan=False
+    )
+
+    format_version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
+
+    index: Path | None = None
+    host: str = "127.0.0.1"
+    port: Port = 50051
+    drain_delay_s: float = Field(0, ge=0)
+    drain_timeout_s: float = Field(25, ge=0)
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], Word] = "info"
+
+    cheap_model: str = defaults.CHEAP_MODEL
+    strong_model: str = defaults.STRONG_MODEL
+    engine: Annotated[Literal["auto", "onnx", "torch"], Word] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda"], Word] = "auto"
+    precision: Annotated[Literal["int8", "int7", "fp32"], Word] = "int8"
+    workers: int | None = Field(None, ge=1, le=1024)
+    score_cache_size: NonNegativeInt = 100_000
+
+    retrieve_k: NonNegativeInt | None = None
+    cheap_k: NonNegativeInt | None = None
+    strong_k: NonNegativeInt | None = None
+    top_n: NonNegativeInt | None = None
+    budget_ms: float = Field(BUDGET_S * 1000, gt=0)
+    prior_weight: Weight | None = None
+    mode: Annotated[Mode | None, Word] = None
+    arms: Annotated[tuple[ArmName, ...] | None, NoDecode, BeforeValidator(_words)] = None
+    min_relevance: float | None = Field(None, ge=0, le=1)
+    max_context_tokens: NonNegativeInt | None = None
+
+    arm_depth: int = Field(1000, ge=1, le=100_000)
+    lexical_weight: Weight = 1.0
+    dense_weight: Weight = 1.0
+    ladder: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = ()
+    adaptive: bool = True
+    reply_reserve_ms: float = Field(4, ge=0)
+
+    max_documents: int = Field(5000, ge=1, le=1_000_000)
+    max_request_bytes: int = Field(32 * 2**20, ge=1024, le=2**28)
+    max_query_chars: int = Field(100_000, ge=1)
+    max_budget_ms: float = Field(3_600_000, gt=0, le=86_400_000)
+    max_requests_in_flight: int = Field(1024, ge=1)
+    max_bytes_in_flight: int = Field(256 * 2**20, ge=1024)
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        depths = {"retrieve_k": self.retrieve_k, "cheap_k": self.cheap_k, "strong_k": self.strong_k}
+        for name, depth in {**depths, "ladder": max(map(max, self.ladder), default=0)}.items():
+            if (depth or 0) > self.max_documents:
+                raise ValueError(f"{name} reaches {depth}, above max_documents ({self.max_documents})")
+        if self.budget_ms > self.max_budget_ms:
+            raise ValueError(f"budget_ms is above max_budget_ms ({self.max_budget_ms:g})")
+        if not self.lexical_weight and not self.dense_weight:
+            raise ValueError("lexical_weight and dense_weight are both 0, which leaves no arm")
+        return self
+
+    @cached_property
+    def options(self) -> Options:
+        return Options(
+            retrieve_k=self.retrieve_k,
+            cheap_k=self.cheap_k,
+            strong_k=self.strong_k,
+            top_n=self.top_n,
+            budget_s=self.budget_ms / 1000,
+            prior_weight=self.prior_weight,
+            mode=self.mode,
+            arms=self.arms,
+            min_relevance=self.min_relevance,
+            max_context_tokens=self.max_context_tokens,
+        )
+
+    @cached_property
+    def plans(self) -> tuple[Plan, ...]:
+        return tuple(Plan(*rung) for rung in self.ladder)
+
+    @cached_property
+    def arm_weights(self) -> dict[ArmName, float]:
+        return {ArmName.LEXICAL: self.lexical_weight, ArmName.DENSE: self.dense_weight}
+
+
+def load_config(file: Path | None = None, **flags: Any) -> Config:
+    """A flag that is None was not given."""
+    in_environment = {
+        name.removeprefix(_PREFIX).lower() for name, value in os.environ.items() if name.startswith(_PREFIX) and value
+    }
+    # Kubernetes sets RERANKD_SERVICE_HOST and the like for a service of this name, so these cannot be errors.
+    for key in sorted(in_environment - set(Config.model_fields) - _OTHER_VARIABLES):
+        log.warning("%s%s is ignored: %s", _PREFIX, key.upper(), _unknown(key))
+    given = {key: value for key, value in flags.items() if value is not None}
+    from_file = {key: value for key, value in _read(file).items() if key not in in_environment} if file else {}
+    try:
+        return Config(**{**from_file, **given})
+    except SettingsError as error:
+        raise InputError(f"a {_PREFIX}* variable that holds a list or table must be JSON: {error}") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        if not first["loc"]:
+            raise InputError(f"settings: {first['msg'].removeprefix('Value error, ')}") from error
+        key = str(first["loc"][0])
+        place = f"{file}: {key}" if key in from_file else _PREFIX + key.upper()
+        place = "--" + key.replace("_", "-") if key in given else place
+        if key == "format_version":
+            raise InputError(f"{place} is {first['input']}, and this release reads up to {FORMAT_VERSION}") from error
+        raise InputError(f"{place}: {first['msg']}, not {first['input']!r}") from error
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(file.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{file} is not TOML in UTF-8: {error}") from error
+    values: dict[str, Any] = {}
+    for written, value in table.items():
+        key = written.lower().replace("-", "_")
+        if key not in Config.model_fields:
+            hint = "keys go at the top, with no [section]" if isinstance(value, dict) else _unknown(key)
+            raise InputError(f"{file}: unknown key {written!r}: {hint}")
+        if key in values:
+            raise InputError(f"{file}: {key} is set twice")
+        # A path in a file is relative to the file, so that it works from any folder.
+        values[key] = file.parent / Path(value).expanduser() if key in _PATHS and isinstance(value, str) else value
+    return values
+
+
+def _unknown(key: str) -> str:
+    close = difflib.get_close_matches(key, Config.model_fields, n=1)
+    return f"did you mean {close[0]}?" if close else "there is no such setting"

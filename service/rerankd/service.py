@@ -1,0 +1,75 @@
+"""Builds the pipeline from the settings, warms it, and takes it down again."""
+
+import asyncio
+import logging
+import time
+
+from rerankd.config import Config
+from rerankd.cores import usable_cores
+from rerankd.pipeline import Pipeline
+from rerankd.ranking.target import Mode, Options, resolve
+from rerankd.retrieval.index import Index, open_index
+from rerankd.scoring.loading import load_embedder, load_reranker
+from rerankd.scoring.pairs import Scorer
+from rerankd.scoring.parity import PROBE_PAIRS
+from rerankd.scoring.reranker import Reranker
+from rerankd.scoring.scheduler import Scheduler
+from rerankd.scoring.warm_up import measure_costs
+from rerankd.serving.cascade import Cascade
+from rerankd.serving.first_stage import FirstStage, arm_weights
+from rerankd.serving.load import Load
+from rerankd.serving.request import Request
+
+log = logging.getLogger(__name__)
+
+# One worker feeds the GPU while another tokenises; more only contend for the interpreter.
+_GPU_WORKERS = 2
+
+
+class Service:
+    """Transports read `pipeline` once for each request."""
+
+    def __init__(self, config: Config, cheap: Reranker, strong: Reranker, index: Index | None) -> None:
+        cores = usable_cores()
+        workers = config.workers or (cores if strong.network.info.device == "cpu" else min(cores, _GPU_WORKERS))
+        if index:
+            arm_weights(index.arms, resolve(Options(), config.options, config.plans), config)
+        scorers = [Scorer(model, measure_costs(model, workers)) for model in (cheap, strong)]
+        self.scheduler = Scheduler(workers, fair=config.adaptive)
+        self.load = Load(self.scheduler)
+        cascade = Cascade(scorers[0], scorers[1], self.scheduler, self.load, config.score_cache_size)
+        self.pipeline = Pipeline(config, index, FirstStage(threads=max(2, cores // 2)), cascade, self.load)
+        self._tasks: list[asyncio.Task[None]] = []
+
+    @classmethod
+    def open(cls, config: Config) -> "Service":
+        """Blocks while the index and the models load. The index goes first, since it is the quickest to fail."""
+        engine = (config.engine, config.device, config.precision)
+        index = open_index(config.index, lambda name: load_embedder(name, *engine)) if config.index else None
+        return cls(
+            config, load_reranker(config.cheap_model, *engine), load_reranker(config.strong_model, *engine), index
+        )
+
+    async def start(self) -> None:
+        if self.pipeline.index:
+            options = Options(mode=Mode.FIRST_STAGE, budget_s=self.pipeline.config.max_budget_ms / 1000)
+            for query, _ in PROBE_PAIRS[:4]:
+                await self.pipeline.run(
+                    Request(query[: self.pipeline.config.max_query_chars], "", time.monotonic(), options)
+                )
+        self._tasks.append(asyncio.create_task(self.load.watch_lag()))
+
+    async def drain(self) -> None:
+        """Refuses new requests, and waits for those in flight."""
+        self.load.draining = True
+        give_up = time.monotonic() + self.pipeline.config.drain_timeout_s
+        while self.load.in_flight and time.monotonic() < give_up:
+            await asyncio.sleep(0.01)
+        if self.load.in_flight:
+            log.warning("drain_timeout_s passed with %d requests still in flight", self.load.in_flight)
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        self.scheduler.close()
+        self.pipeline.first_stage.close()

@@ -1,0 +1,1 @@
+"""The parts of the request path that rerankd.pipeline strings together."""

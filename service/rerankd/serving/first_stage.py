@@ -1,0 +1,137 @@
+"""Runs a Search's arms side by side, on threads of their own so that they never wait behind reranking."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from rerankd.config import Config
+from rerankd.errors import InputError, NotConfiguredError, OverloadedError, UnavailableError
+from rerankd.ranking.fusion import ArmHits, ArmName, fuse
+from rerankd.ranking.target import Target
+from rerankd.retrieval.protocols import Arm, PassageStore
+from rerankd.serving.load import RETRY_AFTER_S
+from rerankd.serving.outcome import Candidate, Retrieved, Span
+from rerankd.serving.request import Request
+
+log = logging.getLogger(__name__)
+
+# A late arm is given up at this share of the time left, and a request that would queue for longer is refused.
+_ARM_SHARE = 0.8
+_QUEUE_SHARE = 0.5
+# A query's cost in the arms grows with its length, and no model reads this far.
+_MAX_QUERY_CHARS = 4096
+_FAILURE_LOG_INTERVAL_S = 5.0
+
+
+class Pace:
+    """Predicts the first stage's time from how quickly it has lately been clearing requests."""
+
+    def __init__(self) -> None:
+        self.pending = 0
+        self._gaps_s: deque[float] = deque(maxlen=32)
+        self._last_end = -math.inf
+
+    def best_s(self, now: float) -> float:
+        # An old measurement is dropped, or one slow spell could refuse every request that might correct it.
+        return min(self._gaps_s, default=0.0) if now - self._last_end < 1 else 0.0
+
+    def queue_s(self) -> float:
+        return self.pending * sum(self._gaps_s) / max(len(self._gaps_s), 1)
+
+    def ended(self, start: float, now: float) -> None:
+        self._gaps_s.append(now - max(start, self._last_end))
+        self._last_end = now
+
+
+class FirstStage:
+    def __init__(self, threads: int) -> None:
+        self.pace = Pace()
+        self._arm_pools = {name: ThreadPoolExecutor(threads, f"{name}-arm") for name in ArmName}
+        self._fetch_pool = ThreadPoolExecutor(threads, "fetch")
+        self._failure_logged = -math.inf
+
+    async def retrieve(
+        self,
+        arms: Mapping[ArmName, Arm],
+        store: PassageStore,
+        request: Request,
+        target: Target,
+        config: Config,
+        deadline: float,
+    ) -> Retrieved:
+        weights, start = arm_weights(arms, target, config), time.monotonic()
+        if self.pace.pending and self.pace.queue_s() > (deadline - start) * _QUEUE_SHARE:
+            raise OverloadedError("the first stage's queue is longer than the budget allows", RETRY_AFTER_S)
+        began = []
+
+        def search(name: ArmName) -> ArmHits:
+            began.append(time.monotonic())
+            return arms[name].search(request.query[:_MAX_QUERY_CHARS], config.arm_depth, request.where)
+
+        loop = asyncio.get_running_loop()
+        futures = {name: loop.run_in_executor(self._arm_pools[name], search, name) for name in weights}
+        self.pace.pending += 1
+        try:
+            hits = await self._gather(futures, start, deadline, request.request_id)
+            candidates = await loop.run_in_executor(self._fetch_pool, _fetch, store, hits, weights, target.retrieve_k)
+        finally:
+            self.pace.pending -= 1
+            for future in futures.values():
+                future.cancel()
+        end = time.monotonic()
+        self.pace.ended(start, end)
+        return Retrieved(candidates, Span(start, end), began[0], hits, tuple(n for n in weights if n not in hits))
+
+    def close(self) -> None:
+        for pool in (*self._arm_pools.values(), self._fetch_pool):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    async def _gather(
+        self, futures: Mapping[ArmName, asyncio.Future[ArmHits]], start: float, deadline: float, request_id: str
+    ) -> dict[ArmName, ArmHits]:
+        """Every arm that answers in its share of the time or, failing that, the first to answer at all."""
+        _, late = await asyncio.wait(futures.values(), timeout=min((deadline - start) * _ARM_SHARE, 86_400))
+        while late and not any(future.done() and not future.exception() for future in futures.values()):
+            timeout_s = min(deadline - time.monotonic(), 86_400)
+            done, late = await asyncio.wait(late, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
+            if not done:
+                raise OverloadedError("no arm answered within the budget", RETRY_AFTER_S)
+
+        hits = {}
+        for name, future in futures.items():
+            if not future.done():
+                continue
+            if (error := future.exception()) is None:
+                hits[name] = future.result()
+            elif isinstance(error, InputError):
+                raise error
+            elif time.monotonic() > self._failure_logged + _FAILURE_LOG_INTERVAL_S:
+                self._failure_logged = time.monotonic()
+                log.error("the %s arm failed", name, exc_info=error, extra={"request_id": request_id})
+        if not hits:
+            raise UnavailableError(f"the {' and '.join(futures)} arm failed; the server's log has the cause")
+        return hits
+
+
+def arm_weights(arms: Mapping[ArmName, Arm], target: Target, config: Config) -> dict[ArmName, float]:
+    """An arm that is asked for by name runs even if its configured weight is 0."""
+    for name in target.arms or ():
+        if name not in arms:
+            raise NotConfiguredError(f"arms: this index has no {name} arm")
+    names = target.arms or [name for name in arms if config.arm_weights[name]] or list(arms)
+    return {name: config.arm_weights[name] or 1.0 for name in names}
+
+
+def _fetch(
+    store: PassageStore, hits: Mapping[ArmName, ArmHits], weights: Mapping[ArmName, float], depth: int
+) -> list[Candidate]:
+    fused = fuse(hits, weights, depth)
+    passages = store.fetch([(one.doc_id, one.passage) for one in fused])
+    return [
+        Candidate(one.doc_id, passage.title, passage.text, one.passage, passage.metadata, one.ranks)
+        for one, passage in zip(fused, passages, strict=True)
+    ]
