@@ -1,0 +1,148 @@
+"""`rerankd index`."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from rerankd import defaults
+from rerankd.cores import usable_cores
+from rerankd.errors import InputError
+
+
+def _option(panel: str, text: str, default: str | bool = False, metavar: str | None = None) -> Any:
+    return Option(help=text, show_default=default, metavar=metavar, rich_help_panel=panel)
+
+
+def _column(text: str, default: str = "by its header") -> Any:
+    return _option("Columns", text, default, "NAME")
+
+
+def index(
+    corpus: Annotated[
+        Path, Argument(help="A BEIR folder; a .jsonl, .csv, .tsv or .parquet file; or a folder of .txt and .md files.")
+    ],
+    out: Annotated[Path, Option(help="The index: a new or empty folder, or an index to update.", metavar="DIR")],
+    id_column: Annotated[str | None, _column("The column of unique ids.")] = None,
+    title_column: Annotated[str | None, _column("The column of titles.")] = None,
+    text_column: Annotated[list[str] | None, _column("A column of text. Repeat it to join several.")] = None,
+    metadata_column: Annotated[
+        list[str] | None, _column("A column to return and filter by. Repeatable.", "all the others")
+    ] = None,
+    chunking: Annotated[
+        bool | None, _option("Passages", "Split documents that do not fit the models' windows.", "chunking")
+    ] = None,
+    chunk_tokens: Annotated[
+        int | None, _option("Passages", "The most tokens in a passage with its title.", "all that fit, up to 512", "N")
+    ] = None,
+    strong_model: Annotated[
+        str | None, _option("Passages", "The reranker whose window they must fit.", defaults.STRONG_MODEL, "MODEL")
+    ] = None,
+    language: Annotated[
+        str | None,
+        _option("Arms", "For stemming and stopwords: a name, a code such as de, or none.", "english", "NAME"),
+    ] = None,
+    dense: Annotated[bool | None, _option("Arms", "Build the dense arm as well as the lexical.", "dense")] = None,
+    embedding_model: Annotated[
+        str | None, _option("Arms", "A sentence-transformers name or folder.", defaults.EMBEDDING_MODEL, "MODEL")
+    ] = None,
+    query_prefix: Annotated[
+        str | None, _option("Arms", "Put before each query that is embedded.", "the model's own", "TEXT")
+    ] = None,
+    passage_prefix: Annotated[
+        str | None, _option("Arms", "Put before each passage that is embedded.", "the model's own", "TEXT")
+    ] = None,
+    engine: Annotated[str, Option(help="What runs the embedding model.", metavar="auto|onnx|torch")] = "auto",
+    device: Annotated[str, Option(help="Where it runs.", metavar="auto|cpu|cuda")] = "auto",
+) -> None:
+    """Build an index, or update one to match the corpus.
+
+    An update embeds only what changed, and keeps the last build's value for each option that is not given.
+    """
+    from rerankd.files.corpus import Columns, read_corpus
+    from rerankd.retrieval.build import build_index, kept_settings
+    from rerankd.scoring.loading import load_embedder, load_window
+
+    started_s = time.monotonic()
+    given: dict[str, Any] = {
+        "id_column": id_column,
+        "title_column": title_column,
+        "text_columns": tuple(text_column) if text_column else None,
+        "metadata_columns": tuple(metadata_column) if metadata_column else None,
+        "chunking": chunking,
+        "chunk_tokens": chunk_tokens,
+        "strong_model": _located(strong_model),
+        "language": language,
+        "dense": dense,
+        "embedding_model": _located(embedding_model),
+        "query_prefix": query_prefix,
+        "passage_prefix": passage_prefix,
+    }
+    settings = kept_settings(out)
+    if given["embedding_model"] not in (None, settings.embedding_model):
+        settings = replace(settings, query_prefix=None, passage_prefix=None)  # they belonged to the old model
+    settings = replace(settings, **{name: value for name, value in given.items() if value is not None})
+    if chunk_tokens is not None and not settings.chunking:
+        raise InputError("--chunk-tokens has no effect while chunking is off; add --chunking")
+    if not settings.dense and (embedding_model, query_prefix, passage_prefix) != (None, None, None):
+        raise InputError("--embedding-model and the prefixes have no effect without the dense arm; add --dense")
+
+    columns = Columns(settings.id_column, settings.title_column, settings.text_columns, settings.metadata_columns)
+    documents = iter(read_corpus(corpus, columns))
+    # Reading one document now reports a wrong path or column before a folder is made or a model is loaded.
+    first = list(islice(documents, 1))
+    with _progress_bar() as progress:
+        built = build_index(
+            chain(first, documents),
+            out,
+            settings,
+            partial(load_embedder, engine=engine, device=device),
+            load_window,
+            workers=usable_cores(),
+            progress=progress,
+        )
+
+    manifest = built.manifest
+    reused_count = manifest.passage_count - built.embedded_count
+    vectors = f"{built.embedded_count:,} embedded, {reused_count:,} reused" if manifest.dense else "no dense arm"
+    print(
+        f"Indexed {_count(manifest.document_count, 'document')} as {_count(manifest.passage_count, 'passage')} "
+        f"({vectors}) in {time.monotonic() - started_s:.1f} s: {out}, generation {built.generation}"
+    )
+
+
+def _located(model: str | None) -> str | None:
+    """A model's folder is stored as an absolute path, since the server may start somewhere else."""
+    return str(folder.absolute()) if model and (folder := Path(model).expanduser()).is_dir() else model
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, int | None], Callable[[int], None]]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    console = Console(stderr=True)
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+
+    def start_step(name: str, total: int | None) -> Callable[[int], None]:
+        for finished in bar.task_ids:
+            bar.remove_task(finished)
+        bar.start()  # not sooner, since loading a model may draw a download's bar
+        return partial(bar.advance, bar.add_task(name, total=total))
+
+    try:
+        yield start_step
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -1,0 +1,88 @@
+"""Gets each passage's vector at build time: from the previous generation if its text is there, else from the model."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rerankd.errors import BadIndexError, ModelError
+from rerankd.retrieval.dense import DENSE_FILE, for_similarity, read_dense
+from rerankd.retrieval.manifest import DenseSpec, read_manifest, verified
+from rerankd.retrieval.protocols import Embedder
+
+log = logging.getLogger(__name__)
+
+HASHES_FILE = "dense-hashes.npy"
+
+_HASH = np.dtype("S16")
+_BATCH_PASSAGES = 256
+
+
+class KnownVectors:
+    """A generation's vectors, by the hash of the text that was embedded."""
+
+    def __init__(self, hashes_path: Path, dense_path: Path) -> None:
+        hashes = np.load(hashes_path)
+        self._rows = np.argsort(hashes)
+        self._hashes = hashes[self._rows]
+        self._index = read_dense(dense_path)
+
+    def fill(self, vectors: NDArray[np.float16], hashes: NDArray[np.bytes_]) -> NDArray[np.bool_]:
+        """Writes the vectors that it has, and says which they are."""
+        places = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
+        known: NDArray[np.bool_] = self._hashes[places] == hashes
+        if known.any():
+            vectors[known] = self._index.reconstruct_batch(self._rows[places[known]])
+        return known
+
+
+def known_vectors(folder: Path, spec: DenseSpec) -> KnownVectors | None:
+    """None if the generation is damaged, or its vectors came from another model."""
+    try:
+        manifest = read_manifest(folder)
+        if manifest.dense is None or _recipe(manifest.dense) != _recipe(spec):
+            return None
+        return KnownVectors(verified(folder, manifest, HASHES_FILE), verified(folder, manifest, DENSE_FILE))
+    except BadIndexError:
+        log.warning("%s is damaged, so every passage is embedded again", folder)
+        return None
+
+
+def embed_passages(
+    passages: Iterator[tuple[str, str]],
+    spec: DenseSpec,
+    embedder: Embedder,
+    known: KnownVectors | None,
+    vectors_path: Path,
+    hashes_path: Path,
+    workers: int,
+    advance: Callable[[int], None],
+) -> int:
+    """Streams a half-precision row for each (document id, text) to a file. Returns how many the model embedded."""
+    all_hashes, embedded_count = [], 0
+    with vectors_path.open("wb") as file:
+        while batch := list(islice(passages, _BATCH_PASSAGES)):
+            texts = [spec.passage_prefix + text for _, text in batch]
+            hashes = np.array([hashlib.sha256(text.encode()).digest()[: _HASH.itemsize] for text in texts], _HASH)
+            vectors = np.empty((len(batch), spec.dimension), np.float16)
+            new = np.flatnonzero(~known.fill(vectors, hashes)) if known else np.arange(len(batch))
+            if len(new):
+                with np.errstate(over="ignore", invalid="ignore"):
+                    vectors[new] = for_similarity(embedder.embed([texts[i] for i in new], workers), spec.similarity)
+            if len(bad := np.flatnonzero(~np.isfinite(vectors).all(axis=1))):
+                raise ModelError(f"model {spec.model} gave document {batch[bad[0]][0]!r} a vector that is not finite")
+            file.write(vectors.tobytes())
+            all_hashes.append(hashes)
+            embedded_count += len(new)
+            advance(len(batch))
+    np.save(hashes_path, np.concatenate(all_hashes))
+    return embedded_count
+
+
+def _recipe(spec: DenseSpec) -> tuple[object, ...]:
+    """What decides a vector, besides the text and its prefix, which the hash covers."""
+    return spec.weights_digest, spec.dimension, spec.max_tokens, spec.similarity

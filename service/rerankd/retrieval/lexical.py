@@ -1,0 +1,66 @@
+"""The BM25 arm."""
+
+import logging
+from array import array
+from collections.abc import Iterable
+from pathlib import Path
+
+import bm25s
+import numpy as np
+import orjson
+
+from rerankd.ranking.fusion import ArmHits
+from rerankd.retrieval.analyser import Analyser
+from rerankd.retrieval.filters import Filter
+from rerankd.retrieval.manifest import LexicalSpec
+from rerankd.retrieval.metadata import MetadataIndex
+from rerankd.retrieval.rows import RowArray, Rows
+
+logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets itself to DEBUG on import
+
+LEXICAL_FOLDER = "lexical"
+
+# Named here, so that the format does not follow the library's defaults.
+_ARRAYS = {"data_name": "data.npy", "indices_name": "indices.npy", "indptr_name": "indptr.npy"}
+_VOCABULARY = "vocabulary.json"
+
+
+def write_lexical(folder: Path, spec: LexicalSpec, texts: Iterable[str]) -> None:
+    analyser = Analyser(spec.analyser)
+    vocabulary = {"": 0}  # no text has this term, but bm25s needs one at least
+    # Arrays take four bytes a term, where lists would take eight.
+    passages = [
+        array("i", [vocabulary.setdefault(term, len(vocabulary)) for term in analyser.terms(text)]) for text in texts
+    ]
+    scorer = bm25s.BM25(k1=spec.k1, b=spec.b, method="lucene", csc_backend="scipy")
+    with np.errstate(invalid="ignore"):  # the mean length is 0 if no passage has a term
+        scorer.index((passages, vocabulary), show_progress=False)
+    scorer.save(folder, vocab_name=_VOCABULARY, params_name="params.json", show_progress=False, **_ARRAYS)
+
+
+class LexicalArm:
+    def __init__(self, folder: Path, spec: LexicalSpec, rows: Rows, metadata: MetadataIndex) -> None:
+        self._analyser = Analyser(spec.analyser)
+        self._rows, self._metadata = rows, metadata
+        self._scorer = bm25s.BM25(method="lucene")
+        self._scorer.load_scores(folder, num_docs=len(rows), mmap=True, **_ARRAYS)
+        self._scorer.nonoccurrence_array = None
+        self._vocabulary: dict[str, int] = orjson.loads((folder / _VOCABULARY).read_bytes())
+
+    def search(self, query: str, depth: int, where: Filter) -> ArmHits:
+        term_ids = [self._vocabulary[term] for term in self._analyser.terms(query) if term in self._vocabulary]
+        if not term_ids:
+            return ArmHits([], [])
+        all_scores = self._scorer.get_scores_from_ids(term_ids)
+        matching = all_scores > 0
+        if mask := self._metadata.mask(where):
+            matching &= mask.allowed
+        rows = np.flatnonzero(matching)
+        scores = all_scores[rows]
+
+        def best_rows(k: int) -> RowArray:
+            # Everything that ties with the k-th is sorted too, so that ties go to the earlier row at any depth.
+            head = np.flatnonzero(scores >= (np.partition(scores, -k)[-k] if k < len(scores) else 0))
+            return rows[head[np.argsort(-scores[head], kind="stable")[:k]]]
+
+        return self._rows.collapse(best_rows, depth)
