@@ -8,10 +8,11 @@ from typing import Any
 
 from rerankd.errors import InputError
 from rerankd.files import table
+from rerankd.files.cell_types import Parser, column_parsers, typed
 from rerankd.files.folder import text_files, title_and_text
 from rerankd.files.lines import bad_row, format_of, shown
 from rerankd.files.table import Row, find_name, missing_column
-from rerankd.files.values import BadValueError, Parser, as_id, as_json, as_text, column_parsers
+from rerankd.files.values import BadValueError, as_id, as_json, as_text
 
 ID_NAMES = ("_id", "id", "doc_id", "document_id", "docno", "corpus_id", "passage_id", "pid")
 TITLE_NAMES = ("title",)
@@ -98,26 +99,22 @@ def _open(path: Path, columns: Columns) -> Callable[[], Iterator[Row]]:
     if not head:
         return lambda: iter(())
     header = table.find_header(path, head, _id_names(columns), columns.text or TEXT_NAMES)
-    if header is None:
-        bare = columns == Columns(metadata=columns.metadata)
-        if bare and table.starts_with_pair(head, "\t", (*ID_NAMES, *TITLE_NAMES, *TEXT_NAMES)):
-            header = table.Header(0, "\t", ("id", "text"))
-        else:
-            header = table.likely_header(head)
+    if header is None and columns == Columns(metadata=columns.metadata):
+        header = table.find_pairs(head, table.SEPARATORS, (*ID_NAMES, *TITLE_NAMES, *TEXT_NAMES))
+    header = header or table.likely_header(head)
     try:
         roles = _roles(tuple(filter(None, header.names)), columns)
     except BadValueError as error:
         raise bad_row(path, header.line, error) from None
-    parsers = column_parsers(
-        (row for _, row in table.read_delimited(path, header)),
-        [*roles.others, *filter(None, [roles.nested])],
-        decimal_comma=header.separator == ";",
-    )
+    kept = [name for name in roles.others if columns.metadata is None or find_name(columns.metadata, [name])]
+    if roles.nested:
+        kept.append(roles.nested)
+    parsers = column_parsers(path, table.read_delimited(path, header), kept, header.separator)
     return lambda: ((number, _typed(row, parsers)) for number, row in table.read_delimited(path, header))
 
 
 def _typed(row: dict[str, Any], parsers: Mapping[str, Parser]) -> dict[str, Any]:
-    return row | {name: parse(row[name].strip()) for name, parse in parsers.items()}
+    return row | {name: typed(row[name], parse) for name, parse in parsers.items()}
 
 
 def _check_named(path: Path, rows: Iterator[Row], columns: Columns) -> None:
@@ -145,7 +142,7 @@ def _id_names(columns: Columns) -> tuple[str, ...]:
 
 @lru_cache(maxsize=256)
 def _roles(names: tuple[str, ...], columns: Columns) -> _Roles:
-    wanted = [(name,) for name in columns.text] or [TEXT_NAMES]
+    wanted: list[tuple[str, ...]] = [(name,) for name in columns.text] or [TEXT_NAMES]
     text = tuple(filter(None, (find_name(names, choices) for choices in wanted)))
     if not text:
         cause = missing_column("text", columns.text or TEXT_NAMES, names)

@@ -2,13 +2,15 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 from rerankd.files.lines import MAX_LINE_CHARS, bad_row
 
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+
+Numbered = tuple[int, str]
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -21,37 +23,53 @@ def split_line(line: str, separator: str) -> list[str]:
     return [_unquoted(cell) for cell in line.rstrip("\n").split(separator)]
 
 
-def split_rows(
-    path: Path, lines: Iterator[tuple[int, str]], separator: str, width: int
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row, with the line on which it starts. A quoted cell may span lines.
+def split_rows(path: Path, lines: Iterator[Numbered], separator: str, width: int) -> Iterator[tuple[int, list[str]]]:
+    """Each row, with the line on which it starts. A quoted cell may span lines, but never swallows rows.
 
     Spreadsheets quote TSV cells and MS MARCO does not, so a passage there may open a quote and never close it.
-    A tab-separated line that is a whole row, and is followed by another, therefore never runs on.
+    With tabs, such a quote is text; with other separators it is an error.
     """
-    ahead: list[tuple[int, str]] = []
+    put_back: deque[Numbered] = deque()
 
-    def take() -> tuple[int, str] | None:
-        return ahead.pop(0) if ahead else next(lines, None)
+    def take() -> Numbered | None:
+        return put_back.popleft() if put_back else next(lines, None)
 
-    def whole_row_follows() -> bool:
-        while not ahead or not ahead[-1][1].strip():
-            if (following := next(lines, None)) is None:
-                return True
-            ahead.append(following)
-        return ahead[-1][1].count("\t") >= width - 1
+    def run_on(first: str, taken: list[Numbered]) -> Iterator[str]:
+        yield first
+        for item in iter(take, None):
+            taken.append(item)
+            yield item[1]
 
     for number, line in iter(take, None):
         if '"' not in line:
             yield number, line.rstrip("\n").split(separator)
-        elif separator == "\t" and line.count("\t") >= width - 1 and whole_row_follows():
-            yield number, split_line(line, separator)
-        else:
-            try:
-                yield number, _parse(chain([line], (text for _, text in iter(take, None))), separator)
-            except csv.Error as error:
+            continue
+        taken: list[Numbered] = []
+        try:
+            cells = _parse(run_on(line, taken), separator)
+            if taken and _are_rows([line, *(text for _, text in taken)], separator, width):
+                raise csv.Error(f"it takes in the rows down to line {taken[-1][0]}")
+        except csv.Error as error:
+            if separator != "\t":
                 cause = f"a quote opened in this row is not closed properly ({error})"
                 raise bad_row(path, number, f'{cause}; inside a quoted cell, write a quote as ""') from None
+            put_back.extendleft(reversed(taken))
+            cells = split_line(line, separator)
+        yield number, cells
+
+
+def is_code(cell: str) -> bool:
+    """Whether the cell looks like an id, and unlike a column's name or a sentence."""
+    return len(cell.split()) == 1 and any(map(str.isdigit, cell))
+
+
+def _are_rows(lines: list[str], separator: str, width: int) -> bool:
+    rows = [line.split(separator) for line in lines if line.strip()]
+    if width == 1 or any(len(cells) != width for cells in rows):
+        return False
+    if separator == "\t" and not is_code(rows[0][0]):
+        return all(len(cells[0].split()) == 1 for cells in rows)
+    return all(is_code(cells[0]) for cells in rows)
 
 
 def _parse(lines: Iterator[str], separator: str) -> list[str]:

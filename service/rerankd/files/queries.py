@@ -48,36 +48,34 @@ def _rows(path: Path) -> Iterator[Row]:
     head = table.read_head(path)
     if not head:
         return iter(())
+    if head[0][1].startswith('{"'):
+        return table.read_records(path)
     header = table.find_header(path, head, ID_NAMES, TEXT_NAMES) or _other_layout(path, head)
     if header:
         return table.read_delimited(path, header)
-    if head[0][1].startswith('{"'):
-        return table.read_records(path)
     return ((number, {"text": line}) for number, line in read_lines(path) if line.strip())
 
 
 def _other_layout(path: Path, head: Head) -> Header | None:
     """The layout of a file with no header for both id and text, or None for one query a line."""
-    if format_of(path) in table.DELIMITED_FORMATS:
-        likely = table.likely_header(head)
-        if likely.line > head[0][0] and find_name(likely.names, (*ID_NAMES, *TEXT_NAMES)) is None:
-            likely = table.likely_header(head[:1])
-        if not any(likely.names[1:]):
-            # Split at tabs, so that a comma in a query stays in it whether or not the cell is quoted.
-            named = (number for number, line in head[:3] if find_name(table.header_names(line, ","), TEXT_NAMES))
-            return Header(next(named, 0), "\t", ("text",))
-    elif any("\t" in line.strip() for _, line in head):
-        likely = Header(head[0][0], "\t", table.header_names(head[0][1], "\t"))
-    else:
-        return None
-    for separator in table.SEPARATORS:
-        if table.starts_with_pair(head, separator, (*ID_NAMES, *TEXT_NAMES)):
-            return Header(0, separator, ("id", "text"))
+    is_table = format_of(path) in table.DELIMITED_FORMATS
+    separators = table.SEPARATORS if is_table else ("\t",)
+    if pairs := table.find_pairs(head, separators, (*ID_NAMES, *TEXT_NAMES)):
+        return pairs
+    header = table.find_header(path, head[:3], TEXT_NAMES) if is_table else None
+    in_columns = any(
+        sum(any(table.header_names(line, mark)[1:]) for _, line in head) * 2 > len(head) for mark in separators
+    )
+    if header is None and (in_columns or (is_table and find_name([head[0][1]], ID_NAMES))):
+        header = table.likely_header(head)
+    if header is None:
+        # Split at tabs, so that a comma stays in its query whether or not the cell is quoted.
+        return Header(0, "\t", ("text",)) if is_table else None
     try:
-        _roles(likely.names)
+        _roles(tuple(filter(None, header.names)))
     except BadValueError as error:
-        raise bad_row(path, likely.line, error) from None
-    return likely
+        raise bad_row(path, header.line, error) from None
+    return header
 
 
 @lru_cache(maxsize=256)

@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 from rerankd.errors import InputError
-from rerankd.files.delimited import split_line, split_rows
+from rerankd.files.delimited import is_code, split_line, split_rows
 from rerankd.files.lines import bad_row, format_of, place, read_lines, shown
 
 JSON_FORMATS = (".jsonl", ".ndjson", ".json")
@@ -24,7 +24,7 @@ Head = Sequence[tuple[int, str]]
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """How a delimited file is laid out. `line` is 0 where the file itself has no header."""
+    """How a delimited file is laid out. The rows start below `line`, which is 0 if they start at the top."""
 
     line: int
     separator: str
@@ -103,7 +103,7 @@ def find_header(path: Path, head: Head, *roles: Sequence[str]) -> Header | None:
                 continue
             for above, text in head[:position]:
                 cells = split_line(text, separator)
-                if len(cells) == len(names) and all(cells) and _is_code(cells[names.index(found[0])]):
+                if len(cells) == len(names) and all(cells) and is_code(cells[names.index(found[0])]):
                     raise bad_row(path, above, f"a row above the header, which is on line {number}")
             return Header(number, separator, names)
     return None
@@ -120,17 +120,24 @@ def likely_header(head: Head) -> Header:
     return max((header for header in wide if header.line == wide[0].line), key=lambda header: len(header.names))
 
 
-def starts_with_pair(head: Head, separator: str, column_names: Sequence[str]) -> bool:
-    """Whether the first line is an id and its text, as in MS MARCO, and not a header of unknown names."""
-    first, *rest = (split_line(line, separator) for _, line in head)
-    if len(first) < 2 or any(cell.strip() for cell in first[2:]):
-        return False
-    if _is_code(first[0]):
-        return True
-    rest = [cells for cells in rest if len(cells) > 1]
-    ids_differ = all(_is_code(cells[0]) for cells in rest)
-    texts_differ = len(first[1].split()) == 1 and all(len(cells[1].split()) > 1 for cells in rest)
-    return not (find_name(first[:2], column_names) or (rest and (ids_differ or texts_differ)))
+def find_pairs(head: Head, separators: Sequence[str], column_names: Sequence[str]) -> Header | None:
+    """The layout of ids and texts with no header, as in MS MARCO. None if a header of unknown names is likelier."""
+    for separator in separators:
+        split = [(number, [cell.strip() for cell in split_line(line, separator)]) for number, line in head]
+        rows = list(dropwhile(lambda row: _is_title(row[1]), split))
+        pairs = [cells for _, cells in rows if len(cells) > 1 and not any(cells[2:])]
+        if len(pairs) * 2 <= max(len(rows) - 1, len(head) - len(rows) - 3, 0) or pairs[0] is not rows[0][1]:
+            continue
+        if separator != "\t" and not all(is_code(cells[0]) for cells in pairs if cells[0]):
+            continue  # sentences hold commas too
+        first, *rest = pairs
+        if first[0] and not is_code(first[0]):
+            ids_differ = all(is_code(cells[0]) for cells in rest)
+            texts_differ = len(first[1].split()) == 1 and all(len(cells[1].split()) > 1 for cells in rest)
+            if find_name(first, column_names) or (rest and (ids_differ or texts_differ)):
+                continue
+        return Header(rows[0][0] - 1, separator, ("id", "text"))
+    return None
 
 
 def read_delimited(path: Path, header: Header) -> Iterator[Row]:
@@ -148,13 +155,14 @@ def read_delimited(path: Path, header: Header) -> Iterator[Row]:
             cause = f"expected {width} cells separated by {header.separator!r}, found {len(cells)}"
             raise bad_row(path, number, f"{cause}; quote a cell that holds the separator or a line break")
         row = {name: cell for name, cell in zip(header.names, cells, strict=False) if name}
-        if not (header.line and all(name == cell.strip(" \ufeff") for name, cell in row.items())):
+        if not (len(row) > 1 and all(name == cell.strip(" \ufeff") for name, cell in row.items())):
             yield number, row
+
+
+def _is_title(cells: Sequence[str]) -> bool:
+    words = cells[0].split()
+    return bool(words) and not is_code(words[0]) and (words[0] == "#" or not any(cells[1:]))
 
 
 def _folded(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
-
-
-def _is_code(cell: str) -> bool:
-    return len(cell.split()) == 1 and any(map(str.isdigit, cell))

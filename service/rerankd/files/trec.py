@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rerankd.errors import InputError
 from rerankd.files.lines import bad_row, shown, write_lines
-from rerankd.files.table import note_id
+from rerankd.files.table import find_name, note_id
 from rerankd.files.trec_lines import Kind, Layout, open_lines
 
 _QRELS = Kind(
@@ -30,7 +30,8 @@ class _Results:
     """One query's lines. Arrays keep a run of millions of lines in a fraction of the memory of tuples."""
 
     docs: list[str] = field(default_factory=list)
-    values: "array[float]" = field(default_factory=lambda: array("d"))
+    # Single precision, as in trec_eval, so that the same scores tie.
+    values: "array[float]" = field(default_factory=lambda: array("f"))
     lines: "array[int]" = field(default_factory=lambda: array("I"))
 
 
@@ -38,8 +39,11 @@ def read_qrels(path: Path) -> dict[str, dict[str, int]]:
     """The grade of each judged document, by query. A judgment may be repeated, but not with another grade."""
     qrels: dict[str, dict[str, int]] = {}
     first_lines: dict[str, dict[str, int]] = {}
-    for number, query, doc, grade in open_lines(path, _QRELS)[1]:
-        if not (grade.is_integer() and abs(grade) < 2**31):
+    layout, lines = open_lines(path, _QRELS)
+    if find_name([layout.value_name or ""], ["score"]) and find_name(layout.header, ["rank"]):
+        raise InputError(f"{path}: has ranks and scores, so it is a run; expected {_QRELS.expected}")
+    for number, query, doc, grade in lines:
+        if not (grade.is_integer() and abs(grade) < 10**9):
             raise bad_row(path, number, f"the grade {grade} is not a whole number of up to nine digits")
         first = first_lines.setdefault(query, {}).setdefault(doc, number)
         earlier = qrels.setdefault(query, {}).setdefault(doc, int(grade))

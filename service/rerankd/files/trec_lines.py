@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from rerankd.errors import InputError
-from rerankd.files.delimited import split_line
+from rerankd.files.delimited import is_code, split_line
 from rerankd.files.lines import bad_row, read_lines, shown
 from rerankd.files.table import HEAD_LINES, Head, find_name, is_blank
 from rerankd.files.values import BadValueError
@@ -69,16 +69,22 @@ def _find_layout(path: Path, head: Head, kind: Kind) -> tuple[Layout, int]:
 
 
 def _is_title(line: str, layout: Layout, below: Head, kind: Kind) -> bool:
-    """Whether a line that parses as a row, as "Judged in 2024" does, is the title of a table with a header."""
-    headers = (_header_layout(text, kind) for _, text in below[:3])
-    header = next(filter(None, headers), None)
-    return header is not None and (header.separator != layout.separator or _is_prose(line, header))
+    """Whether a line that parses as a row, as "Judged in 2024" does, is the title of the table below it."""
+    header = next(filter(None, (_header_layout(text, kind) for _, text in below[:3])), None)
+    if header:
+        return header.separator != layout.separator or _is_prose(line, header)
+    following = _row_layout(below[0][1], kind) if below else None
+    if following is None or layout.separator or any(map(is_code, line.split()[:2])):
+        return False
+    return bool(following.separator) or not _is_prose(below[0][1], following)
 
 
 def _is_prose(line: str, layout: Layout) -> bool:
     """Whether the line fills one cell at most, with words."""
     if layout.separator is None:
-        return not any(map(str.isdigit, line.split()[0])) and line.split()[1:2] not in (["0"], ["Q0"])
+        words = line.split()
+        like_a_row = words[1:2] in (["0"], ["Q0"]) or (len(words) == layout.width and is_code(words[1]))
+        return not (like_a_row or is_code(words[0]))
     return sum(map(bool, _cells(line, layout.separator))) == 1 and " " in line.strip()
 
 
@@ -165,10 +171,9 @@ def _number(cell: str, separator: str | None, kind: Kind) -> float:
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
-    if separator is None and '"' not in line:
-        return line.split()
-    cells = split_line(line, separator) if separator else split_line(" ".join(line.split()), " ")
-    cells = [cell.strip() for cell in cells]
+    if separator is None:
+        return line.split()  # TREC has no quoting
+    cells = [cell.strip() for cell in split_line(line, separator)]
     while cells and not cells[-1]:
         cells.pop()
     return cells

@@ -1,10 +1,8 @@
 """Cells as ids, text and JSON values, alike whichever format held them."""
 
 import datetime
-import json
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -12,14 +10,6 @@ from uuid import UUID
 from rerankd.files.lines import shown
 
 MAX_NESTING = 20
-
-_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
-# No leading zeros, and no more digits than a float keeps: 02139 and long account numbers are codes.
-_WHOLE = r"-?(?:0|[1-9][0-9]{0,14})"
-_NUMBER = re.compile(_WHOLE + r"(?:\.[0-9]+(?:[eE][-+]?[0-9]{1,2})?|[eE][-+][0-9]{1,2})?")
-_COMMA_NUMBER = re.compile(_WHOLE + r"(?:,[0-9]+)?")
-
-Parser = Callable[[str], Any]
 
 
 class BadValueError(Exception):
@@ -81,43 +71,3 @@ def as_json(value: object, depth: int = 0) -> Any:
         case dict():
             return {as_json(str(key)): as_json(item, depth + 1) for key, item in value.items()}
     raise BadValueError(f"{shown(value)} is binary data; store it as text, or leave its column out")
-
-
-def column_parsers(
-    rows: Iterable[Mapping[str, str]], names: Iterable[str], *, decimal_comma: bool
-) -> dict[str, Parser]:
-    """A parser for each column of text cells that holds only numbers, only booleans or only JSON.
-
-    The whole column decides, so that the postcode 10001 stays text beside 02139, and one filter fits every row.
-    """
-    kinds: list[Parser] = [_number, _boolean, _structure, *([_comma_number] if decimal_comma else [])]
-    fitting = dict.fromkeys(names, kinds)
-    filled = set()
-    for row in rows:
-        if not any(fitting.values()):
-            break
-        for name, parsers in fitting.items():
-            cell = row[name].strip()
-            if parsers and cell and cell.lower() not in _MISSING:
-                fitting[name] = [parse for parse in parsers if parse(cell) is not None]
-                filled.add(name)
-    return {name: parsers[0] for name, parsers in fitting.items() if parsers and name in filled}
-
-
-def _number(cell: str) -> int | float | None:
-    return json.loads(cell) if _NUMBER.fullmatch(cell) else None
-
-
-def _comma_number(cell: str) -> int | float | None:
-    return json.loads(cell.replace(",", ".")) if _COMMA_NUMBER.fullmatch(cell) else None
-
-
-def _boolean(cell: str) -> bool | None:
-    return {"true": True, "false": False}.get(cell.lower())
-
-
-def _structure(cell: str) -> Any:
-    try:
-        return json.loads(cell) if cell.startswith(("[", "{")) else None
-    except (ValueError, RecursionError):
-        return None
