@@ -1,0 +1,1 @@
+"""The benchmarks behind the figures in the docs: python -m rerankd_loadtest.bench."""

@@ -1,0 +1,17 @@
+import sys
+
+import typer
+
+from rerankd.errors import RerankdError
+from rerankd_loadtest.bench.budgets import budgets
+from rerankd_loadtest.bench.pairs import pairs
+from rerankd_loadtest.bench.quality import quality
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (quality, budgets, pairs):
+    app.command()(command)
+
+try:
+    app()
+except RerankdError as error:
+    sys.exit(f"error: {error}")

@@ -1,0 +1,74 @@
+"""The public collections that the benchmarks run on, and what is built from them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from rerankd.cli.index import index as build_index
+from rerankd.errors import InputError
+from rerankd.files.corpus import read_corpus
+from rerankd.files.queries import read_queries
+from rerankd.files.trec import read_qrels, read_run, write_run
+from rerankd_client import Client, Document
+from rerankd_loadtest.bench.servers import running_server
+
+# Indexes and runs are kept here between benchmarks. Delete it after changing how they are made.
+WORK = Path(os.environ.get("RERANKD_BENCH_DIR", ".bench"))
+
+
+@dataclass(frozen=True)
+class Collection:
+    name: str
+    title: str
+    qrels_file: str = "qrels/test.tsv"
+    run_file: str | None = None
+
+    @property
+    def folder(self) -> Path:
+        folder = Path(os.environ.get("RERANKD_DATA", "../shared/data"), self.name)
+        if not folder.is_dir():
+            raise InputError(f"{folder} does not exist; set RERANKD_DATA to the folder that holds {self.name}")
+        return folder
+
+    @cached_property
+    def qrels(self) -> dict[str, dict[str, int]]:
+        return read_qrels(self.folder / self.qrels_file)
+
+    @cached_property
+    def queries(self) -> dict[str, str]:
+        return {name: text for name, text in read_queries(self.folder).items() if name in self.qrels}
+
+    def index(self, chunking: bool = True) -> Path:
+        out = WORK / f"{self.name}{'' if chunking else '-whole'}"
+        if not out.exists():
+            build_index(self.folder, out=out, chunking=chunking)
+        return out
+
+    @cached_property
+    def candidates(self) -> dict[str, list[Document]]:
+        """Each query's top 100, from the collection's own run if it has one, or else from the fused first stage."""
+        run_path = self.folder / self.run_file if self.run_file else WORK / f"{self.name}.fused.trec"
+        if not run_path.exists():
+            with running_server(index=self.index(chunking=False)) as server, Client(server.address) as client:
+                found = {
+                    name: client.search(text, mode="first-stage", top_n=100).hits for name, text in self.queries.items()
+                }
+            write_run(run_path, {name: [hit.id for hit in hits] for name, hits in found.items()}, "fused")
+        corpus = {one.id: Document(id=one.id, text=one.text, title=one.title) for one in read_corpus(self.folder)}
+        run = read_run(run_path, depth=100)
+        return {name: [corpus[doc_id] for doc_id in run[name]] for name in self.queries}
+
+    def measure(self, name: str, run: Mapping[str, Sequence[str]]) -> float:
+        """By ir_measures, over the queries in the run."""
+        import ir_measures
+
+        scored = {query: {doc_id: -float(rank) for rank, doc_id in enumerate(ids)} for query, ids in run.items()}
+        measure = ir_measures.parse_measure(name)
+        return float(measure.calc_aggregate({query: self.qrels[query] for query in run}, scored))
+
+
+DL19 = Collection("trec-dl19", "DL19", "qrels/official.tsv", "runs/bm25.top100.trec")
+SCIFACT = Collection("scifact", "SciFact")
+CRANFIELD = Collection("cranfield", "Cranfield")
