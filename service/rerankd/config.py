@@ -3,6 +3,7 @@
 import difflib
 import logging
 import os
+import re
 import tomllib
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +23,11 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _PREFIX = "RERANKD_"
 _OTHER_VARIABLES = {"cache_dir", "data", "target"}
+# Kubernetes sets these in every pod, for a Service whose name is or begins with rerankd.
+_SERVICE_LINK = re.compile(r"(\w+_)?(service_host|service_port\w*|port_\d+_(tcp|udp)\w*)")
 _PATHS = ("index",)
+_MODELS = ("cheap_model", "strong_model")
+_MAX_INT32 = 2**31 - 1  # GetInfo sends settings in fields of this size
 
 
 def _word(value: Any) -> Any:
@@ -37,6 +42,8 @@ def _words(value: Any) -> Any:
 Word = BeforeValidator(_word)
 Weight = Annotated[float, Field(ge=0, le=1000)]
 Port = Annotated[int, Field(ge=0, le=65535)]
+Count = Annotated[int, Field(ge=0, le=_MAX_INT32)]
+Name = Annotated[str, Field(min_length=1)]
 
 
 class Config(BaseSettings):
@@ -49,14 +56,14 @@ class Config(BaseSettings):
     format_version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
 
     index: Path | None = None
-    host: str = "127.0.0.1"
+    host: Name = "127.0.0.1"
     port: Port = 50051
     drain_delay_s: float = Field(0, ge=0)
     drain_timeout_s: float = Field(25, ge=0)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Word] = "info"
 
-    cheap_model: str = defaults.CHEAP_MODEL
-    strong_model: str = defaults.STRONG_MODEL
+    cheap_model: Name = defaults.CHEAP_MODEL
+    strong_model: Name = defaults.STRONG_MODEL
     engine: Annotated[Literal["auto", "onnx", "torch"], Word] = "auto"
     device: Annotated[Literal["auto", "cpu", "cuda"], Word] = "auto"
     precision: Annotated[Literal["int8", "int7", "fp32"], Word] = "int8"
@@ -66,13 +73,13 @@ class Config(BaseSettings):
     retrieve_k: NonNegativeInt | None = None
     cheap_k: NonNegativeInt | None = None
     strong_k: NonNegativeInt | None = None
-    top_n: NonNegativeInt | None = None
+    top_n: Count | None = None
     budget_ms: float = Field(BUDGET_S * 1000, gt=0)
     prior_weight: Weight | None = None
     mode: Annotated[Mode | None, Word] = None
     arms: Annotated[tuple[ArmName, ...] | None, NoDecode, BeforeValidator(_words)] = None
     min_relevance: float | None = Field(None, ge=0, le=1)
-    max_context_tokens: NonNegativeInt | None = None
+    max_context_tokens: Count | None = None
 
     arm_depth: int = Field(1000, ge=1, le=100_000)
     lexical_weight: Weight = 1.0
@@ -83,7 +90,7 @@ class Config(BaseSettings):
 
     max_documents: int = Field(5000, ge=1, le=1_000_000)
     max_request_bytes: int = Field(32 * 2**20, ge=1024, le=2**28)
-    max_query_chars: int = Field(100_000, ge=1)
+    max_query_chars: int = Field(100_000, ge=1, le=_MAX_INT32)
     max_budget_ms: float = Field(3_600_000, gt=0, le=86_400_000)
     max_requests_in_flight: int = Field(1024, ge=1)
     max_bytes_in_flight: int = Field(256 * 2**20, ge=1024)
@@ -96,6 +103,8 @@ class Config(BaseSettings):
                 raise ValueError(f"{name} reaches {depth}, above max_documents ({self.max_documents})")
         if self.budget_ms > self.max_budget_ms:
             raise ValueError(f"budget_ms is above max_budget_ms ({self.max_budget_ms:g})")
+        if self.arms == ():
+            raise ValueError("arms is empty; leave it out to use all that the index has")
         if not self.lexical_weight and not self.dense_weight:
             raise ValueError("lexical_weight and dense_weight are both 0, which leaves no arm")
         return self
@@ -126,16 +135,16 @@ class Config(BaseSettings):
 
 def load_config(file: Path | None = None, **flags: Any) -> Config:
     """A flag that is None was not given."""
-    in_environment = {
-        name.removeprefix(_PREFIX).lower() for name, value in os.environ.items() if name.startswith(_PREFIX) and value
-    }
-    # Kubernetes sets RERANKD_SERVICE_HOST and the like for a service of this name, so these cannot be errors.
+    in_environment = _variables()
+    # Other programs share the environment, so an unknown variable cannot be an error.
     for key in sorted(in_environment - set(Config.model_fields) - _OTHER_VARIABLES):
         log.warning("%s%s is ignored: %s", _PREFIX, key.upper(), _unknown(key))
     given = {key: value for key, value in flags.items() if value is not None}
     from_file = {key: value for key, value in _read(file).items() if key not in in_environment} if file else {}
+    # Passing the default keeps pydantic from reading a RERANKD_PORT that Kubernetes set.
+    unset = {} if "port" in in_environment else {"port": Config.model_fields["port"].default}
     try:
-        return Config(**{**from_file, **given})
+        return Config(**{**unset, **from_file, **given})
     except SettingsError as error:
         raise InputError(f"a {_PREFIX}* variable that holds a list or table must be JSON: {error}") from error
     except ValidationError as error:
@@ -145,16 +154,32 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
         key = str(first["loc"][0])
         place = f"{file}: {key}" if key in from_file else _PREFIX + key.upper()
         place = "--" + key.replace("_", "-") if key in given else place
-        if key == "format_version":
-            raise InputError(f"{place} is {first['input']}, and this release reads up to {FORMAT_VERSION}") from error
+        if key == "ladder":
+            raise InputError(f"{place} must be a list of [cheap_k, strong_k] pairs, each 0 or more") from error
         raise InputError(f"{place}: {first['msg']}, not {first['input']!r}") from error
+
+
+def _variables() -> set[str]:
+    """The keys that RERANKD_* variables set. Like pydantic, it ignores letter case and empty values."""
+    keys = set()
+    for name, value in os.environ.items():
+        key = name[len(_PREFIX) :].lower()
+        is_link = _SERVICE_LINK.fullmatch(key) or (key.endswith("port") and value.startswith("tcp://"))
+        if name.upper().startswith(_PREFIX) and value and not is_link:
+            keys.add(key)
+    return keys
 
 
 def _read(file: Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from error
     except ValueError as error:
         raise InputError(f"{file} is not TOML in UTF-8: {error}") from error
+    # Checked first, since a newer file's keys would otherwise be reported as mistakes.
+    if isinstance(version := table.get("format_version"), int) and version > FORMAT_VERSION:
+        raise InputError(f"{file} has format_version {version}, and this release reads up to {FORMAT_VERSION}")
     values: dict[str, Any] = {}
     for written, value in table.items():
         key = written.lower().replace("-", "_")
@@ -163,8 +188,12 @@ def _read(file: Path) -> dict[str, Any]:
             raise InputError(f"{file}: unknown key {written!r}: {hint}")
         if key in values:
             raise InputError(f"{file}: {key} is set twice")
+        if isinstance(value, bool) and Config.model_fields[key].annotation is not bool:  # pydantic would read 0 or 1
+            raise InputError(f"{file}: {key} cannot be true or false")
         # A path in a file is relative to the file, so that it works from any folder.
-        values[key] = file.parent / Path(value).expanduser() if key in _PATHS and isinstance(value, str) else value
+        if isinstance(value, str) and (key in _PATHS or (key in _MODELS and value.startswith("."))):
+            value = str(file.absolute().parent / os.path.expanduser(value))
+        values[key] = value
     return values
 
 

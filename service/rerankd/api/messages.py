@@ -29,11 +29,12 @@ _STAGES = _numbers(Stage, "STAGE")
 _DEGRADATIONS = _numbers(Degradation, "DEGRADATION")
 
 
-def _member(numbers: dict[Member, Any], number: int, field: str) -> Member:
+def _member(numbers: dict[Member, Any], number: int, field: str, prefix: str) -> Member:
     for member, known in numbers.items():
         if known == number:
             return member
-    raise InputError(f"{field} must be {' or '.join(member.name for member in numbers)}, not {number}")
+    names = " or ".join(f"{prefix}_{member.name}" for member in numbers)
+    raise InputError(f"{field} must be {names}, not {number}")
 
 
 def set_duration(duration: Duration, seconds: float) -> None:
@@ -44,11 +45,11 @@ def read_options(message: pb.Options) -> Options:
     given: dict[str, Any] = {field.name: value for field, value in message.ListFields()}
     given.pop("request_id", None)
     if budget := given.pop("budget", None):
-        given["budget_s"] = budget.seconds + budget.nanos / 1e9
+        given["budget_s"] = budget.ToNanoseconds() / 10**9
     if mode := given.pop("mode", None):
-        given["mode"] = _member(MODES, mode, "mode")
+        given["mode"] = _member(MODES, mode, "mode", "MODE")
     if "arms" in given:
-        given["arms"] = tuple(_member(ARMS, arm, "arms") for arm in dict.fromkeys(given["arms"]))
+        given["arms"] = tuple(_member(ARMS, arm, "arms", "ARM") for arm in dict.fromkeys(given["arms"]))
     return Options(**given)
 
 
@@ -65,7 +66,11 @@ def _condition(message: pb.Condition) -> Condition:
         case "any_of":
             return AnyOf(message.field, tuple(_value(value) for value in message.any_of.values))
         case "range":
-            return Range(message.field, **{field.name: _value(value) for field, value in message.range.ListFields()})
+            bounds = {field.name: _value(value) for field, value in message.range.ListFields()}
+            for name, bound in bounds.items():
+                if bound is None:  # read as no bound, a caller's missing value would widen the search
+                    raise InputError(f"filter on {message.field[:80]!r}: {name} is null; leave it out for no bound")
+            return Range(message.field, **bounds)
     raise InputError(f"filter on {message.field[:80]!r} needs one of equals, any_of and range")
 
 

@@ -17,6 +17,9 @@ from rerankd_client.v1 import search_pb2 as pb
 
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["SearchService"].full_name
 
+# gRPC sends a timeout rounded up by as much as 1%, and sends an earlier call's again if that was up to 3% longer.
+_TIMEOUT_SHARE = 0.96
+
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
@@ -48,7 +51,8 @@ class Rpc:
         message: pb.SearchRequest | pb.RerankRequest,
         reply: pb.SearchResponse | pb.RerankResponse,
     ) -> bytes:
-        arrived, timeout_s, request_id = time.monotonic(), context.time_remaining(), _new_id()
+        arrived, remaining_s, request_id = time.monotonic(), context.time_remaining(), _new_id()
+        timeout_s = None if remaining_s is None else remaining_s * _TIMEOUT_SHARE
         try:
             pipeline = self._ready().pipeline
             check_size(len(data), pipeline.config)

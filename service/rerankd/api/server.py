@@ -1,6 +1,7 @@
 """A server's life: bind, load, serve, drain."""
 
 import asyncio
+import errno
 import logging
 import socket
 from collections.abc import Callable
@@ -18,8 +19,9 @@ from rerankd.service import Service
 
 log = logging.getLogger(__name__)
 
-# Up to this many times the limit, a request reaches the handler, which names the limit. Beyond it gRPC refuses.
+# A request well past the limit still reaches the handler, which names the limit. Beyond both of these gRPC refuses.
 _TRANSPORT_ALLOWANCE = 4
+_MIN_TRANSPORT_BYTES = 128 * 2**20
 
 
 class Server:
@@ -29,13 +31,12 @@ class Server:
         self.config, self._open_service = config, open_service
         self.address = ""
         self.rpc = Rpc()
+        self._service: Service | None = None  # set before it is warm, unlike the Rpc's
         self._health = health.aio.HealthServicer()
+        transport_bytes = max(config.max_request_bytes * _TRANSPORT_ALLOWANCE, _MIN_TRANSPORT_BYTES)
         self._grpc = grpc.aio.server(
             handlers=[self.rpc.handler()],
-            options=[
-                ("grpc.so_reuseport", 0),
-                ("grpc.max_receive_message_length", config.max_request_bytes * _TRANSPORT_ALLOWANCE),
-            ],
+            options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", transport_bytes)],
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
         reflection.enable_server_reflection([SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], self._grpc)
@@ -44,7 +45,7 @@ class Server:
         self._bind()
         await self._set_health(health_pb2.HealthCheckResponse.NOT_SERVING)
         await self._grpc.start()
-        service = await _in_background(lambda: self._open_service(self.config))
+        self._service = service = await _in_background(lambda: self._open_service(self.config))
         await service.start()
         self.rpc.service = service
         await self._set_health(health_pb2.HealthCheckResponse.SERVING)
@@ -58,24 +59,34 @@ class Server:
             await asyncio.sleep(self.config.drain_delay_s)
             await service.drain()
         await self._grpc.stop(grace=1)
-        if service:
-            service.close()
+        if self._service:
+            self._service.close()
 
     def _bind(self) -> None:
         host, port = self.config.host, self.config.port
         try:
-            # gRPC says only that binding failed, and at length. A plain socket gives the cause.
-            family, *_, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-            socket.create_server(place, family=family).close()
+            _check_free(host, port)
             host = f"[{host}]" if ":" in host else host
             self.address = f"{host}:{self._grpc.add_insecure_port(f'{host}:{port}')}"
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or str(error)
             raise InputError(f"cannot listen on {host} port {port}: {cause.partition(' (while')[0]}") from error
 
     async def _set_health(self, status: int) -> None:
         for name in ("", SERVICE_NAME):
             await self._health.set(name, status)
+
+
+def _check_free(host: str, port: int) -> None:
+    """gRPC says only that binding failed, and nothing if it got one of a name's addresses. A socket gives the cause."""
+    places = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    for family, *_, place in places:
+        try:
+            socket.create_server(place, family=family).close()
+        except OSError as error:
+            # localhost often names ::1 as well, even where IPv6 is off.
+            if error.errno == errno.EADDRINUSE or len(places) == 1:
+                raise
 
 
 async def _in_background(load: Callable[[], Service]) -> Service:

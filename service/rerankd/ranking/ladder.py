@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 
@@ -29,7 +30,7 @@ _GROWTH = 1.2
 def clipped(plans: Iterable[tuple[int, int]], limit: Plan) -> tuple[Plan, ...]:
     """The plans cut down to a limit, each once, ending in first-stage order."""
     cut = (Plan(min(cheap_k, limit.cheap_k), min(strong_k, limit.strong_k)) for cheap_k, strong_k in plans)
-    return (*dict.fromkeys(plan for plan in cut if plan != FIRST_STAGE), FIRST_STAGE)
+    return (*dict.fromkeys(takewhile(lambda plan: plan != FIRST_STAGE, cut)), FIRST_STAGE)
 
 
 @lru_cache(maxsize=256)

@@ -60,7 +60,7 @@ def check(request: Request, config: Config) -> None:
     _within("max_context_tokens", options.max_context_tokens)
     _within("prior_weight", options.prior_weight, MAX_PRIOR_WEIGHT)
     _within("min_relevance", options.min_relevance, 1)
-    if options.budget_s is not None and not 0 < options.budget_s * 1000 <= config.max_budget_ms:
+    if options.budget_s is not None and not 0 < options.budget_s <= config.max_budget_ms / 1000:
         limit = f"above 0 and at most {config.max_budget_ms:.0f} ms"
         raise InputError(f"budget must be {limit}, not {options.budget_s * 1000:.10g} ms")
     if len(request.request_id) > MAX_REQUEST_ID_CHARS:
