@@ -1,5 +1,6 @@
 """A sentence-transformers folder, run without sentence-transformers: a network, pooling, and the steps after it."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from safetensors.numpy import load_file
 
 from rerankd.errors import ModelError
 from rerankd.scoring.network import Floats, Network, Output
-from rerankd.scoring.source import Source
+from rerankd.scoring.source import Source, one_line
 from rerankd.scoring.tokens import Encoded, Encoder
 
 Step = Callable[[Floats], Any]
@@ -39,6 +40,8 @@ class Recipe:
     query_prefix: str
     passage_prefix: str
     similarity: str
+    # What, besides the network's weights, makes the vectors differ from plain mean pooling.
+    variant: tuple[str, ...]
 
     @property
     def output(self) -> Output:
@@ -46,24 +49,36 @@ class Recipe:
 
 
 def read_recipe(source: Source) -> Recipe:
-    if any("SequenceClassification" in name for name in source.read_json("config.json").get("architectures") or []):
+    architectures = source.read_json("config.json").get("architectures") or []
+    if any("SequenceClassification" in name for name in architectures):
         raise ModelError(f"model {source.name} is a cross-encoder or classifier, not an embedding model")
+    settings = source.read_json("config_sentence_transformers.json")
+    if settings.get("model_type", "SentenceTransformer") != "SentenceTransformer":
+        raise ModelError(f"model {source.name} is a {settings['model_type']}, not a dense embedding model")
+    similarity = "dot" if settings.get("similarity_fn_name") in ("dot", "dot_product") else "cosine"
     pooling: tuple[str, ...] = ("mean",)
     steps: list[Step] = []
+    variant: list[str] = []
     for module in source.read_json("modules.json"):
         kind, config = module["type"].rpartition(".")[2], source.read_json(f"{module['path'] or '.'}/config.json")
         if kind == "Pooling":
             pooling = _pooling_modes(source, config)
         elif kind == "Dense":
             steps.append(_dense(source, module["path"], config))
+            weights = (source.folder / module["path"] / "model.safetensors").read_bytes()
+            variant.append(f"{hashlib.sha256(weights).hexdigest()} {sorted(config.items())}")
         elif kind == "Normalize":
             steps.append(lambda vector: vector / max(float(np.linalg.norm(vector)), 1e-12))
+            variant += ["normalised"] if similarity == "dot" else []
         elif kind not in ("Transformer", "Dropout"):
             raise ModelError(f"model {source.name} has a {kind} module, which is not supported")
+    if width := settings.get("truncate_dim"):
+        steps.append(lambda vector: vector[:width])
 
     # The tokenizer's own files often give another length than the one that the model was trained with.
     transformer = source.read_json("sentence_bert_config.json")
-    settings = source.read_json("config_sentence_transformers.json")
+    variant += pooling if pooling != ("mean",) else []
+    variant += ["lower case"] if transformer.get("do_lower_case") else []
     prompts = settings.get("prompts") or {}
     return Recipe(
         max_tokens=min(transformer.get("max_seq_length") or source.facts["max_tokens"], source.facts["positions"]),
@@ -72,7 +87,8 @@ def read_recipe(source: Source) -> Recipe:
         steps=tuple(steps),
         query_prefix=prompts.get("query") or "",
         passage_prefix=prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or "",
-        similarity="dot" if settings.get("similarity_fn_name") in ("dot", "dot_product") else "cosine",
+        similarity=similarity,
+        variant=tuple(variant),
     )
 
 
@@ -91,14 +107,26 @@ def _dense(source: Source, path: str, config: dict[str, Any]) -> Step:
     file = source.folder / path / "model.safetensors"
     if activation is None or not file.exists():
         raise ModelError(f"model {source.name}: {path} needs model.safetensors, and one of {', '.join(_ACTIVATIONS)}")
-    weights = load_file(file)
-    return lambda vector: activation(weights["linear.weight"] @ vector + weights.get("linear.bias", 0))
+    try:
+        weights = load_file(file)
+    except Exception as error:
+        raise ModelError(f"model {source.name}: {path} cannot be loaded: {one_line(error)}") from error
+
+    def step(vector: Floats) -> Any:
+        result = activation(weights["linear.weight"] @ vector + weights.get("linear.bias", 0))
+        if config.get("use_residual"):
+            result = result + (weights["residual.weight"] @ vector if "residual.weight" in weights else vector)
+        return result
+
+    return step
 
 
 class Embedder:
     def __init__(self, source: Source, recipe: Recipe, encoder: Encoder, network: Network) -> None:
         self.name = source.name
         self.weights_digest: str = source.facts["weights_digest"]
+        if recipe.variant:  # an index reuses its vectors for as long as the digest is the same
+            self.weights_digest = hashlib.sha256(repr((self.weights_digest, recipe.variant)).encode()).hexdigest()[:12]
         self.network = network
         self.tokenizer = encoder.tokenizer
         self.max_tokens = recipe.max_tokens

@@ -19,18 +19,22 @@ log = logging.getLogger(__name__)
 
 
 def load_reranker(name: str, engine: str = "auto", device: str = "auto", precision: str = "int8") -> Reranker:
+    _check_choices(engine, device, precision)
     source = find(name)
     positive = positive_label(name, source.facts["labels"])
-    encoder = Encoder(source.tokenizer(), source.facts["max_tokens"], sides=2)
+    encoder = Encoder(
+        source.tokenizer(), source.facts["max_tokens"], sides=2, token_types=source.facts["uses_token_types"]
+    )
     probes = [encoder.pair(encoder.tokenise(query), encoder.tokenise(text)) for query, text in PROBE_PAIRS]
     network = _network(source, Output.LOGITS, Parity(probes, compare_logits), engine, device, precision)
     return Reranker(name, source.facts["weights_digest"], encoder, network, positive)
 
 
 def load_embedder(name: str, engine: str = "auto", device: str = "auto", precision: str = "int8") -> Embedder:
+    _check_choices(engine, device, precision)
     source = find(name)
     recipe = read_recipe(source)
-    encoder = Encoder(source.tokenizer(), recipe.max_tokens, sides=1)
+    encoder = Encoder(source.tokenizer(), recipe.max_tokens, sides=1, token_types=source.facts["uses_token_types"])
     probes = [encoder.single(encoder.tokenise(text)) for text in PROBE_TEXTS]
     network = _network(source, recipe.output, Parity(probes, compare_states), engine, device, precision)
     return Embedder(source, recipe, encoder, network)
@@ -42,11 +46,19 @@ def load_window(name: str) -> tuple[Tokenizer, int]:
     return source.tokenizer(), source.facts["max_tokens"]
 
 
-def _network(source: Source, output: Output, parity: Parity, engine: str, device: str, precision: str) -> Network:
-    if engine not in ("auto", "onnx", "torch") or device not in ("auto", "cpu", "cuda"):
-        raise InputError(f"engine must be auto, onnx or torch, and device auto, cpu or cuda; got {engine} and {device}")
+def _check_choices(engine: str, device: str, precision: str) -> None:
+    for setting, value, choices in (
+        ("engine", engine, ("auto", "onnx", "torch")),
+        ("device", device, ("auto", "cpu", "cuda")),
+        ("precision", precision, onnx_engine.PRECISIONS),
+    ):
+        if value not in choices:
+            raise InputError(f"{setting} must be one of {', '.join(choices)}, not {value!r}")
     if engine == "onnx" and device == "cuda":
         raise InputError("the onnx engine runs on the CPU only; use the torch engine with cuda")
+
+
+def _network(source: Source, output: Output, parity: Parity, engine: str, device: str, precision: str) -> Network:
     if device == "auto":
         device = "cuda" if engine != "onnx" and _has_gpu() else "cpu"
 
@@ -60,9 +72,9 @@ def _network(source: Source, output: Output, parity: Parity, engine: str, device
                 raise ModelError(f"model {source.name} cannot use the onnx engine: {error}") from error
             note = str(error)
     if network is None:
-        from rerankd.scoring.torch_engine import TorchNetwork
+        from rerankd.scoring import torch_engine
 
-        network = TorchNetwork(source, output, device)
+        network = torch_engine.load(source, output, device, parity.inputs[0])
         network.info = replace(network.info, note=note)
     if network.info.note:
         log.warning(

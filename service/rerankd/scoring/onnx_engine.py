@@ -5,6 +5,7 @@ import io
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ class OnnxNetwork:
     # Dynamic int8 takes its scale from the whole input, so in a batch a score would depend on its neighbours.
     batch_tokens = 0
 
-    def __init__(self, path: str, precision: str) -> None:
+    def __init__(self, path: Path, precision: str) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.enable_mem_pattern = False  # it would keep a plan for every length
@@ -50,32 +51,35 @@ def load(source: Source, output: Output, parity: Parity, fastest: str = "int8") 
 
     @functools.cache
     def reference() -> Any:
-        from rerankd.scoring.torch_engine import TorchNetwork
+        from rerankd.scoring import torch_engine
 
-        log.info("exporting %s for this CPU; later starts use the cached export", source.name)
-        return TorchNetwork(source, output, "cpu")
+        network = torch_engine.load(source, output, "cpu", parity.inputs[0])
+        log.info("exporting %s; later starts use the cached export", source.name)
+        return network
 
     def run_reference() -> bytes:
         saved = io.BytesIO()
         np.savez(saved, *reference().run(parity.inputs))
         return saved.getvalue()
 
-    with np.load(source.cached(f"{output}-{parity.key}.npz", run_reference)) as saved:
-        expected = [saved[name] for name in saved.files]
-
+    expected = source.cached(f"{output}-{parity.key}.npz", run_reference, _read_arrays)
     failures: list[str] = []
     for precision in PRECISIONS[PRECISIONS.index(fastest) :]:
-        path = source.cached(f"{output}-{precision}.onnx", functools.partial(_export, reference, output, precision))
-        try:
-            network = OnnxNetwork(str(path), precision)
-        except Exception as error:
-            raise ModelError(f"the cached export of {source.name} is damaged; delete {path.parent}") from error
+        export = functools.partial(_export, reference, output, precision)
+        network = source.cached(
+            f"{output}-{precision}.onnx", export, functools.partial(OnnxNetwork, precision=precision)
+        )
         difference, tolerance = parity.compare(network.run(parity.inputs), expected)
         if difference <= tolerance:
             network.info = replace(network.info, parity_error=difference, note="; ".join(failures))
             return network
         failures.append(f"{precision} failed the parity check (error {difference:.3g}, limit {tolerance:.3g})")
     raise NotExportableError("; ".join(failures))
+
+
+def _read_arrays(path: Path) -> list[Floats]:
+    with np.load(path) as saved:
+        return [saved[name] for name in saved.files]
 
 
 def _export(reference: Callable[[], Any], output: Output, precision: str) -> bytes:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rerankd.scoring.network import Floats
 from rerankd.scoring.tokens import Encoded
 
 _MAX_LOGIT_ERROR = 0.15
-# A model whose logits lie close together needs a tighter limit to keep its order.
+# A model whose logits or vectors lie close together needs a tighter limit to keep its order.
 _MAX_SHARE_OF_SPREAD = 0.05
 _MAX_COSINE_DISTANCE = 0.03
 
@@ -56,12 +57,19 @@ class Parity:
 
 
 def compare_logits(actual: Sequence[Floats], expected: Sequence[Floats]) -> tuple[float, float]:
-    error = np.abs(np.concatenate(actual) - np.concatenate(expected)).mean()
-    spread = np.concatenate(expected).std(axis=0).mean()
-    return float(error), min(_MAX_LOGIT_ERROR, _MAX_SHARE_OF_SPREAD * float(spread))
+    ours, theirs = np.concatenate(actual), np.concatenate(expected)
+    if theirs.shape[1] == 2:  # what ranks is the difference of the two
+        ours, theirs = np.diff(ours), np.diff(theirs)
+    return float(np.abs(ours - theirs).mean()), min(_MAX_LOGIT_ERROR, _MAX_SHARE_OF_SPREAD * float(theirs.std()))
 
 
 def compare_states(actual: Sequence[Floats], expected: Sequence[Floats]) -> tuple[float, float]:
-    ours, theirs = (np.array([rows.mean(axis=0) for rows in results]) for results in (actual, expected))
-    cosines = (ours * theirs).sum(axis=1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
-    return float(np.abs(1 - cosines).mean()), _MAX_COSINE_DISTANCE
+    ours, theirs = _directions(actual), _directions(expected)
+    error = np.abs(1 - (ours * theirs).sum(axis=1)).mean()
+    spread = (1 - theirs @ theirs.T)[np.triu_indices(len(theirs), 1)].mean()
+    return float(error), min(_MAX_COSINE_DISTANCE, _MAX_SHARE_OF_SPREAD * float(spread))
+
+
+def _directions(results: Sequence[Floats]) -> NDArray[np.float64]:
+    means = np.array([rows.mean(axis=0) for rows in results], np.float64)
+    return np.asarray(means / np.linalg.norm(means, axis=1, keepdims=True))

@@ -42,7 +42,7 @@ def share_window(first: int, second: int, room: int) -> tuple[int, int]:
 class Encoder:
     """Lays tokens out as the model's tokenizer would, for single texts (`sides=1`) or pairs (`sides=2`)."""
 
-    def __init__(self, tokenizer: Tokenizer, max_tokens: int, sides: int) -> None:
+    def __init__(self, tokenizer: Tokenizer, max_tokens: int, sides: int, token_types: bool = True) -> None:
         self.tokenizer = tokenizer
         self.max_tokens = max_tokens
         # Encoders with the same key give the same Tokens, so the cascade's models can share them.
@@ -55,7 +55,7 @@ class Encoder:
         tokens = zip(sample.special_tokens_mask, sample.type_ids, sample.sequence_ids, sample.ids, strict=True)
         for (special, token_type, _), run in groupby(tokens, key=lambda token: token[:3]):
             self._layout.append(np.array([token[3] for token in run], np.int32) if special else None)
-            run_types.append(token_type)
+            run_types.append(token_type if token_types else 0)
         self._run_types = np.array(run_types, np.int32)
 
     def tokenise(self, text: str, limit: int | None = None) -> Tokens:

@@ -5,21 +5,26 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
 
 from rerankd.errors import ModelError
 from rerankd.scoring.network import EngineInfo, Floats, Output
-from rerankd.scoring.source import Source, one_line
+from rerankd.scoring.source import Source, one_line, quiet_transformers
 from rerankd.scoring.tokens import Encoded
 
 _GPU_BATCH_TOKENS = 16_384
+# Embedding models of these families ship the encoder alone.
+_ENCODER_DECODERS = ("t5", "mt5", "umt5")
 
 
 def load_module(source: Source, output: Output) -> Any:
     """The model in fp32 on the CPU. One whose weights would be partly random is refused."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    loader = transformers.AutoModelForSequenceClassification if output is Output.LOGITS else transformers.AutoModel
+    transformers = quiet_transformers()
+    if output is Output.LOGITS:
+        loader = transformers.AutoModelForSequenceClassification
+    elif source.read_json("config.json").get("model_type") in _ENCODER_DECODERS:
+        loader = transformers.AutoModelForTextEncoding
+    else:
+        loader = transformers.AutoModel
     try:
         module, loading = loader.from_pretrained(
             source.folder, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
@@ -85,3 +90,13 @@ class TorchNetwork:
             return list(result.last_hidden_state[:, :1].float().cpu().numpy())
         states = result.last_hidden_state.float().cpu().numpy()
         return [rows[:length] for rows, length in zip(states, lengths, strict=True)]
+
+
+def load(source: Source, output: Output, device: str, probe: Encoded) -> TorchNetwork:
+    """A network that has run once, so that a model which cannot is refused now and not on every request."""
+    network = TorchNetwork(source, output, device)
+    try:
+        network.run([probe])
+    except Exception as error:
+        raise ModelError(f"model {source.name} loads, but fails on text: {one_line(error)}") from error
+    return network
