@@ -52,8 +52,9 @@ class _Graph:
         return self.op("DynamicQuantizeMatMul", x, quantised, scale, "", _array(layer.bias), domain=_MS)
 
     def add_and_norm(self, x: str, skip: str, norm: Any) -> str:
+        """Left as two operators: ONNX Runtime's fused one is so much slower that it adds a quarter to a pair."""
         gain, bias = _array(norm.weight), _array(norm.bias)
-        return self.op("SkipLayerNormalization", x, skip, gain, bias, domain=_MS, epsilon=norm.eps)
+        return self.op("LayerNormalization", self.op("Add", x, skip), gain, bias, epsilon=norm.eps)
 
 
 def _embed(graph: _Graph, base: Any) -> str:

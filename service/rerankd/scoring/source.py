@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 from rerankd.errors import ModelError
 
 # Raise this when anything in the cache would be built differently. The cache is disposable, so nothing migrates.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _LFS_POINTER = b"version https://git-lfs"
 
