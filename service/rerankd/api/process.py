@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import signal
 import sys
 
@@ -36,3 +37,6 @@ async def serve_until_signalled(config: Config) -> None:
             await signalled.wait()
     finally:
         await server.stop()
+    if starting.cancelled():
+        # The loading thread may be in native code, which aborts the process if the interpreter shuts down around it.
+        os._exit(0)
