@@ -10,17 +10,19 @@ from functools import cached_property
 from rerankd.config import Config
 from rerankd.errors import NotConfiguredError
 from rerankd.fingerprint import Fingerprint
-from rerankd.ranking.cut import cut, fit_context
+from rerankd.ranking.cut import cut
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target, resolve
 from rerankd.retrieval.index import Index
 from rerankd.serving.cascade import Cascade
+from rerankd.serving.context import counting_s, hits_that_fit
 from rerankd.serving.first_stage import FirstStage
 from rerankd.serving.load import Load
 from rerankd.serving.outcome import Candidate, Outcome, Retrieved, Span
 from rerankd.serving.request import Request, check
 
 _REPLY_S_PER_HIT = 30e-6
+_REPLY_S_PER_CHAR = 3e-9
 # Preparing more documents than this would hold up the event loop for a millisecond or more.
 _MAX_INLINE_DOCUMENTS = 200
 
@@ -53,18 +55,21 @@ class Pipeline:
             else:
                 texts = self.cascade.texts(*prepare)
 
-            claim.deadline -= self._finishing_s(candidates, target)
+            due = claim.deadline
+            claim.deadline -= min(self._finishing_s(candidates, target), budget_s / 2)
             idle_first_stage_s = self.first_stage.pace.best_s(time.monotonic()) if given is None else 0.0
             idle_time_s = claim.deadline - request.arrived - idle_first_stage_s
             scoring = await self.cascade.run(texts, len(candidates), target, claim, idle_time_s)
+            reasons = scoring.degradations | {Degradation(f"{name}-arm-failed") for name in retrieved.failed_arms}
 
-            page = cut(
-                scoring.ranking.order, scoring.relevance, target.min_relevance, target.top_n, scoring.target.depth
-            )
+            order = scoring.ranking.order
+            page = cut(order, scoring.relevance, target.min_relevance, target.top_n, scoring.target.depth)
             if target.max_context_tokens is not None:
-                page = await asyncio.to_thread(self._fit_context, candidates, page, target.max_context_tokens)
+                hits = [candidates[candidate] for candidate in page]
+                kept, exact = await hits_that_fit(hits, target.max_context_tokens, self.cascade.strong, due)
+                page = page[:kept]
+                reasons |= set() if exact else {Degradation.DEADLINE_REACHED}
 
-        reasons = scoring.degradations | {Degradation(f"{name}-arm-failed") for name in retrieved.failed_arms}
         if target.min_relevance and any(scoring.relevance(candidate) is None for candidate in page):
             reasons.add(Degradation.THRESHOLD_NOT_APPLIED)
         return Outcome(
@@ -97,12 +102,5 @@ class Pipeline:
     def _finishing_s(self, candidates: Sequence[Candidate], target: Target) -> float:
         """The time that cutting and building the reply will take once scoring has ended."""
         page = candidates[: target.top_n]
-        size = min(sum(len(candidate.text) for candidate in page), 8 * (target.max_context_tokens or 0))
-        return len(page) * _REPLY_S_PER_HIT + 2 * self.cascade.strong.cost.tokenise_s(size, time.monotonic())
-
-    def _fit_context(self, candidates: Sequence[Candidate], page: list[int], max_tokens: int) -> list[int]:
-        def count(candidate: int) -> int:
-            tokens = self.cascade.strong.model.encoder.tokenise(candidates[candidate].scored_text, max_tokens + 1)
-            return max_tokens + 1 if tokens.cut else len(tokens.ids)
-
-        return fit_context(page, count, max_tokens)
+        reply_s = len(page) * _REPLY_S_PER_HIT + sum(len(hit.text) for hit in page) * _REPLY_S_PER_CHAR
+        return reply_s + counting_s(page, target.max_context_tokens, self.cascade.strong, time.monotonic())

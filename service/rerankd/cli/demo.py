@@ -7,11 +7,11 @@ from rerankd import sample
 from rerankd.cli.index import index
 from rerankd.cli.search import print_result
 
-# What each shows: a near miss, an answer deep in a long article, and a budget that binds.
+# What each shows: a paraphrase among near misses, an answer deep in a long article, and a budget that binds.
 _CALLS = [
-    ("pushed my api key to a public repo by mistake", None),
-    ("do we get compensation for downtime", None),
-    ("do we get compensation for downtime", 40),
+    ("let a client see one project without paying for them", 2000),
+    ("do you train AI on our content", 2000),
+    ("do you train AI on our content", 50),
 ]
 
 
@@ -41,7 +41,7 @@ async def _serve_and_query(scratch: Path) -> None:
         print(f"Serving on {server.address}")
         async with AsyncClient(server.address) as client:
             for query, budget_ms in _CALLS:
-                print(f"\nThe same, with a budget of {budget_ms} ms:" if budget_ms else "")
+                print(f"\n--- With a budget of {budget_ms} ms ---")
                 print_result(query, await client.search(query, top_n=5, budget_ms=budget_ms, bypass_cache=True))
     finally:
         await server.stop()

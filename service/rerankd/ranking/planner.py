@@ -73,7 +73,7 @@ def choose(ladder: Sequence[Plan], cheap: Costs, strong: Costs, capacity: Capaci
     cheap_k, strong_k = np.array(ladder).T
     cheap_s = cheap.of_heads(cheap_k)
     # The shortlist is not known yet, so it is priced at the mean of the candidates that it will come from.
-    pool = np.maximum(cheap_k, strong_k)
+    pool = np.where(strong_k > 0, np.maximum(cheap_k, strong_k), 0)
     strong_s = strong.of_heads(pool) * strong_k / np.maximum(pool, 1)
     tail_s = cheap.tail_s(cheap_s, cheap_k, capacity.workers) + strong.tail_s(strong_s, strong_k, capacity.workers)
     finish_s = capacity.finish_s(cheap_s + strong_s, tail_s)

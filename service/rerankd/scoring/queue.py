@@ -72,8 +72,8 @@ class FairQueue(Generic[Owner]):
             ):
                 others.append(entry)
                 continue
-            if not batch:
-                self._turn = turn
+            # Newcomers join at this turn. If it stood still, a stream of them would always be first.
+            self._turn = max(turn, self._turn + cost_s * self._fair / (len(self._heap) + len(others) + 1))
             batch.append((job, job.started))
             tokens, end = tokens_with, end_with
             job.started += 1

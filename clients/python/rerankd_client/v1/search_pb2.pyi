@@ -118,7 +118,7 @@ class _DegradationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Degradati
     DEGRADATION_LOAD_SHED: _Degradation.ValueType  # 2
     """Other requests left time for less than an idle server would run."""
     DEGRADATION_DEADLINE_REACHED: _Degradation.ValueType  # 3
-    """Time ran out before the planned pairs were all scored."""
+    """Time ran out before the planned pairs were all scored, or before the hits' tokens were all counted."""
     DEGRADATION_LEXICAL_ARM_FAILED: _Degradation.ValueType  # 4
     """The lexical arm failed or was late."""
     DEGRADATION_DENSE_ARM_FAILED: _Degradation.ValueType  # 5
@@ -142,7 +142,7 @@ DEGRADATION_BUDGET_LIMITED: Degradation.ValueType  # 1
 DEGRADATION_LOAD_SHED: Degradation.ValueType  # 2
 """Other requests left time for less than an idle server would run."""
 DEGRADATION_DEADLINE_REACHED: Degradation.ValueType  # 3
-"""Time ran out before the planned pairs were all scored."""
+"""Time ran out before the planned pairs were all scored, or before the hits' tokens were all counted."""
 DEGRADATION_LEXICAL_ARM_FAILED: Degradation.ValueType  # 4
 """The lexical arm failed or was late."""
 DEGRADATION_DENSE_ARM_FAILED: Degradation.ValueType  # 5
@@ -877,7 +877,7 @@ class ModelInfo(_message.Message):
     engine: _builtins.str
     """"onnx" or "torch"."""
     precision: _builtins.str
-    """"int8", "fp16" or "fp32"."""
+    """"int8", "int7", "fp16" or "fp32"."""
     device: _builtins.str
     """"cpu" or "cuda"."""
     max_tokens: _builtins.int

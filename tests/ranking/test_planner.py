@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rerankd.ranking.ladder import FIRST_STAGE, Plan, default_ladder
+from rerankd.ranking.planner import Capacity, Costs, choose, choose_again
+from rerankd.ranking.reasons import Degradation, depth_reasons
+
+quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
+LADDER = default_ladder(Plan(100, 30))
+CHEAP, STRONG = Costs(np.full(100, 0.001)), Costs(np.full(100, 0.01))
+work = st.lists(st.floats(0, 1), max_size=8)
+
+
+@st.composite
+def situations(draw):
+    count = draw(st.integers(0, 150))
+    target = Plan(draw(st.integers(0, count)), draw(st.integers(0, count)))
+    random = np.random.default_rng(draw(st.integers(0, 99)))
+    cheap, strong = (Costs(random.uniform(0.2, 2, count) * mean_s) for mean_s in (0.001, 0.015))
+    capacity = Capacity(
+        draw(st.floats(-0.1, 2)), draw(st.integers(1, 8)), draw(st.floats(1, 4)), draw(work), draw(work)
+    )
+    return default_ladder(target), cheap, strong, capacity
+
+
+def shared_finish_s(work_s, others_s, workers):
+    """Plays equal sharing out, one departure at a time."""
+    now, done_s, present = 0.0, 0.0, sorted(others_s)
+    while present and present[0] < work_s:
+        now += (present[0] - done_s) * (len(present) + 1) / workers
+        done_s = present.pop(0)
+    return now + (work_s - done_s) * (len(present) + 1) / workers
+
+
+@pytest.mark.parametrize(
+    ("time_s", "plan"), [(0.44, (100, 30)), (0.42, (100, 25)), (0.1, (50, 4)), (0.03, (25, 0)), (0.002, (0, 0))]
+)
+def test_the_highest_rung_within_93_percent_of_the_time(time_s, plan):
+    assert choose(LADDER, CHEAP, STRONG, Capacity(time_s, workers=1)).plan == plan
+
+
+@quick
+@given(situations())
+def test_no_plan_is_predicted_late(situation):
+    ladder, cheap, strong, capacity = situation
+    choice = choose(*situation)
+    assert choice.plan == ladder[choice.rung]
+    if choice.plan != FIRST_STAGE:
+        cheap_k, strong_k = choice.plan
+        work_s = cheap.pairs_s[:cheap_k].sum() + strong_k * strong.pairs_s[: max(choice.plan)].mean()
+        assert shared_finish_s(work_s, capacity.in_flight_s, capacity.workers) * capacity.stretch <= capacity.time_s
+
+
+@quick
+@given(situations(), st.floats(0.001, 1))
+def test_another_request_never_deepens_a_plan(situation, other_s):
+    *inputs, capacity = situation
+    busier = Capacity(
+        capacity.time_s, capacity.workers, capacity.stretch, [*capacity.in_flight_s, other_s], capacity.recent_s
+    )
+    assert choose(*inputs, busier).rung >= choose(*situation).rung
+
+
+def test_a_huge_request_in_flight_costs_a_small_one_only_half_of_the_workers():
+    assert choose(LADDER, CHEAP, STRONG, Capacity(0.88, 1, in_flight_s=[1000.0])).plan == (100, 30)
+
+
+def test_recent_arrivals_lower_the_rung_only_while_others_are_in_flight():
+    def plan(in_flight_s):
+        return choose(LADDER, CHEAP, STRONG, Capacity(0.5, 1, in_flight_s=in_flight_s, recent_s=[0.05] * 20)).plan
+
+    assert (plan([]), plan([0.0])) == ((100, 30), (80, 10))
+
+
+def test_cached_pairs_cost_nothing_even_with_no_time_left():
+    free = Costs(np.zeros(100))
+    assert choose(LADDER, free, free, Capacity(-1, 2)).plan == (100, 30)
+
+
+def test_the_strong_depth_is_chosen_again_from_the_real_shortlist():
+    shortlist = Costs(np.array([0.01] * 10 + [1.0] * 20))
+    assert choose_again(LADDER, shortlist, Capacity(0.5, 1)).plan.strong_k == 10
+
+
+@pytest.mark.parametrize(
+    ("idle", "planned", "ended", "contended", "expected"),
+    [
+        ((100, 30), (100, 30), (100, 30), True, []),
+        ((80, 10), (80, 10), (80, 10), False, ["budget-limited"]),
+        ((80, 10), (80, 10), (80, 10), True, ["budget-limited"]),
+        ((100, 30), (100, 25), (100, 25), False, ["budget-limited"]),
+        ((100, 30), (50, 0), (50, 0), True, ["load-shed"]),
+        ((80, 10), (50, 0), (50, 0), True, ["budget-limited", "load-shed"]),
+        ((100, 30), (100, 30), (100, 28), False, ["deadline-reached"]),
+        ((100, 30), (100, 30), (100, 28), True, ["deadline-reached", "load-shed"]),
+    ],
+)
+def test_reasons_keep_the_budget_and_the_load_apart(idle, planned, ended, contended, expected):
+    reasons = depth_reasons(Plan(100, 30), Plan(*idle), Plan(*planned), Plan(*ended), contended)
+    assert reasons == set(map(Degradation, expected))

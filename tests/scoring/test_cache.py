@@ -1,0 +1,65 @@
+import time
+
+from rerankd.scoring.cache import Lru
+
+DOCUMENTS = ["Refunds take five days.", "Invoices are sent monthly.", "Guests are free."]
+
+
+def calls(faults):
+    return len(faults.cheap.calls), len(faults.strong.calls)
+
+
+def test_the_least_recently_used_goes_first():
+    cache = Lru(2)
+    cache.put("a", 1)
+    cache.put("b", 2)
+    cache.get_all(["a"])
+    cache.put("c", 3)
+    assert cache.get_all("abc") == [1, None, 3]
+
+
+def test_a_repeat_runs_no_model_and_teaches_the_cost_model_nothing(start_faulty_server):
+    server, faults = start_faulty_server(score_cache_size=100)
+    first = server.client.rerank("refund", DOCUMENTS)
+    cost, now = server.service.pipeline.cascade.strong.cost, time.monotonic()
+    learnt_s = cost.recent_pair_s(now)
+    again = server.client.rerank("refund", DOCUMENTS)
+    assert again.hits == first.hits
+    assert (first.report.cached_count, again.report.cached_count, calls(faults)) == (0, 6, (3, 3))
+    assert cost.recent_pair_s(now) == learnt_s
+
+
+def test_keys_are_the_query_the_text_and_the_model_but_not_the_id(start_faulty_server):
+    server, _ = start_faulty_server(score_cache_size=100)
+
+    def cached(query, document, mode="cheap-only"):
+        return server.client.rerank(query, [document], mode=mode).report.cached_count
+
+    assert cached("refund", {"id": "a", "text": "five days"}) == 0
+    assert cached("refund", {"id": "b", "text": "five days"}) == 1
+    assert cached("refund", {"id": "a", "text": "six days"}) == 0
+    assert cached("refund", {"id": "a", "text": "five days", "title": "Refunds"}) == 0
+    assert cached("refunds", {"id": "a", "text": "five days"}) == 0
+    assert cached("refund", {"id": "a", "text": "five days"}, "strong-only") == 0
+
+
+def test_bypass_neither_reads_nor_fills(start_faulty_server):
+    server, faults = start_faulty_server(score_cache_size=100)
+    for bypass, total in [(True, 3), (False, 6), (True, 9), (False, 9)]:
+        server.client.rerank("refund", DOCUMENTS, bypass_cache=bypass)
+        assert calls(faults) == (total, total)
+
+
+def test_size_zero_caches_nothing(start_faulty_server):
+    server, faults = start_faulty_server(score_cache_size=0)
+    for _ in range(2):
+        server.client.rerank("refund", DOCUMENTS)
+    assert calls(faults) == (6, 6)
+
+
+def test_a_failure_is_not_cached(start_faulty_server):
+    server, faults = start_faulty_server(score_cache_size=100)
+    faults.strong.give(float("nan"))
+    assert server.client.rerank("refund", DOCUMENTS).report.strong_count == 0
+    faults.strong.heal()
+    assert server.client.rerank("refund", DOCUMENTS).report.strong_count == 3
