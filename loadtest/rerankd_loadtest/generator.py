@@ -27,8 +27,6 @@ _CHANNEL_OPTIONS = [
     ("grpc.enable_retries", 0),
 ]
 _DEGRADATIONS = {number: from_wire(Degradation, number) for number in pb.Degradation.values()}
-# With the collector off, whatever cycles gRPC makes would pile up over a long run.
-_COLLECT_EVERY = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,17 +84,15 @@ async def run(
     async with grpc.aio.insecure_channel(target, _CHANNEL_OPTIONS) as channel:
         await _connect(channel, target)
         method: Any = channel.unary_unary(f"/{_SERVICE}/{workload.call}")
-        with _no_long_collections():
+        with _collector_off():
             async with asyncio.TaskGroup() as calls:
                 start = time.monotonic()
-                for number, (offset_s, entry) in enumerate(zip(offsets_s, itertools.cycle(workload.requests))):
+                for offset_s, entry in zip(offsets_s, itertools.cycle(workload.requests)):
                     # Sleeping even when behind lets replies be timed as they come.
                     await asyncio.sleep(start + offset_s - time.monotonic())
                     if stopped:
                         break
                     calls.create_task(send(*entry, offset_s))
-                    if number % _COLLECT_EVERY == 0:
-                        gc.collect(0)
     return sorted(samples, key=lambda sample: sample.offset_s)
 
 
@@ -107,10 +103,9 @@ async def _connect(channel: grpc.aio.Channel, target: str) -> None:
 
 
 @contextmanager
-def _no_long_collections() -> Iterator[None]:
-    """A full collection stalls the loop for tens of milliseconds, which would be blamed on the server."""
+def _collector_off() -> Iterator[None]:
+    """A collection stalls the loop, which would be blamed on the server. Calls leave no cycles to collect."""
     was_enabled = gc.isenabled()
-    gc.collect(0)
     gc.disable()
     try:
         yield

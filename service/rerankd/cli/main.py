@@ -8,12 +8,13 @@ import typer
 from rerankd import __version__
 from rerankd.cli.demo import demo
 from rerankd.cli.index import index
+from rerankd.cli.loadtest import loadtest
 from rerankd.cli.search import search
 from rerankd.cli.serve import serve
 from rerankd.errors import RerankdError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, index, serve, search):
+for command in (demo, index, serve, search, loadtest):
     app.command()(command)
 
 

@@ -1,0 +1,41 @@
+"""The queries to send, with their judgments and their candidates."""
+
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+
+from rerankd.errors import InputError
+from rerankd.files.corpus import read_corpus
+from rerankd.files.lines import shown
+from rerankd_client import Client, Document, Options
+
+Candidates = dict[str, list[Document]]
+
+
+def only_in(queries: Mapping[str, str], known: Collection[str], source: Path) -> dict[str, str]:
+    """The queries whose ids a file knows."""
+    if kept := {query_id: text for query_id, text in queries.items() if query_id in known}:
+        return kept
+    ours, theirs = shown(next(iter(queries))), shown(next(iter(known)))
+    raise InputError(f"{source} has none of the queries: its ids look like {theirs}, and theirs like {ours}")
+
+
+def run_candidates(run: Mapping[str, list[str]], corpus: Path) -> Candidates:
+    """The run's documents, without holding the rest of the corpus in memory."""
+    wanted = {doc_id for doc_ids in run.values() for doc_id in doc_ids}
+    found = {one.id: Document(one.id, one.text, one.title) for one in read_corpus(corpus) if one.id in wanted}
+    if missing := wanted - found.keys():
+        raise InputError(f"{corpus} lacks {len(missing):,} of the run's documents, such as {shown(min(missing))}")
+    return {query_id: [found[doc_id] for doc_id in doc_ids] for query_id, doc_ids in run.items()}
+
+
+def first_stage_candidates(
+    client: Client, queries: Mapping[str, str], depth: int, budget_s: float, on_query: Callable[[], None]
+) -> Candidates:
+    """What the server's own first stage finds."""
+    options = Options(mode="first-stage", retrieve_k=depth, top_n=depth, min_relevance=0, budget_ms=budget_s * 1000)
+    candidates = {}
+    for query_id, text in queries.items():
+        result = client.search(text, **options | {"timeout_s": budget_s})
+        candidates[query_id] = [Document(hit.id, hit.text, hit.title) for hit in result.hits]
+        on_query()
+    return candidates
