@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from rerankd.ranking.target import STRONG_K
+from rerankd_client import Info, Mode
+
 
 @dataclass(frozen=True, slots=True)
 class Bound:
@@ -40,3 +43,29 @@ class Bound:
         if self.depth < self.shortlist:
             return f"{work} ÷ ({pair} + {strong_pair})"
         return f"({work} − {self.shortlist} × {strong_pair}) ÷ {pair}"
+
+
+def bound_for(
+    server: Info, mode: str | None, strong_k: int | None, time_ms: float, first_stage_ms: float
+) -> Bound | None:
+    """The bound for requests with these options, or None if the models' work does not grow with retrieve-k."""
+    costs, defaults = server.diagnostics, server.defaults
+    if not (costs.cheap_pair_cost_s and costs.strong_pair_cost_s):
+        return None
+    cheap_ms, strong_ms = costs.cheap_pair_cost_s * 1000, costs.strong_pair_cost_s * 1000
+    if mode is None and strong_k is None and defaults.mode == Mode.CASCADE and defaults.cheap_k == 0:
+        # A configured ladder with no cheap stage keeps its own depth.
+        return None
+    mode = mode or defaults.mode
+    if strong_k is None and mode == defaults.mode:
+        scores_all = mode == Mode.STRONG_ONLY and defaults.strong_k == defaults.retrieve_k
+        strong_k = None if scores_all else defaults.strong_k
+    match mode:
+        case Mode.CASCADE:
+            shortlist = STRONG_K if strong_k is None else strong_k
+            return Bound(time_ms, first_stage_ms, costs.workers, cheap_ms, shortlist, strong_ms)
+        case Mode.CHEAP_ONLY:
+            return Bound(time_ms, first_stage_ms, costs.workers, cheap_ms)
+        case Mode.STRONG_ONLY if strong_k is None:
+            return Bound(time_ms, first_stage_ms, costs.workers, strong_ms)
+    return None

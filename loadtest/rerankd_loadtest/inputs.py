@@ -15,8 +15,8 @@ def only_in(queries: Mapping[str, str], known: Collection[str], source: Path) ->
     """The queries whose ids a file knows."""
     if kept := {query_id: text for query_id, text in queries.items() if query_id in known}:
         return kept
-    ours, theirs = shown(next(iter(queries))), shown(next(iter(known)))
-    raise InputError(f"{source} has none of the queries: its ids look like {theirs}, and theirs like {ours}")
+    query_id, known_id = shown(next(iter(queries))), shown(next(iter(known)))
+    raise InputError(f"{source} has none of the queries: it has ids like {known_id}, and --queries like {query_id}")
 
 
 def run_candidates(run: Mapping[str, list[str]], corpus: Path) -> Candidates:

@@ -10,10 +10,10 @@ import rerankd_client
 from rerankd.errors import InputError, RerankdError, UnavailableError
 from rerankd.files.queries import read_queries
 from rerankd.files.trec import read_qrels, read_run
-from rerankd.ranking.target import BUDGET_S, RETRIEVE_K, STRONG_K
-from rerankd_client import Client, Info, Mode, Options
+from rerankd.ranking.target import BUDGET_S, RETRIEVE_K
+from rerankd_client import Client, Info, Options
 from rerankd_loadtest import arrivals, generator, inputs, sizing, workload
-from rerankd_loadtest.bound import Bound
+from rerankd_loadtest.bound import Bound, bound_for
 from rerankd_loadtest.generator import Sample
 from rerankd_loadtest.results import RunResult, Setup, SizingResult
 from rerankd_loadtest.settings import Settings
@@ -84,8 +84,9 @@ class _Test:
     def size(self) -> SizingResult:
         settings = self.settings
         idle = sizing.sweep_idle(self._measure, self.depths)
-        if idle[-1].undegraded and idle[-1].retrieve_k < max(self.depths):
-            self.warnings.append(f"most queries have only {idle[-1].retrieve_k} candidates, so nothing deeper was run")
+        if (last := idle[-1].retrieve_k) < max(self.depths):
+            short, slow = f"most queries have only {last} candidates", f"retrieve-k {last} fails on an idle server"
+            self.warnings.append(f"{short if idle[-1].undegraded else slow}, so nothing deeper was run")
         # The server's costs now come from these queries' pairs, and from a time when nothing competed.
         self.server = self._info()
         depths = [
@@ -185,21 +186,10 @@ class _Test:
             raise _explained(sample.code, sample.message, self.settings.target)
 
     def _bound(self, idle: Sequence[Cell]) -> Bound | None:
-        costs, defaults, first_stage = self.server.diagnostics, self.server.defaults, idle[-1].summary.first_stage
-        mode = self.settings.mode or defaults.mode
-        if mode == Mode.FIRST_STAGE or not (first_stage and costs.cheap_pair_cost_s and costs.strong_pair_cost_s):
+        if (first_stage := idle[-1].summary.first_stage) is None:
             return None
-        cheap_ms, strong_ms = costs.cheap_pair_cost_s * 1000, costs.strong_pair_cost_s * 1000
-        bound = Bound(min(self.slo.p95_ms, self.budget_ms), first_stage.p50_ms, costs.workers, cheap_ms)
-        if mode == Mode.STRONG_ONLY:
-            # With a fixed strong depth, the models' work does not grow with retrieve-k.
-            return replace(bound, pair_ms=strong_ms) if self.settings.strong_k is None else None
-        if mode == Mode.CHEAP_ONLY:
-            return bound
-        shortlist = self.settings.strong_k
-        if shortlist is None:
-            shortlist = (defaults.strong_k or 0) if mode == defaults.mode else STRONG_K
-        return replace(bound, shortlist=shortlist, shortlist_pair_ms=strong_ms)
+        time_ms = min(self.slo.p95_ms, self.budget_ms)
+        return bound_for(self.server, self.settings.mode, self.settings.strong_k, time_ms, first_stage.p50_ms)
 
     def _setup(self) -> Setup:
         settings = self.settings

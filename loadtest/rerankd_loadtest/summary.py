@@ -86,7 +86,7 @@ def summarise(samples: Sequence[Sample], qrels: Qrels | None = None) -> Summary:
         degradation_shares={reason: count / len(answered) for reason, count in reasons.most_common()},
         cached_share=sum(sample.cached_count for sample in answered) / max(scores, 1),
         ndcg_at_10=None if qrels is None else ndcg_as_served(samples, qrels),
-        warnings=_warnings(send_lag, failed),
+        warnings=_warnings(send_lag, failed, refused, len(answered)),
     )
 
 
@@ -125,7 +125,9 @@ def _depths(answered: Sequence[Sample]) -> Depths:
     return Depths(*map(median_low, zip(*counts, strict=True)))
 
 
-def _warnings(send_lag: Percentiles, failed: Sequence[Sample]) -> tuple[str, ...]:
+def _warnings(
+    send_lag: Percentiles, failed: Sequence[Sample], refused: Sequence[Sample], answered: int
+) -> tuple[str, ...]:
     warnings = []
     if send_lag.p95_ms > MAX_SEND_LAG_MS:
         warnings.append(
@@ -135,4 +137,7 @@ def _warnings(send_lag: Percentiles, failed: Sequence[Sample]) -> tuple[str, ...
     if failed:
         first = failed[0]
         warnings.append(f"the first error was {first.code}, for query {first.query_id!r}: {first.message[:300]}")
+    if refused and not answered:
+        # gRPC gives a request that is too large the same status as overload.
+        warnings.append(f"nothing was answered, and the first refusal said: {refused[0].message[:300]}")
     return tuple(warnings)

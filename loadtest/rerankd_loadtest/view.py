@@ -134,7 +134,8 @@ def _runs(result: SizingResult) -> Table:
             f"{cell.summary.sent:,}{'*' * cell.stopped_early}",
             p95_ms(cell.summary),
             _share(cell.summary.undegraded_share),
-            *([f"{cell.summary.ndcg_at_10:.3f}"] if judged else []),
+            # A run that stopped early saw a few queries, whose mean would pass for a change in quality.
+            *(["-" if cell.stopped_early else f"{cell.summary.ndcg_at_10:.3f}"] if judged else []),
             outcome(cell, result.setup.slo),
         )
         for cell in cells
