@@ -25,7 +25,7 @@ _PREFIX = "RERANKD_"
 _OTHER_VARIABLES = {"cache_dir", "data", "target"}
 # Kubernetes sets these in every pod, for a Service whose name is or begins with rerankd.
 _SERVICE_LINK = re.compile(r"(\w+_)?(service_host|service_port\w*|port_\d+_(tcp|udp)\w*)")
-_PATHS = ("index",)
+_PATHS = ("index", "request_log")
 _MODELS = ("cheap_model", "strong_model")
 _MAX_INT32 = 2**31 - 1  # GetInfo sends settings in fields of this size
 
@@ -58,9 +58,16 @@ class Config(BaseSettings):
     index: Path | None = None
     host: Name = "127.0.0.1"
     port: Port = 50051
+    http_port: Port | None = None
     drain_delay_s: float = Field(0, ge=0)
     drain_timeout_s: float = Field(25, ge=0)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Word] = "info"
+    log_format: Annotated[Literal["text", "json"], Word] = "text"
+
+    request_log: Path | None = None
+    request_log_sample: float = Field(1, ge=0, le=1)
+    request_log_max_bytes: int = Field(2**30, ge=2**16)
+    request_log_queries: bool = True
 
     cheap_model: Name = defaults.CHEAP_MODEL
     strong_model: Name = defaults.STRONG_MODEL
@@ -142,7 +149,7 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
     given = {key: value for key, value in flags.items() if value is not None}
     from_file = {key: value for key, value in _read(file).items() if key not in in_environment} if file else {}
     # Passing the default keeps pydantic from reading a RERANKD_PORT that Kubernetes set.
-    unset = {} if "port" in in_environment else {"port": Config.model_fields["port"].default}
+    unset = {key: Config.model_fields[key].default for key in {"port", "http_port"} - in_environment}
     try:
         return Config(**{**unset, **from_file, **given})
     except SettingsError as error:

@@ -1,5 +1,7 @@
 """The errors whose text is meant for the user. Anything else is a bug, and its text stays in the log."""
 
+from enum import StrEnum
+
 
 class RerankdError(Exception):
     """A failure with a one-line message that names the cause."""
@@ -25,9 +27,17 @@ class UnavailableError(RerankdError):
     """This server cannot answer now, but another replica or a later try may."""
 
 
+class Refusal(StrEnum):
+    REQUESTS_IN_FLIGHT = "requests-in-flight"
+    BYTES_IN_FLIGHT = "bytes-in-flight"
+    EVENT_LOOP_LAG = "event-loop-lag"
+    FIRST_STAGE_QUEUE = "first-stage-queue"
+    FIRST_STAGE_LATE = "first-stage-late"
+
+
 class OverloadedError(RerankdError):
     """Even first-stage order would be late."""
 
-    def __init__(self, message: str, retry_after_s: float) -> None:
+    def __init__(self, message: str, reason: Refusal, retry_after_s: float = 0.25) -> None:
         super().__init__(message)
-        self.retry_after_s = retry_after_s
+        self.reason, self.retry_after_s = reason, retry_after_s

@@ -76,7 +76,7 @@ class Pipeline:
             request=request,
             target=target,
             budget_s=budget_s,
-            fingerprint=self.fingerprint.digest,
+            fingerprint=self.fingerprint,
             retrieved=retrieved,
             scoring=scoring,
             page=page,
@@ -90,7 +90,7 @@ class Pipeline:
             start = time.monotonic()
             documents = itertools.islice(request.documents, target.retrieve_k)
             candidates = [Candidate(document.id, document.title, document.text) for document in documents]
-            return Retrieved(candidates, Span(start, time.monotonic()), start, {})
+            return Retrieved(candidates, Span(start, time.monotonic()))
         if self.index is None:
             raise NotConfiguredError("this server has no index, so it offers Rerank alone; start it with --index")
         # Better to eat into the reserve than to refuse a request that could just be served.

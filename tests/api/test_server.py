@@ -121,10 +121,10 @@ def test_an_unexpected_error_reaches_the_log_and_only_its_id_the_caller(
         patch.setattr(sample_index.store, "fetch", raise_secret)
         errors = [failure(sample_server.client.search, "refund", request_id=id_) for id_ in ("mine\nü", None)]
     records = [record for record in caplog.records if record.name == "rerankd.api.failures"]
-    assert records[0].request_id == "mine\nü"
+    assert records[0].args[0] == "mine\nü"
     for error, record in zip(errors, records, strict=True):
         assert error.code == grpc.StatusCode.INTERNAL
-        assert SECRET not in error.message and error.message.endswith(f"request id {record.request_id}")
+        assert SECRET not in error.message and error.message.endswith(f"request id {record.args[0]}")
         assert str(record.exc_info[1]) == SECRET and "\n" not in record.getMessage()
     assert sample_server.service.load.in_flight == 0
     assert sample_server.client.search("refund", mode="first-stage").hits

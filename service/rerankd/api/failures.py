@@ -32,5 +32,5 @@ def failure(error: Exception, request_id: str) -> Failure:
     for kind, code in _CODES.items():
         if isinstance(error, kind):
             return Failure(code, str(error))
-    log.error("request %r failed", request_id, exc_info=error, extra={"request_id": request_id})
+    log.error("request %r failed", request_id, exc_info=error)
     return Failure(StatusCode.INTERNAL, f"internal error; the server's log has it under request id {request_id}")

@@ -112,9 +112,9 @@ def _write_report(report: pb.Report, outcome: Outcome) -> None:
     report.cheap_count = len(scoring.ranking.cheap.logits)
     report.strong_count = len(scoring.ranking.strong.logits)
     report.truncated_count = sum(result.truncated for result in results)
-    report.cached_count = sum(result.duration_s is None for result in results)
+    report.cached_count = scoring.cached_count
     report.degradations.extend(_DEGRADATIONS[reason] for reason in outcome.degradations)
-    report.fingerprint = outcome.fingerprint
+    report.fingerprint = outcome.fingerprint.digest
     report.request_id = outcome.request.request_id
     report.target.cheap_k, report.target.strong_k = scoring.target
     report.plan.cheap_k, report.plan.strong_k = scoring.plan

@@ -1,5 +1,6 @@
 """The SearchService's calls. They take bytes, so that an oversized request is refused before it is parsed."""
 
+import asyncio
 import random
 import time
 from typing import Any, NoReturn
@@ -7,12 +8,14 @@ from typing import Any, NoReturn
 import grpc
 from google.protobuf.message import DecodeError
 
-from rerankd.api.failures import failure
+from rerankd.api.failures import Failure, failure
 from rerankd.api.info import describe
 from rerankd.api.messages import read_filter, read_options, write_reply
 from rerankd.errors import InputError, UnavailableError
 from rerankd.service import Service
 from rerankd.serving.request import MAX_REQUEST_ID_CHARS, Request, check_size
+from rerankd.telemetry.call import Call
+from rerankd.telemetry.observer import Observer
 from rerankd_client.v1 import search_pb2 as pb
 
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["SearchService"].full_name
@@ -24,7 +27,8 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
 class Rpc:
-    def __init__(self) -> None:
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
         self.service: Service | None = None
 
     def handler(self) -> Any:
@@ -42,7 +46,7 @@ class Rpc:
         try:
             return describe(self._ready()).SerializeToString()
         except Exception as error:
-            await _abort(context, error, _new_id())
+            await _abort(context, failure(error, _new_id()))
 
     async def _answer(
         self,
@@ -51,29 +55,27 @@ class Rpc:
         message: pb.SearchRequest | pb.RerankRequest,
         reply: pb.SearchResponse | pb.RerankResponse,
     ) -> bytes:
-        arrived, remaining_s, request_id = time.monotonic(), context.time_remaining(), _new_id()
+        call = Call("search" if isinstance(message, pb.SearchRequest) else "rerank", _new_id(), time.monotonic())
+        remaining_s = context.time_remaining()
         timeout_s = None if remaining_s is None else remaining_s * _TIMEOUT_SHARE
-        try:
-            pipeline = self._ready().pipeline
-            check_size(len(data), pipeline.config)
+        headers = {name: value for name, value in context.invocation_metadata() or () if isinstance(value, str)}
+        with self._observer.observing(call, headers):
             try:
-                message.ParseFromString(data)
-            except DecodeError as error:
-                raise InputError(f"request is not a valid {message.DESCRIPTOR.name} with text in UTF-8") from error
-            request_id = message.options.request_id or request_id
-            job: dict[str, Any] = (
-                {"where": read_filter(message.filter)}
-                if isinstance(message, pb.SearchRequest)
-                else {"documents": message.documents, "ranked": message.ranked}
-            )
-            options = read_options(message.options)
-            request = Request(
-                message.query, request_id, arrived, options, timeout_s=timeout_s, size_bytes=len(data), **job
-            )
-            write_reply(reply, await pipeline.run(request))
-            return reply.SerializeToString()
-        except Exception as error:
-            await _abort(context, error, request_id[:MAX_REQUEST_ID_CHARS])
+                pipeline = self._ready().pipeline
+                check_size(len(data), pipeline.config)
+                outcome = await pipeline.run(_read(data, message, call, timeout_s))
+                write_reply(reply, outcome)
+                answer, call.outcome = reply.SerializeToString(), outcome
+                return answer
+            except asyncio.CancelledError:
+                # A deadline that passes cancels the call, just as a caller that changes its mind does.
+                timed_out = timeout_s is not None and time.monotonic() - call.arrived >= timeout_s
+                call.code = "DEADLINE_EXCEEDED" if timed_out else "CANCELLED"
+                raise
+            except Exception as error:
+                failed = failure(error, call.request_id)
+                call.code, call.error = failed.code.name, error
+        await _abort(context, failed)
 
     def _ready(self) -> Service:
         if self.service is None:
@@ -81,11 +83,26 @@ class Rpc:
         return self.service
 
 
+def _read(data: bytes, message: pb.SearchRequest | pb.RerankRequest, call: Call, timeout_s: float | None) -> Request:
+    try:
+        message.ParseFromString(data)
+    except DecodeError as error:
+        raise InputError(f"request is not a valid {message.DESCRIPTOR.name} with text in UTF-8") from error
+    request_id = message.options.request_id or call.request_id
+    call.request_id = request_id[:MAX_REQUEST_ID_CHARS]
+    job: dict[str, Any] = (
+        {"where": read_filter(message.filter)}
+        if isinstance(message, pb.SearchRequest)
+        else {"documents": message.documents, "ranked": message.ranked}
+    )
+    options = read_options(message.options)
+    return Request(message.query, request_id, call.arrived, options, timeout_s=timeout_s, size_bytes=len(data), **job)
+
+
 def _new_id() -> str:
     return f"{random.getrandbits(64):016x}"
 
 
-async def _abort(context: Context, error: Exception, request_id: str) -> NoReturn:
-    failed = failure(error, request_id)
+async def _abort(context: Context, failed: Failure) -> NoReturn:
     hint = () if failed.retry_after_s is None else (("grpc-retry-pushback-ms", f"{failed.retry_after_s * 1000:.0f}"),)
     await context.abort(failed.code, failed.message, hint)

@@ -4,8 +4,9 @@ import asyncio
 import errno
 import logging
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from threading import Thread
 
 import grpc
@@ -13,9 +14,11 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from rerankd.api.rpc import SERVICE_NAME, Rpc
+from rerankd.api.web import Web
 from rerankd.config import Config
 from rerankd.errors import InputError
 from rerankd.service import Service
+from rerankd.telemetry.observer import Observer
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +28,15 @@ _MIN_TRANSPORT_BYTES = 128 * 2**20
 
 
 class Server:
-    """`start` binds the port first, so that a clash shows at once and probes see NOT_SERVING while models load."""
+    """`start` binds the ports first, so that a clash shows at once and probes see NOT_SERVING while models load."""
 
     def __init__(self, config: Config, open_service: Callable[[Config], Service] = Service.open) -> None:
         self.config, self._open_service = config, open_service
-        self.address = ""
-        self.rpc = Rpc()
+        self.address = self.http_address = ""
+        self.observer = Observer(config)
+        self.rpc = Rpc(self.observer)
+        self._web: Web | None = None
+        self._serving = False
         self._service: Service | None = None  # set before it is warm, unlike the Rpc's
         self._health = health.aio.HealthServicer()
         transport_bytes = max(config.max_request_bytes * _TRANSPORT_ALLOWANCE, _MIN_TRANSPORT_BYTES)
@@ -42,39 +48,54 @@ class Server:
         reflection.enable_server_reflection([SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], self._grpc)
 
     async def start(self) -> None:
-        self._bind()
-        await self._set_health(health_pb2.HealthCheckResponse.NOT_SERVING)
+        host = f"[{self.config.host}]" if ":" in self.config.host else self.config.host
+        await self._set_health(serving=False)
+        with _binding(self.config.host, self.config.port):
+            address = f"{host}:{self._grpc.add_insecure_port(f'{host}:{self.config.port}')}"
         await self._grpc.start()
+        if self.observer.metrics and self.config.http_port is not None:
+            self._web = Web(self.observer.metrics.registry, lambda: self._serving)
+            with _binding(self.config.host, self.config.http_port):
+                self.http_address = f"{host}:{await self._web.start(self.config.host, self.config.http_port)}"
+            log.info("metrics on http://%s/metrics", self.http_address)
+        self.address = address
         self._service = service = await _in_background(lambda: self._open_service(self.config))
         await service.start()
+        if self.observer.metrics:
+            self.observer.metrics.watch(service)
         self.rpc.service = service
-        await self._set_health(health_pb2.HealthCheckResponse.SERVING)
+        await self._set_health(serving=True)
         log.info("serving on %s, fingerprint %s", self.address, service.pipeline.fingerprint.digest)
 
     async def stop(self) -> None:
         """Health checks keep being answered, NOT_SERVING, until the last accepted request has its reply."""
-        await self._set_health(health_pb2.HealthCheckResponse.NOT_SERVING)
+        await self._set_health(serving=False)
         if service := self.rpc.service:
             log.info("draining")
             await asyncio.sleep(self.config.drain_delay_s)
             await service.drain()
         await self._grpc.stop(grace=1)
+        if self._web:
+            await self._web.stop()
         if self._service:
             self._service.close()
+        await asyncio.to_thread(self.observer.close)
 
-    def _bind(self) -> None:
-        host, port = self.config.host, self.config.port
-        try:
-            _check_free(host, port)
-            host = f"[{host}]" if ":" in host else host
-            self.address = f"{host}:{self._grpc.add_insecure_port(f'{host}:{port}')}"
-        except (OSError, RuntimeError, UnicodeError) as error:
-            cause = getattr(error, "strerror", None) or str(error)
-            raise InputError(f"cannot listen on {host} port {port}: {cause.partition(' (while')[0]}") from error
-
-    async def _set_health(self, status: int) -> None:
+    async def _set_health(self, serving: bool) -> None:
+        self._serving = serving
+        status = health_pb2.HealthCheckResponse.SERVING if serving else health_pb2.HealthCheckResponse.NOT_SERVING
         for name in ("", SERVICE_NAME):
             await self._health.set(name, status)
+
+
+@contextmanager
+def _binding(host: str, port: int) -> Iterator[None]:
+    try:
+        _check_free(host, port)
+        yield
+    except (OSError, RuntimeError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        raise InputError(f"cannot listen on {host} port {port}: {cause.partition(' (while')[0]}") from error
 
 
 def _check_free(host: str, port: int) -> None:

@@ -1,6 +1,5 @@
 """rerankd serve."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +11,8 @@ def serve(
     config: Annotated[Path | None, Option(help="A TOML file. RERANKD_* variables override it, and flags both.")] = None,
     host: Annotated[str | None, Option(help="The address to bind.", show_default="127.0.0.1")] = None,
     port: Annotated[int | None, Option(help="The gRPC port; 0 picks a free one.", show_default="50051")] = None,
+    http_port: Annotated[int | None, Option(help="Serve /metrics and /health on this port.")] = None,
+    request_log: Annotated[Path | None, Option(help="Write a record of each request in this folder.")] = None,
     budget_ms: Annotated[float | None, Option(help="For requests that set none.", show_default="400")] = None,
     cheap_model: Annotated[str | None, Option(help="The cascade's first model, by name or path.")] = None,
     strong_model: Annotated[str | None, Option(help="The cascade's second model, by name or path.")] = None,
@@ -24,10 +25,11 @@ def serve(
     import asyncio
 
     from rerankd.config import load_config
+    from rerankd.telemetry.logs import configure_logging
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    configure_logging("text", "warning")
     settings = load_config(config, **flags)
-    logging.getLogger("rerankd").setLevel(settings.log_level.upper())
+    configure_logging(settings.log_format, settings.log_level)
 
     from rerankd.api.process import serve_until_signalled
 

@@ -13,11 +13,11 @@ from rerankd.errors import InputError
 MAX_LINE_CHARS = 64_000_000
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, errors: str = "strict") -> Iterator[tuple[int, str]]:
     """Each line of a UTF-8 file, gzipped if its name says so, with its number from 1."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
+        with opener(path, "rt", encoding="utf-8-sig", errors=errors) as file:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARS + 1), ""), 1):
                 if len(line) > MAX_LINE_CHARS:
                     raise bad_row(path, number, f"longer than the limit of {MAX_LINE_CHARS:,} characters")

@@ -37,11 +37,18 @@ class Texts:
         self.sizes = np.array([len(data) for data in encoded], np.float64)
         self.digests = [hashlib.sha256(data).digest()[:16] for data in encoded] if caches else []
         self._tokens: dict[tuple[bytes, int], Tokens] = {}
+        self._from_cache: set[tuple[bytes, int]] = set()
+
+    @property
+    def token_cache_hits(self) -> int:
+        return len(self._from_cache)
 
     def known(self, encoder: Encoder, number: int) -> Tokens | None:
         tokens = self._tokens.get((encoder.key, number))
         if tokens is None and self.caches and number != QUERY:
             [tokens] = self.caches.tokens.get_all([encoder.key + self.digests[number]])
+            if tokens is not None:
+                self._from_cache.add((encoder.key, number))
         return tokens
 
     def tokenise(self, encoder: Encoder, number: int) -> Tokens:

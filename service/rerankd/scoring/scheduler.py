@@ -6,7 +6,8 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field
 
 from rerankd.scoring.cache import Scored
 from rerankd.scoring.cost import new_stretch
@@ -29,6 +30,7 @@ class Claim:
     job: "Job[_Stage] | None" = None
     first_work: float | None = None  # when a worker first took one of its pairs
     contended: bool = False  # whether another request was in flight at any time
+    context: Context = field(default_factory=copy_context)  # so that a worker's log line names the request
 
     @property
     def left_s(self) -> float:
@@ -127,7 +129,8 @@ class Scheduler:
             job.owner.pairs.record(job.owner.candidates[position], Scored(math.nan, 0, False, 0.0))
             if time.monotonic() > self._failure_logged + _FAILURE_LOG_INTERVAL_S:
                 self._failure_logged = time.monotonic()
-                log.exception("%s failed on a pair", job.owner.pairs.scorer.model.name)
+                name = job.owner.pairs.scorer.model.name
+                job.owner.claim.context.copy().run(log.exception, "%s failed on a pair", name)
 
     def _score(self, batch: Sequence[tuple[Job[_Stage], int]]) -> None:
         scorer = batch[0][0].owner.pairs.scorer
@@ -140,12 +143,13 @@ class Scheduler:
 
         tokens = [len(encoded.ids) for encoded in inputs]
         scorer.cost.saw_batch(tokens, work_ended - run_began, now - began, now)
+        stretch = self.stretch.value(began)
         self.stretch.add(now - began, work_ended - work_began, now)
         per_token_s = (now - began) / sum(tokens)
         for (job, position), encoded, count, logit in zip(batch, inputs, tokens, logits, strict=True):
             result = Scored(logit, count, encoded.truncated, per_token_s * count)
             job.owner.pairs.record(job.owner.candidates[position], result)
-            self.on_pair(scorer, result, job.costs_s[position])
+            self.on_pair(scorer, result, job.costs_s[position] * stretch)
 
     def _encode(self, stage: _Stage, candidate: int, now: float) -> Encoded:
         if stage.claim.first_work is None:

@@ -67,4 +67,6 @@ class Cascade:
             degradations=depth_reasons(ladder[0], idle, plan, ended, claim.contended)
             | failure_reasons(cheap_tier, ended.cheap_k, Degradation.CHEAP_MODEL_FAILED)
             | failure_reasons(strong_tier, ended.strong_k, Degradation.STRONG_MODEL_FAILED),
+            workers=self._scheduler.workers,
+            token_cache_hits=texts.token_cache_hits,
         )

@@ -9,11 +9,10 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from rerankd.config import Config
-from rerankd.errors import InputError, NotConfiguredError, OverloadedError, UnavailableError
+from rerankd.errors import InputError, NotConfiguredError, OverloadedError, Refusal, UnavailableError
 from rerankd.ranking.fusion import ArmHits, ArmName, fuse
 from rerankd.ranking.target import Target
 from rerankd.retrieval.protocols import Arm, PassageStore
-from rerankd.serving.load import RETRY_AFTER_S
 from rerankd.serving.outcome import Candidate, Retrieved, Span
 from rerankd.serving.request import Request
 
@@ -65,18 +64,20 @@ class FirstStage:
     ) -> Retrieved:
         weights, start = arm_weights(arms, target, config), time.monotonic()
         if self.pace.pending and self.pace.queue_s() > (deadline - start) * _QUEUE_SHARE:
-            raise OverloadedError("the first stage's queue is longer than the budget allows", RETRY_AFTER_S)
-        began = []
+            raise OverloadedError("the first stage's queue is longer than the budget allows", Refusal.FIRST_STAGE_QUEUE)
+        spans: dict[ArmName, Span] = {}
 
         def search(name: ArmName) -> ArmHits:
-            began.append(time.monotonic())
-            return arms[name].search(request.query[:_MAX_QUERY_CHARS], config.arm_depth, request.where)
+            began = time.monotonic()
+            found = arms[name].search(request.query[:_MAX_QUERY_CHARS], config.arm_depth, request.where)
+            spans[name] = Span(began, time.monotonic())
+            return found
 
         loop = asyncio.get_running_loop()
         futures = {name: loop.run_in_executor(self._arm_pools[name], search, name) for name in weights}
         self.pace.pending += 1
         try:
-            hits = await self._gather(futures, start, deadline, request.request_id)
+            hits = await self._gather(futures, start, deadline)
             candidates = await loop.run_in_executor(self._fetch_pool, _fetch, store, hits, weights, target.retrieve_k)
         finally:
             self.pace.pending -= 1
@@ -84,14 +85,14 @@ class FirstStage:
                 future.cancel()
         end = time.monotonic()
         self.pace.ended(start, end)
-        return Retrieved(candidates, Span(start, end), began[0], hits, tuple(n for n in weights if n not in hits))
+        return Retrieved(candidates, Span(start, end), hits, {name: spans[name] for name in hits}, weights)
 
     def close(self) -> None:
         for pool in (*self._arm_pools.values(), self._fetch_pool):
             pool.shutdown(wait=False, cancel_futures=True)
 
     async def _gather(
-        self, futures: Mapping[ArmName, asyncio.Future[ArmHits]], start: float, deadline: float, request_id: str
+        self, futures: Mapping[ArmName, asyncio.Future[ArmHits]], start: float, deadline: float
     ) -> dict[ArmName, ArmHits]:
         """Every arm that answers in its share of the time or, failing that, the first to answer at all."""
         _, late = await asyncio.wait(futures.values(), timeout=min((deadline - start) * _ARM_SHARE, 86_400))
@@ -99,7 +100,7 @@ class FirstStage:
             timeout_s = min(deadline - time.monotonic(), 86_400)
             done, late = await asyncio.wait(late, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
             if not done:
-                raise OverloadedError("no arm answered within the budget", RETRY_AFTER_S)
+                raise OverloadedError("no arm answered within the budget", Refusal.FIRST_STAGE_LATE)
 
         hits = {}
         for name, future in futures.items():
@@ -111,7 +112,7 @@ class FirstStage:
                 raise error
             elif time.monotonic() > self._failure_logged + _FAILURE_LOG_INTERVAL_S:
                 self._failure_logged = time.monotonic()
-                log.error("the %s arm failed", name, exc_info=error, extra={"request_id": request_id})
+                log.error("the %s arm failed", name, exc_info=error)
         if not hits:
             raise UnavailableError(f"the {' and '.join(futures)} arm failed; the server's log has the cause")
         return hits

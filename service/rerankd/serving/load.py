@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rerankd.config import Config
-from rerankd.errors import OverloadedError, UnavailableError
+from rerankd.errors import OverloadedError, Refusal, UnavailableError
 from rerankd.ranking.planner import Capacity
 from rerankd.scoring.scheduler import Claim, Scheduler
 from rerankd.serving.request import Request
@@ -19,7 +19,6 @@ _LAG_HALF_LIFE_S = 0.1
 # Long budgets can spare more for a stall between the timer and the client.
 _RESERVE_SHARE = 0.03
 _MAX_SPARE_S = 0.05
-RETRY_AFTER_S = 0.25
 
 
 class Load:
@@ -49,11 +48,14 @@ class Load:
         if self.draining:
             raise UnavailableError("the server is shutting down")
         if self.in_flight >= config.max_requests_in_flight:
-            raise OverloadedError(f"max_requests_in_flight ({config.max_requests_in_flight}) reached", RETRY_AFTER_S)
+            message = f"max_requests_in_flight ({config.max_requests_in_flight}) reached"
+            raise OverloadedError(message, Refusal.REQUESTS_IN_FLIGHT)
         if self._claims and self._bytes + request.size_bytes > config.max_bytes_in_flight:
-            raise OverloadedError(f"max_bytes_in_flight ({config.max_bytes_in_flight}) reached", RETRY_AFTER_S)
+            raise OverloadedError(
+                f"max_bytes_in_flight ({config.max_bytes_in_flight}) reached", Refusal.BYTES_IN_FLIGHT
+            )
         if config.adaptive and self._claims and self.lag_s > budget_s:
-            raise OverloadedError(f"the server is running {self.lag_s * 1000:.0f} ms behind", RETRY_AFTER_S)
+            raise OverloadedError(f"the server is running {self.lag_s * 1000:.0f} ms behind", Refusal.EVENT_LOOP_LAG)
 
         reserve_s = config.reply_reserve_ms / 1000 + min(budget_s * _RESERVE_SHARE, _MAX_SPARE_S)
         reserve_s += min(2 * self.lag_s, budget_s / 2)

@@ -1,9 +1,10 @@
 """Everything that happened to one request. The reply, the metrics, the spans and the log are all read from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from rerankd.fingerprint import Fingerprint
 from rerankd.ranking.cut import sigmoid
 from rerankd.ranking.fusion import ArmHits, ArmName
 from rerankd.ranking.ladder import Plan
@@ -42,10 +43,28 @@ class Span(NamedTuple):
 class Retrieved:
     candidates: list[Candidate]
     span: Span
-    # When its first work began, which for a Search may follow a wait for a thread.
-    began: float
-    arms: Mapping[ArmName, ArmHits]
-    failed_arms: tuple[ArmName, ...] = ()
+    # For the arms that answered.
+    arms: Mapping[ArmName, ArmHits] = field(default_factory=dict)
+    arm_spans: Mapping[ArmName, Span] = field(default_factory=dict)
+    # For the arms that were asked.
+    weights: Mapping[ArmName, float] = field(default_factory=dict)
+
+    @property
+    def began(self) -> float:
+        """When its first work began, which for a Search may follow a wait for a thread."""
+        return min((span.start for span in self.arm_spans.values()), default=self.span.start)
+
+    @property
+    def failed_arms(self) -> list[ArmName]:
+        return [name for name in self.weights if name not in self.arms]
+
+    @property
+    def arm_overlap(self) -> float | None:
+        """The share of one arm's head, as long as the list of candidates, that is in the other's too."""
+        if len(self.arms) < 2 or not self.candidates:
+            return None
+        first, second = (hits.doc_ids[: len(self.candidates)] for hits in self.arms.values())
+        return len(set(first).intersection(second)) / max(len(first), len(second))
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,10 +82,16 @@ class Scoring:
     # Waiting for a worker to take the first pair.
     wait_s: float
     degradations: set[Degradation]
+    workers: int
+    token_cache_hits: int
 
     @property
     def results(self) -> list[Scored]:
         return [*self.cheap.values(), *self.strong.values()]
+
+    @property
+    def cached_count(self) -> int:
+        return sum(result.duration_s is None for result in self.results)
 
     def relevance(self, candidate: int) -> float | None:
         logit = self.ranking.logit(candidate)
@@ -82,7 +107,7 @@ class Outcome:
     request: Request
     target: Target
     budget_s: float
-    fingerprint: str
+    fingerprint: Fingerprint
     retrieved: Retrieved
     scoring: Scoring
     # The hits, as positions in `retrieved.candidates`.
@@ -94,3 +119,31 @@ class Outcome:
     @property
     def queue_s(self) -> float:
         return self.retrieved.began - self.request.arrived + self.scoring.wait_s
+
+    @property
+    def stages(self) -> dict[str, Span]:
+        """The stages that ran, in order. The arms lie within the first stage, which a Rerank does not have."""
+        retrieved, scoring = self.retrieved, self.scoring
+        stages = {"first_stage": retrieved.span} if retrieved.arms else {}
+        stages |= {str(name): span for name, span in retrieved.arm_spans.items()}
+        stages |= {"cheap": scoring.cheap_span} if scoring.plan.cheap_k else {}
+        stages |= {"strong": scoring.strong_span} if scoring.plan.strong_k else {}
+        return stages
+
+    @property
+    def depths(self) -> dict[str, tuple[int, int]]:
+        """Each stage's target, and what it reached."""
+        scoring = self.scoring
+        return {
+            "first_stage": (self.target.retrieve_k, len(self.retrieved.candidates)),
+            "cheap": (scoring.target.cheap_k, len(scoring.ranking.cheap.logits)),
+            "strong": (scoring.target.strong_k, len(scoring.ranking.strong.logits)),
+        }
+
+    @property
+    def margins_by_model(self) -> dict[str, tuple[Stage, float]]:
+        """The margins that exist, each with the model in whose tier it lies."""
+        stage, margins = self.scoring.ranking.stage, self.margins
+        found = {} if margins.top is None else {"top": (stage(self.page[0]), margins.top)}
+        found |= {} if margins.cut is None else {"cut": (stage(self.page[-1]), margins.cut)}
+        return found | ({} if margins.shortlist is None else {"shortlist": (Stage.CHEAP, margins.shortlist)})

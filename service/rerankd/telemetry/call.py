@@ -1,0 +1,40 @@
+"""One call, as telemetry sees it."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from opentelemetry.trace import INVALID_SPAN, Span, format_trace_id
+
+if TYPE_CHECKING:  # logging is set up before the engines are imported
+    from rerankd.serving.outcome import Outcome
+
+Method = Literal["search", "rerank"]
+
+
+@dataclass(slots=True)
+class Call:
+    """A transport fills in the request id, and then either the outcome or the code and error."""
+
+    method: Method
+    request_id: str
+    arrived: float  # by time.monotonic, as is `ended`
+    ended: float = 0.0
+    # The name of a gRPC status.
+    code: str = "OK"
+    error: BaseException | None = None
+    outcome: "Outcome | None" = None
+    # The call's own if it is traced, and otherwise the caller's, if it sent one.
+    span: Span = INVALID_SPAN
+
+    @property
+    def duration_s(self) -> float:
+        return self.ended - self.arrived
+
+    @property
+    def trace_id(self) -> str | None:
+        context = self.span.get_span_context()
+        return format_trace_id(context.trace_id) if context.is_valid else None
+
+
+current_call: ContextVar[Call | None] = ContextVar("current_call", default=None)

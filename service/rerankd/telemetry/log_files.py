@@ -1,0 +1,63 @@
+"""The request log's files: rotated by size and by day, with the oldest removed to keep the folder under its cap."""
+
+import secrets
+import tempfile
+from contextlib import suppress
+from datetime import UTC, datetime
+from io import FileIO
+from pathlib import Path
+
+from rerankd.errors import InputError
+
+_FILES_IN_CAP = 10
+_PATTERN = "requests-????????T????????????Z-*.jsonl"
+
+
+class LogFiles:
+    """It never appends to an older file, so a line that a crash or a full disk tore is always a file's last."""
+
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self._folder, self._max_bytes = folder, max_bytes
+        self._file: FileIO | None = None
+        self._room_bytes = 0
+        self._day = datetime.now(UTC).date()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise InputError(f"cannot write the request log in {folder}: {error.strerror}") from error
+
+    def write(self, line: bytes) -> None:
+        """Raises OSError if the line was not written whole."""
+        if len(line) > self._max_bytes:
+            raise OSError(f"a record of {len(line)} bytes is larger than request_log_max_bytes")
+        now = datetime.now(UTC)
+        try:
+            if self._file is None or len(line) > self._room_bytes or now.date() != self._day:
+                self._file = self._next_file(now, max(self._max_bytes // _FILES_IN_CAP, len(line)))
+            if self._file.write(line) != len(line):
+                raise OSError("the disk is full")
+        except OSError:
+            self.close()
+            raise
+        self._room_bytes -= len(line)
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            with suppress(OSError):
+                file.close()
+                if not (path := Path(str(file.name))).stat().st_size:  # a full disk would leave one for each try
+                    path.unlink()
+
+    def _next_file(self, now: datetime, room_bytes: int) -> FileIO:
+        self.close()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        kept_bytes = room_bytes
+        for path in sorted(self._folder.glob(_PATTERN), reverse=True):
+            with suppress(FileNotFoundError):
+                kept_bytes += path.stat().st_size
+                if kept_bytes > self._max_bytes:
+                    path.unlink()
+        self._room_bytes, self._day = room_bytes, now.date()
+        return FileIO(self._folder / f"requests-{now:%Y%m%dT%H%M%S%f}Z-{secrets.token_hex(3)}.jsonl", "x")

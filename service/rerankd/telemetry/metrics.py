@@ -1,0 +1,121 @@
+"""Feeds the metrics from finished calls and pairs, and reads the server's state when it is scraped."""
+
+import time
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from rerankd import __version__
+from rerankd.config import Config
+from rerankd.errors import OverloadedError
+from rerankd.ranking.order import Stage
+from rerankd.scoring.cache import Scored
+from rerankd.scoring.pairs import Scorer
+from rerankd.service import Service
+from rerankd.serving.outcome import Outcome
+from rerankd.telemetry.call import Call
+from rerankd.telemetry.instruments import Instruments, label
+from rerankd.telemetry.request_log import RESULTS, RequestLog
+
+# Hits further down say little about depth, and a caller may ask for thousands.
+_MAX_RANKED_HITS = 100
+
+
+class Metrics(Collector):
+    def __init__(self, config: Config, request_log: RequestLog | None) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        self._budget_s, self._request_log = config.budget_ms / 1000, request_log
+        self._meters = Instruments(self.registry, self._budget_s)
+        self._service: Service | None = None
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def watch(self, service: Service) -> None:
+        meters, strong = self._meters, service.pipeline.cascade.strong
+
+        def on_pair(scorer: Scorer, result: Scored, predicted_s: float) -> None:
+            model, duration_s = "strong" if scorer is strong else "cheap", result.duration_s or 0.0
+            meters.pair_duration[model].observe(duration_s)
+            meters.token_duration[model].observe(duration_s / result.tokens)
+            meters.pair_tokens[model].observe(result.tokens)
+            meters.pair_cost_ratio[model].observe(duration_s / predicted_s)
+            if result.truncated:
+                meters.truncated_pairs[model].inc()
+
+        self._service, service.scheduler.on_pair = service, on_pair
+
+    def observe(self, call: Call) -> None:
+        meters, outcome = self._meters, call.outcome
+        meters.requests[call.method, call.code].inc()
+        if isinstance(call.error, OverloadedError):
+            meters.refusals[label(call.error.reason)].inc()
+        if outcome is None:
+            return
+        # An exemplar that leads to no stored trace is a dead link.
+        sampled = call.span.get_span_context().trace_flags.sampled
+        exemplar = {"trace_id": call.trace_id} if sampled and call.trace_id else None
+        meters.request_duration[call.method].observe(call.duration_s, exemplar)
+        if call.duration_s > outcome.budget_s:
+            meters.late[call.method].inc(exemplar=exemplar)
+        if outcome.degradations:
+            meters.degraded[call.method].inc(exemplar=exemplar)
+        for reason in outcome.degradations:
+            meters.degradations[label(reason)].inc()
+        self._observe_work(outcome)
+        self._observe_ranking(outcome)
+
+    def collect(self) -> Iterator[Metric]:
+        yield InfoMetricFamily("rerankd_build", "The release.", {"version": __version__})
+        yield GaugeMetricFamily("rerankd_budget_seconds", "The configured budget.", self._budget_s)
+        records = CounterMetricFamily("rerankd_request_log_records", "Sampled records, by fate.", labels=["result"])
+        for result in RESULTS:
+            records.add_metric([result], self._request_log.counts[result] if self._request_log else 0)
+        yield records
+        if (service := self._service) is None:
+            return
+        pipeline, load, scheduler = service.pipeline, service.load, service.scheduler
+        parts = {"fingerprint": pipeline.fingerprint.digest, **pipeline.fingerprint.parts}
+        yield InfoMetricFamily("rerankd_fingerprint", "What scores and tuned depths depend on.", parts)
+        for name, help_, value in (
+            ("workers", "Threads that score pairs.", scheduler.workers),
+            ("requests_in_flight", "Requests admitted and not yet answered.", load.in_flight),
+            ("event_loop_lag_seconds", "How late the event loop has lately run.", load.lag_s),
+            ("contention_ratio", "Workers' wall time over their CPU time.", scheduler.stretch.value(time.monotonic())),
+            ("index_generation", "The generation served, or 0.", pipeline.index.generation if pipeline.index else 0),
+        ):
+            yield GaugeMetricFamily(f"rerankd_{name}", help_, value)
+
+    def _observe_work(self, outcome: Outcome) -> None:
+        meters, scoring = self._meters, outcome.scoring
+        meters.stage_duration["queue"].observe(outcome.queue_s)
+        for stage, span in outcome.stages.items():
+            meters.stage_duration[stage].observe(span.duration_s)
+        for stage, (target, reached) in outcome.depths.items():
+            meters.target_depth[stage].observe(target)
+            meters.depth[stage].observe(reached)
+        meters.rung.observe(scoring.rung)
+        meters.hits.observe(len(outcome.page))
+        meters.cache_hits["score"].inc(scoring.cached_count)
+        meters.cache_hits["token"].inc(scoring.token_cache_hits)
+
+    def _observe_ranking(self, outcome: Outcome) -> None:
+        meters, scoring, ranking = self._meters, outcome.scoring, outcome.scoring.ranking
+        for name, (model, margin) in outcome.margins_by_model.items():
+            meters.score_margin[name, model].observe(margin)
+        if (overlap := outcome.retrieved.arm_overlap) is not None:
+            meters.arm_overlap.observe(overlap)
+
+        depth, shortlist = max(len(scoring.cheap), len(scoring.strong)), len(scoring.strong)
+        for hit in outcome.page[:_MAX_RANKED_HITS]:
+            stage = ranking.stage(hit)
+            # An order that is no ranking has no deep end to crowd.
+            if stage is not Stage.FIRST_STAGE and outcome.request.ranked:
+                meters.hit_rank["first_stage"].observe(hit + 1)
+                meters.hit_rank_ratio["first_stage"].observe((hit + 1) / depth)
+            if stage is Stage.STRONG and hit in ranking.cheap.keys:
+                rank = ranking.cheap.order.index(hit) + 1
+                meters.hit_rank["cheap"].observe(rank)
+                meters.hit_rank_ratio["cheap"].observe(rank / shortlist)

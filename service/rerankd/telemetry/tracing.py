@@ -1,0 +1,141 @@
+"""OpenTelemetry spans. Stages are not timed again: their spans are made afterwards, from the outcome."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from opentelemetry import propagate, trace
+from opentelemetry.trace import SpanKind, StatusCode
+from opentelemetry.util.types import AttributeValue
+
+from rerankd import __version__
+from rerankd.errors import InputError, OverloadedError
+from rerankd.ranking.fusion import ArmName
+from rerankd.serving.outcome import Outcome
+from rerankd.telemetry.call import Call
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import TracerProvider
+
+SERVICE = "rerankd.v1.SearchService"
+_EXPORTERS = {"grpc": "grpc", "http/protobuf": "http"}
+# The rest are the caller's doing.
+_ERROR_CODES = {"DEADLINE_EXCEEDED", "INTERNAL", "RESOURCE_EXHAUSTED", "UNAVAILABLE"}
+_CLOSE_S = 2.0
+
+
+class Tracing:
+    """Without an exporter a call still takes its caller's trace id, for logs, exemplars and records."""
+
+    def __init__(self) -> None:
+        self._provider = _provider_from_environment()
+        self._tracer = self._provider.get_tracer("rerankd", __version__) if self._provider else None
+
+    def start(self, call: Call, headers: Mapping[str, str]) -> None:
+        if self._tracer:
+            name, start_ns = f"{SERVICE}/{call.method.title()}", _clock_offset_ns() + round(call.arrived * 1e9)
+            call.span = self._tracer.start_span(name, propagate.extract(headers), SpanKind.SERVER, start_time=start_ns)
+        elif not propagate.get_global_textmap().fields.isdisjoint(headers):
+            call.span = trace.get_current_span(propagate.extract(headers))
+
+    def finish(self, call: Call) -> None:
+        if not (self._tracer and call.span.is_recording()):
+            return
+        offset_ns = _clock_offset_ns()
+        call.span.set_attributes(_call_attributes(call))
+        if call.code in _ERROR_CODES:
+            call.span.set_status(StatusCode.ERROR, call.code)
+        if outcome := call.outcome:
+            spans: dict[str, trace.Span] = {}
+            for stage, timed in outcome.stages.items():
+                parent = spans["first_stage"] if stage in tuple(ArmName) else call.span
+                spans[stage] = self._tracer.start_span(
+                    f"rerankd.{stage}",
+                    trace.set_span_in_context(parent),
+                    attributes=_stage_attributes(outcome, stage),
+                    start_time=offset_ns + round(timed.start * 1e9),
+                )
+                spans[stage].end(offset_ns + round(timed.end * 1e9))
+        call.span.end(offset_ns + round(call.ended * 1e9))
+
+    def close(self) -> None:
+        """A dead collector would hold the last export for as long as its retries last."""
+        if self._provider:
+            closing = threading.Thread(target=self._provider.shutdown, name="last-spans", daemon=True)
+            closing.start()
+            closing.join(_CLOSE_S)
+
+
+def _provider_from_environment() -> "TracerProvider | None":
+    """Spans are exported only if asked for, by an endpoint or by OTEL_TRACES_EXPORTER."""
+
+    def setting(name: str) -> str:
+        return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")
+
+    exporter = os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() or ("otlp" if setting("ENDPOINT") else "none")
+    if exporter == "none" or os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        return None
+    if exporter != "otlp":
+        raise InputError(f"OTEL_TRACES_EXPORTER must be otlp or none, not {exporter!r}")
+    protocol = setting("PROTOCOL").strip().lower() or "grpc"
+    if protocol not in _EXPORTERS:
+        raise InputError(f"OTEL_EXPORTER_OTLP_PROTOCOL must be {' or '.join(_EXPORTERS)}, not {protocol!r}")
+
+    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    module = import_module(f"opentelemetry.exporter.otlp.proto.{_EXPORTERS[protocol]}.trace_exporter")
+    resource = Resource.create({"service.name": "rerankd", "service.version": __version__})
+    provider = TracerProvider(resource=resource.merge(OTELResourceDetector().detect()), shutdown_on_exit=False)
+    provider.add_span_processor(BatchSpanProcessor(module.OTLPSpanExporter()))
+    return provider
+
+
+def _clock_offset_ns() -> int:
+    return time.time_ns() - time.monotonic_ns()
+
+
+def _call_attributes(call: Call) -> dict[str, AttributeValue]:
+    attributes: dict[str, AttributeValue] = {
+        "rpc.system.name": "grpc",
+        "rpc.method": f"{SERVICE}/{call.method.title()}",
+        "rpc.response.status_code": call.code,
+        "rerankd.request_id": call.request_id,
+    }
+    if isinstance(call.error, OverloadedError):
+        attributes["rerankd.refusal"] = str(call.error.reason)
+    if outcome := call.outcome:
+        attributes |= {
+            "rerankd.fingerprint": outcome.fingerprint.digest,
+            "rerankd.budget_ms": outcome.budget_s * 1000,
+            "rerankd.queue_ms": outcome.queue_s * 1000,
+            "rerankd.rung": outcome.scoring.rung,
+            "rerankd.hits": len(outcome.page),
+            "rerankd.degradations": [str(reason) for reason in outcome.degradations],
+        }
+        for stage, (target, reached) in outcome.depths.items():
+            attributes |= {f"rerankd.target_depth.{stage}": target, f"rerankd.depth.{stage}": reached}
+        margins = asdict(outcome.margins).items()
+        attributes |= {f"rerankd.margin.{name}": margin for name, margin in margins if margin is not None}
+    return attributes
+
+
+def _stage_attributes(outcome: Outcome, stage: str) -> dict[str, AttributeValue]:
+    if stage in tuple(ArmName):
+        return {"rerankd.depth": len(outcome.retrieved.arms[ArmName(stage)].doc_ids)}
+    target, reached = outcome.depths[stage]
+    attributes: dict[str, AttributeValue] = {"rerankd.target_depth": target, "rerankd.depth": reached}
+    if stage != "first_stage":
+        results = (outcome.scoring.cheap if stage == "cheap" else outcome.scoring.strong).values()
+        attributes["rerankd.tokens"] = sum(result.tokens for result in results)
+        attributes["rerankd.truncated_pairs"] = sum(result.truncated for result in results)
+        attributes["rerankd.cached_pairs"] = sum(result.duration_s is None for result in results)
+    for name, (model, margin) in outcome.margins_by_model.items():
+        if model == stage:
+            attributes[f"rerankd.margin.{name}"] = margin
+    return attributes
