@@ -49,7 +49,7 @@ class Pipeline:
         with self.load.admit(request, budget_s, self.config) as claim:
             retrieved = await self._retrieve(request, target, request.arrived + budget_s, claim.deadline)
             candidates = retrieved.candidates
-            prepare = (request.query, candidates, target, request.options.bypass_cache)
+            prepare = (request.query, candidates, target, request.options.bypass_cache, claim.deadline)
             if len(candidates) > _MAX_INLINE_DOCUMENTS:
                 texts = await asyncio.to_thread(self.cascade.texts, *prepare)
             else:

@@ -10,9 +10,14 @@ from tests.support.servers import LONG_BUDGET_MS
 from tests.support.waiting import PATIENCE_S, wait_until
 
 
+def log_lines(server):
+    """Without those that depend on the model cache, or on whether this CPU's int8 saturates."""
+    return [line for line in server.log.splitlines() if not re.search(" INFO fetching |the parity check", line)]
+
+
 def one_line(server):
     assert server.exit_code() == 1
-    [line] = [line for line in server.log.splitlines() if " INFO fetching " not in line]
+    [line] = log_lines(server)
     assert line.startswith("error: ")
     return line
 
@@ -31,7 +36,7 @@ def test_it_serves_an_index_with_its_settings_and_never_imports_torch(start_proc
     assert server.exit_code() == 0
     imported = set(re.findall(r"^import time:.*\| +(\w+)", server.log, re.MULTILINE))
     assert "onnxruntime" in imported and not imported & {"torch", "transformers"}
-    printed = [line.split()[2:4] for line in server.log.splitlines() if not line.startswith("import time:")]
+    printed = [line.split()[2:4] for line in log_lines(server) if not line.startswith("import time:")]
     assert printed == [["INFO", "serving"], ["INFO", "draining"]]
 
 

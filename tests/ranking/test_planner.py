@@ -100,3 +100,17 @@ def test_the_strong_depth_is_chosen_again_from_the_real_shortlist():
 def test_reasons_keep_the_budget_and_the_load_apart(idle, planned, ended, contended, expected):
     reasons = depth_reasons(Plan(100, 30), Plan(*idle), Plan(*planned), Plan(*ended), contended)
     assert reasons == set(map(Degradation, expected))
+
+
+def test_a_burst_costs_no_depth_when_the_budget_is_ample():
+    ladder, others_s = default_ladder(Plan(100, 30)), [1.0] * 30
+    costs = Costs(np.full(100, 0.001)), Costs(np.full(100, 0.03))
+    assert choose(ladder, *costs, Capacity(3600, 2, in_flight_s=others_s, recent_s=others_s)).rung == 0
+    assert choose(ladder, *costs, Capacity(4, 2, in_flight_s=others_s, recent_s=others_s)).rung > 0
+
+
+def test_an_unranked_request_gives_up_its_shortlist_before_it_skips_a_document():
+    ladder = default_ladder(Plan(1000, 30), ranked=False)
+    assert ladder[0] == (1000, 30) and (1000, 0) in ladder and ladder[-1] == (0, 0)
+    assert all(plan.cheap_k == 1000 or plan.strong_k == 0 for plan in ladder)
+    assert list(ladder) == sorted(set(ladder), reverse=True)

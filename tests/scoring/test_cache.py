@@ -1,6 +1,9 @@
+import math
 import time
 
-from rerankd.scoring.cache import Lru
+from rerankd.scoring.cache import Caches, Lru, Scored
+from rerankd.scoring.cost import CostModel
+from rerankd.scoring.pairs import Pairs, Scorer, Texts
 
 DOCUMENTS = ["Refunds take five days.", "Invoices are sent monthly.", "Guests are free."]
 
@@ -63,3 +66,12 @@ def test_a_failure_is_not_cached(start_faulty_server):
     assert server.client.rerank("refund", DOCUMENTS).report.strong_count == 0
     faults.strong.heal()
     assert server.client.rerank("refund", DOCUMENTS).report.strong_count == 3
+
+
+def test_passages_that_there_was_no_time_to_hash_are_scored_but_not_cached(cheap_model):
+    scorer, caches = Scorer(cheap_model, CostModel([8, 512], [1e-4, 1e-2], 1e-7)), Caches(100)
+    for hash_until, cached_count in ((-math.inf, 0), (math.inf, 1)):
+        pairs = Pairs(scorer, Texts("otter", ["walrus"], 512, caches, hash_until), 1, now=0)
+        assert len(pairs.texts.tokenise(cheap_model.encoder, 0).ids)
+        pairs.record(0, Scored(1.0, 5, False, 0.001))
+        assert (pairs.results[0].logit, len(caches.scores), len(caches.tokens)) == (1.0, cached_count, cached_count)

@@ -34,9 +34,15 @@ def clipped(plans: Iterable[tuple[int, int]], limit: Plan) -> tuple[Plan, ...]:
 
 
 @lru_cache(maxsize=256)
-def default_ladder(target: Plan) -> tuple[Plan, ...]:
-    """The target, then ever cheaper plans."""
+def default_ladder(target: Plan, ranked: bool = True) -> tuple[Plan, ...]:
+    """The target, then ever cheaper plans.
+
+    If the candidates' order is no ranking, the best may be anywhere, so the shortlist goes before any is skipped.
+    """
     plans = list(_DEFAULT)
     while plans[0][0] < target.cheap_k or plans[0][1] < target.strong_k:
         plans.insert(0, (round(plans[0][0] * _GROWTH), round(plans[0][1] * _GROWTH)))
+    if target.cheap_k and not ranked:
+        whole = [(target.cheap_k, strong_k) for _, strong_k in plans]
+        plans = whole + [(cheap_k, 0) for cheap_k, _ in plans]
     return clipped(plans, target)

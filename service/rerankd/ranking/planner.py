@@ -12,6 +12,8 @@ Seconds = NDArray[np.float64]
 
 # Plans aim at this share of the time left, so that ordinary noise does not cut them short.
 _FILL = 0.93
+# Recent arrivals say little about a time many windows ahead, and a burst must not cost depth however long the budget.
+_MAX_WINDOWS_AHEAD = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +39,8 @@ class Capacity:
         shared = work_s
         if self.in_flight_s:
             present = np.minimum.outer(work_s, self.in_flight_s).sum(axis=1)
-            coming = np.minimum.outer(work_s, self.recent_s).sum(axis=1) * max(self.time_s, 0) / (2 * self.window_s)
+            windows = min(max(self.time_s, 0) / (2 * self.window_s), _MAX_WINDOWS_AHEAD)
+            coming = np.minimum.outer(work_s, self.recent_s).sum(axis=1) * windows
             shared = work_s + present + coming
         return (shared / self.workers + tail_s) * self.stretch
 

@@ -56,12 +56,14 @@ class Target:
     arms: tuple[ArmName, ...] | None
     min_relevance: float
     max_context_tokens: int | None
+    ranked: bool = True
 
     def ladder(self, candidates: int) -> tuple[Plan, ...]:
         """What may run for this many candidates: the target first, and first-stage order last."""
         if self.tuned_rungs:
             return clipped((self.plan, *self.tuned_rungs), Plan(candidates, candidates))
-        return default_ladder(Plan(min(self.plan.cheap_k, candidates), min(self.plan.strong_k, candidates)))
+        target = Plan(min(self.plan.cheap_k, candidates), min(self.plan.strong_k, candidates))
+        return default_ladder(target, self.ranked)
 
 
 def _first(asked: T | None, configured: T | None, default: T) -> T:
@@ -101,6 +103,7 @@ def resolve(
         arms=asked.arms or configured.arms,
         min_relevance=_first(asked.min_relevance, configured.min_relevance, 0.0),
         max_context_tokens=_first(asked.max_context_tokens, None, configured.max_context_tokens),
+        ranked=ranked,
     )
 
 

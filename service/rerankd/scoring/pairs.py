@@ -2,8 +2,10 @@
 
 import hashlib
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -29,13 +31,17 @@ class Scorer:
 class Texts:
     """A request's passages by candidate, and its query at QUERY. Models that tokenise alike share the tokens."""
 
-    def __init__(self, query: str, passages: Sequence[str], max_tokens: int, caches: Caches | None) -> None:
+    def __init__(
+        self, query: str, passages: Sequence[str], max_tokens: int, caches: Caches | None, hash_until: float = math.inf
+    ) -> None:
+        """Passages that there is no time to hash go without the caches."""
         self.count, self.caches = len(passages), caches
         # No model reads further, and the extra character keeps a text that was cut distinct from one that ends there.
         self._texts = [text[: max_tokens * MAX_CHARS_PER_TOKEN + 1] for text in (*passages, query)]
-        encoded = [text.encode() for text in self._texts]
-        self.sizes = np.array([len(data) for data in encoded], np.float64)
-        self.digests = [hashlib.sha256(data).digest()[:16] for data in encoded] if caches else []
+        self.sizes = np.array([len(text if text.isascii() else text.encode()) for text in self._texts], np.float64)
+        self.query_digest = _digest(self._texts[QUERY]) if caches else b""
+        in_time = takewhile(lambda _: time.monotonic() < hash_until, self._texts[:QUERY] if caches else ())
+        self.digests = [_digest(text) for text in in_time]
         self._tokens: dict[tuple[bytes, int], Tokens] = {}
         self._from_cache: set[tuple[bytes, int]] = set()
 
@@ -45,7 +51,7 @@ class Texts:
 
     def known(self, encoder: Encoder, number: int) -> Tokens | None:
         tokens = self._tokens.get((encoder.key, number))
-        if tokens is None and self.caches and number != QUERY:
+        if tokens is None and self.caches and 0 <= number < len(self.digests):
             [tokens] = self.caches.tokens.get_all([encoder.key + self.digests[number]])
             if tokens is not None:
                 self._from_cache.add((encoder.key, number))
@@ -53,9 +59,13 @@ class Texts:
 
     def tokenise(self, encoder: Encoder, number: int) -> Tokens:
         tokens = self._tokens[encoder.key, number] = encoder.tokenise(self._texts[number])
-        if self.caches and number != QUERY:
+        if self.caches and 0 <= number < len(self.digests):
             self.caches.tokens.put(encoder.key + self.digests[number], tokens)
         return tokens
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()[:16]
 
 
 class Pairs:
@@ -68,8 +78,9 @@ class Pairs:
         self.results: list[Scored | None] = [None] * depth
         self._sizes, self._cached = sizes, np.zeros(depth, bool)
         if texts.caches:
-            self._prefix = scorer.key + texts.digests[QUERY]
-            self.results = texts.caches.scores.get_all(self._prefix + digest for digest in texts.digests[:depth])
+            self._prefix = scorer.key + texts.query_digest
+            known = texts.caches.scores.get_all(self._prefix + digest for digest in texts.digests[:depth])
+            self.results[: len(known)] = known
             self._cached[:] = [result is not None for result in self.results]
 
     def costs(self, now: float, order: Sequence[int] | slice = slice(None)) -> Costs:
@@ -78,6 +89,6 @@ class Pairs:
 
     def record(self, candidate: int, result: Scored) -> None:
         self.results[candidate] = result
-        if self.texts.caches and math.isfinite(result.logit):
+        if self.texts.caches and candidate < len(self.texts.digests) and math.isfinite(result.logit):
             cached = Scored(result.logit, result.tokens, result.truncated, None)
             self.texts.caches.scores.put(self._prefix + self.texts.digests[candidate], cached)

@@ -14,6 +14,10 @@ from rerankd.scoring.scheduler import Claim, Scheduler
 from rerankd.serving.load import Load
 from rerankd.serving.outcome import Candidate, Scoring, Span
 
+# Hashing megabytes for the caches can outlast a short budget, in which only the first few passages would be scored.
+_HASHING_SHARE = 0.05
+_MIN_HASHING_S = 0.001
+
 
 class Cascade:
     def __init__(self, cheap: Scorer, strong: Scorer, scheduler: Scheduler, load: Load, cache_size: int) -> None:
@@ -21,11 +25,15 @@ class Cascade:
         self._scheduler, self._load = scheduler, load
         self._caches = Caches(cache_size) if cache_size else None
 
-    def texts(self, query: str, candidates: Sequence[Candidate], target: Target, bypass_cache: bool) -> Texts:
+    def texts(
+        self, query: str, candidates: Sequence[Candidate], target: Target, bypass_cache: bool, deadline: float
+    ) -> Texts:
         depth = max(plan.depth for plan in target.ladder(len(candidates)))
         window = max(self.cheap.cost.max_tokens, self.strong.cost.max_tokens)
         passages = [candidate.scored_text for candidate in candidates[:depth]]
-        return Texts(query, passages, window, None if bypass_cache else self._caches)
+        now = time.monotonic()
+        hash_until = now + max((deadline - now) * _HASHING_SHARE, _MIN_HASHING_S)
+        return Texts(query, passages, window, None if bypass_cache else self._caches, hash_until)
 
     async def run(self, texts: Texts, count: int, target: Target, claim: Claim, idle_time_s: float) -> Scoring:
         """`idle_time_s` is the time that scoring would have on an idle server."""
@@ -34,6 +42,7 @@ class Cascade:
         strong = Pairs(self.strong, texts, texts.count if any(plan.strong_k for plan in ladder) else 0, now)
         cheap_costs, strong_costs = cheap.costs(now), strong.costs(now)
         choice = choose(ladder, cheap_costs, strong_costs, self._load.capacity(claim, now))
+        planned_alone = not claim.contended
         self._load.planned(choice.cheap_work_s + choice.strong_work_s, now)
 
         claim.later_s, cheap_k, strong_k = choice.strong_work_s, *choice.plan
@@ -52,7 +61,7 @@ class Cascade:
 
         plan, ended = Plan(cheap_k, strong_k), Plan(len(cheap_results), len(strong_results))
         idle = choice.plan
-        if claim.contended and ended != ladder[0]:
+        if not planned_alone and ended != ladder[0]:
             idle = choose(ladder, cheap_costs, strong_costs, Capacity(idle_time_s, self._scheduler.workers)).plan
         return Scoring(
             ranking=Ranking(cheap_tier, strong_tier),
