@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from rerankd.ranking.cut import cut
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target, resolve
 from rerankd.retrieval.index import Index
+from rerankd.scoring.pairs import Scorer
 from rerankd.serving.cascade import Cascade
 from rerankd.serving.context import counting_s, hits_that_fit
 from rerankd.serving.first_stage import FirstStage
@@ -27,6 +28,11 @@ _REPLY_S_PER_CHAR = 3e-9
 _MAX_INLINE_DOCUMENTS = 200
 
 
+def fingerprint_of(index: Index | None, scorers: Mapping[str, Scorer]) -> Fingerprint:
+    models = {f"{role}_model": scorer.model.identity for role, scorer in scorers.items()}
+    return Fingerprint({**(index.fingerprint_parts() if index else {}), **models})
+
+
 @dataclass(frozen=True)
 class Pipeline:
     config: Config
@@ -37,8 +43,7 @@ class Pipeline:
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        models = {"cheap_model": self.cascade.cheap.model.identity, "strong_model": self.cascade.strong.model.identity}
-        return Fingerprint({**(self.index.fingerprint_parts() if self.index else {}), **models})
+        return fingerprint_of(self.index, {"cheap": self.cascade.cheap, "strong": self.cascade.strong})
 
     async def run(self, request: Request) -> Outcome:
         check(request, self.config)

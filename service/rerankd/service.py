@@ -26,12 +26,16 @@ log = logging.getLogger(__name__)
 _GPU_WORKERS = 2
 
 
+def worker_count(config: Config, model: Reranker) -> int:
+    cores = usable_cores()
+    return config.workers or (cores if model.network.info.device == "cpu" else min(cores, _GPU_WORKERS))
+
+
 class Service:
     """Transports read `pipeline` once for each request."""
 
     def __init__(self, config: Config, cheap: Reranker, strong: Reranker, index: Index | None) -> None:
-        cores = usable_cores()
-        workers = config.workers or (cores if strong.network.info.device == "cpu" else min(cores, _GPU_WORKERS))
+        cores, workers = usable_cores(), worker_count(config, strong)
         if index:
             arm_weights(index.arms, resolve(Options(), config.options, config.plans), config)
         scorers = [Scorer(model, measure_costs(model, workers)) for model in (cheap, strong)]

@@ -11,10 +11,11 @@ from rerankd.cli.index import index
 from rerankd.cli.loadtest import loadtest
 from rerankd.cli.search import search
 from rerankd.cli.serve import serve
+from rerankd.cli.sweep import sweep
 from rerankd.errors import RerankdError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, index, serve, search, loadtest):
+for command in (demo, index, serve, search, sweep, loadtest):
     app.command()(command)
 
 

@@ -31,6 +31,8 @@ class CandidateRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     dense_rank: int | None = None
     cheap: PairRecord | None = None
     strong: PairRecord | None = None
+    # Of the passage alone, however long. Only a sweep that ran a model counts them.
+    tokens: int | None = None
 
 
 class ArmRecord(Struct, frozen=True):
@@ -43,6 +45,21 @@ class PlanRecord(Struct, frozen=True):
     strong_k: int
 
 
+class SweepRecord(Struct, frozen=True):
+    """What only a sweep knows."""
+
+    depth: int
+    strong_depth: int
+    # A digest of the index, or of the run and its texts.
+    source: str
+    # By "dense", "cheap" and "strong", for the models that ran.
+    window_tokens: dict[str, int]
+    # Each arm's whole list or, under "run", the run's.
+    arms: dict[str, ArmRecord]
+    # Scored passages that are not among the candidates, but would be under another fusion.
+    extras: list[CandidateRecord]
+
+
 class Record(Struct, frozen=True, kw_only=True):
     format_version: int
     request_id: str
@@ -51,11 +68,15 @@ class Record(Struct, frozen=True, kw_only=True):
     call: Literal["search", "rerank"]
     query: str | None
     filtered: bool = False
+    ranked: bool = True
     fingerprint: str
     fingerprint_parts: dict[str, str]
 
     budget_ms: float
+    retrieve_k: int | None = None
     top_n: int
+    min_relevance: float = 0.0
+    max_context_tokens: int | None = None
     prior_weight: float
     arm_weights: dict[ArmName, float]
     workers: int
@@ -73,6 +94,7 @@ class Record(Struct, frozen=True, kw_only=True):
     candidates: list[CandidateRecord]
     # The fused ranks of the hits that were returned, in order.
     hits: list[int]
+    sweep: SweepRecord | None = None
 
 
 def encode(record: Record) -> bytes:

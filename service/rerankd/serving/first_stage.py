@@ -5,12 +5,12 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from rerankd.config import Config
 from rerankd.errors import InputError, NotConfiguredError, OverloadedError, Refusal, UnavailableError
-from rerankd.ranking.fusion import ArmHits, ArmName, fuse
+from rerankd.ranking.fusion import ArmHits, ArmName, Fused, fuse
 from rerankd.ranking.target import Target
 from rerankd.retrieval.protocols import Arm, PassageStore
 from rerankd.serving.outcome import Candidate, Retrieved, Span
@@ -130,7 +130,10 @@ def arm_weights(arms: Mapping[ArmName, Arm], target: Target, config: Config) -> 
 def _fetch(
     store: PassageStore, hits: Mapping[ArmName, ArmHits], weights: Mapping[ArmName, float], depth: int
 ) -> list[Candidate]:
-    fused = fuse(hits, weights, depth)
+    return fetch_candidates(store, fuse(hits, weights, depth))
+
+
+def fetch_candidates(store: PassageStore, fused: Sequence[Fused]) -> list[Candidate]:
     passages = store.fetch([(one.doc_id, one.passage) for one in fused])
     return [
         Candidate(one.doc_id, passage.title, passage.text, one.passage, passage.metadata, one.ranks)

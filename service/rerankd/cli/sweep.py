@@ -1,0 +1,92 @@
+"""rerankd sweep."""
+
+import sys
+import time
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rerankd.errors import InputError
+from rerankd.ranking.target import RETRIEVE_K, Mode
+
+
+def sweep(
+    out: Annotated[Path, Option(help="The records, as JSON Lines. An unfinished file is resumed.", metavar="RECORDS")],
+    index: Annotated[Path | None, Option(help="Search this index.", metavar="DIR")] = None,
+    run: Annotated[Path | None, Option(help="Rerank this TREC run instead.", metavar="FILE")] = None,
+    corpus: Annotated[Path | None, Option(help="The texts of the run's documents.", metavar="PATH")] = None,
+    queries: Annotated[
+        Path | None, Option(help="Ids and texts.", metavar="FILE", show_default="those of a BEIR --corpus")
+    ] = None,
+    qrels: Annotated[Path | None, Option(help="Sweep only the queries that are judged here.", metavar="FILE")] = None,
+    limit: Annotated[int | None, Option(min=1, help="Sweep only the first N of them.", metavar="N")] = None,
+    depth: Annotated[int, Option(min=1, help="Candidates to score from each first stage.", metavar="K")] = RETRIEVE_K,
+    strong_depth: Annotated[
+        int | None,
+        Option(min=1, help="Score only what strong depths up to this need.", metavar="K", show_default="--depth"),
+    ] = None,
+    mode: Annotated[Mode, Option(help="Which models run.", case_sensitive=False)] = Mode.CASCADE,
+    config: Annotated[Path | None, Option(help="The server's TOML file, for its models and weights.")] = None,
+    prior_weight: Annotated[float | None, Option(help="For the recorded order.", show_default="1")] = None,
+    cheap_model: Annotated[str | None, Option(help="By name or path.", metavar="MODEL")] = None,
+    strong_model: Annotated[str | None, Option(help="By name or path.", metavar="MODEL")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Start again instead of resuming.")] = False,
+) -> None:
+    """Score each query's candidates once, for `rerankd headroom` to replay at any depth."""
+    from rerankd.config import load_config
+    from rerankd.files.queries import read_queries
+    from rerankd.files.trec import read_qrels, read_run
+
+    started_s = time.monotonic()
+    flags = {"index": index, "prior_weight": prior_weight, "cheap_model": cheap_model, "strong_model": strong_model}
+    settings = load_config(config, **flags)
+    if (run is None) != (corpus is None) or (run and index) or not (run or settings.index):
+        raise InputError("give either --index DIR, or --run RUN with --corpus CORPUS")
+    if (queries := queries or (corpus if corpus and corpus.is_dir() else None)) is None:
+        raise InputError("give the queries' texts with --queries FILE")
+    if depth > settings.max_documents:
+        raise InputError(f"--depth is {depth}, and max_documents is {settings.max_documents}")
+    if out.exists() and any(path and path.exists() and out.samefile(path) for path in (queries, qrels, run, corpus)):
+        raise InputError(f"--out {out} is one of the inputs")
+
+    texts = read_queries(queries)
+    if qrels:
+        texts = _only(texts, queries, read_qrels(qrels), qrels)
+    ranked = read_run(run, max(depth, settings.arm_depth)) if run else {}
+    if run:
+        texts = _only(texts, queries, ranked, run)
+    texts = dict(list(texts.items())[:limit])
+
+    from rerankd.retrieval.index import open_index
+    from rerankd.scoring.loading import load_embedder
+    from rerankd.sweep.run import run_sweep
+    from rerankd.sweep.sources import IndexSource, RunSource, Source
+
+    source: Source
+    if corpus:
+        source = RunSource(ranked, texts, corpus, depth)
+    else:
+        assert settings.index
+        engine = (settings.engine, settings.device, settings.precision)
+        source = IndexSource(open_index(settings.index, lambda name: load_embedder(name, *engine)), settings)
+    try:
+        swept = run_sweep(source, texts, out, settings, mode, depth, strong_depth or depth, overwrite)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command, without --overwrite, resumes.", file=sys.stderr)
+        raise
+    resumed = f" ({len(texts) - swept:,} were there already)" if swept < len(texts) else ""
+    print(f"Swept {swept:,} of {len(texts):,} queries{resumed} in {time.monotonic() - started_s:.1f} s: {out}")
+
+
+def _only(texts: dict[str, str], path: Path, ids: Collection[str], ids_path: Path) -> dict[str, str]:
+    from rerankd.files.lines import shown
+
+    kept = {query_id: text for query_id, text in texts.items() if query_id in ids}
+    if not kept:
+        examples = f"{shown(next(iter(texts)))} in the first and {shown(next(iter(ids)))} in the second"
+        raise InputError(f"{path} and {ids_path} share no query id; there is {examples}")
+    if len(kept) < len(ids):
+        print(f"{len(ids) - len(kept):,} of the {len(ids):,} queries in {ids_path} are left out", file=sys.stderr)
+    return kept

@@ -1,0 +1,1 @@
+"""Scores a set of queries once, through the serving code, and keeps enough to replay other settings offline."""
