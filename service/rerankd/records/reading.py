@@ -7,14 +7,14 @@ from pathlib import Path
 import msgspec
 
 from rerankd.errors import InputError
-from rerankd.files.lines import bad_row, format_of, read_lines
+from rerankd.files.lines import bad_row, format_of, read_lines, shown
 from rerankd.records.record import FORMAT_VERSION, Record
 
 log = logging.getLogger(__name__)
 
 
 class _Versioned(msgspec.Struct):
-    format_version: int | None = None
+    format_version: object = None
 
 
 _RECORD, _VERSIONED = msgspec.json.Decoder(Record), msgspec.json.Decoder(_Versioned)
@@ -29,22 +29,26 @@ def read_records(path: Path) -> Iterator[Record]:
     if not files:
         raise InputError(f"{path} holds no .jsonl file of records")
     for file in files:
-        if file.exists():  # a running server removes the oldest
+        if file.is_file():  # a running server removes the oldest
             yield from _read_file(file)
 
 
 def _read_file(path: Path) -> Iterator[Record]:
-    # A crash can cut a line inside a character, which must spoil no more than any other cut does.
-    for number, line in read_lines(path, errors="replace"):
+    # A crash can cut a line inside a character, so the bytes are judged by the JSON decoder.
+    for number, text in read_lines(path, errors="surrogateescape"):
+        # After a power cut, a file can end in zeros where its last writes should be.
+        line = text.rstrip("\0").encode(errors="surrogateescape")
         if not line.strip():
             continue
         try:
             record = _RECORD.decode(line)
+        except UnicodeDecodeError:
+            raise bad_row(path, number, "not UTF-8 text; save it as UTF-8") from None
         except msgspec.ValidationError as error:
             raise bad_row(path, number, _wrong_version(line) or f"not a valid record: {error}") from None
         except msgspec.DecodeError as error:
-            if line.endswith("\n") or not line.startswith("{"):
-                raise bad_row(path, number, f"not a record in JSON Lines: {error}") from None
+            if line.endswith(b"\n") or not line.startswith(b"{"):
+                raise bad_row(path, number, f"not one JSON object in UTF-8: {error}") from None
             log.warning("%s, line %d: the last record was cut short, and is left out", path, number)
             return
         if record.format_version != FORMAT_VERSION:
@@ -54,15 +58,17 @@ def _read_file(path: Path) -> Iterator[Record]:
         yield record
 
 
-def _wrong_version(line: str) -> str | None:
+def _wrong_version(line: bytes) -> str | None:
     try:
         version = _VERSIONED.decode(line).format_version
-    except msgspec.DecodeError:
+    except msgspec.ValidationError:
         version = None
+    except ValueError:
+        return None
     if version is None:
         return "not a record of a request log or a sweep, since it has no format_version"
     if version != FORMAT_VERSION:
-        return f"the record has format_version {version}, and this release reads up to {FORMAT_VERSION}"
+        return f"the record has format_version {shown(version)}, and this release reads {FORMAT_VERSION}"
     return None
 
 

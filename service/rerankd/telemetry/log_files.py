@@ -1,5 +1,6 @@
 """The request log's files: rotated by size and by day, with the oldest removed to keep the folder under its cap."""
 
+import os
 import secrets
 import tempfile
 from contextlib import suppress
@@ -10,11 +11,12 @@ from pathlib import Path
 from rerankd.errors import InputError
 
 _FILES_IN_CAP = 10
-_PATTERN = "requests-????????T????????????Z-*.jsonl"
+# Exact, so that a renamed copy is never taken for one of ours and removed.
+_PATTERN = f"requests-{'[0-9]' * 8}T{'[0-9]' * 12}Z-{'[0-9a-f]' * 6}.jsonl"
 
 
 class LogFiles:
-    """It never appends to an older file, so a line that a crash or a full disk tore is always a file's last."""
+    """It never appends to an older file, so a line that a crash tore is always a file's last."""
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self._folder, self._max_bytes = folder, max_bytes
@@ -33,9 +35,10 @@ class LogFiles:
             raise OSError(f"a record of {len(line)} bytes is larger than request_log_max_bytes")
         now = datetime.now(UTC)
         try:
-            if self._file is None or len(line) > self._room_bytes or now.date() != self._day:
+            if self._file is None or len(line) > self._room_bytes or now.date() != self._day or _removed(self._file):
                 self._file = self._next_file(now, max(self._max_bytes // _FILES_IN_CAP, len(line)))
-            if self._file.write(line) != len(line):
+            if (written_bytes := self._file.write(line)) != len(line):
+                self._file.truncate(self._file.tell() - written_bytes)
                 raise OSError("the disk is full")
         except OSError:
             self.close()
@@ -61,3 +64,8 @@ class LogFiles:
                     path.unlink()
         self._room_bytes, self._day = room_bytes, now.date()
         return FileIO(self._folder / f"requests-{now:%Y%m%dT%H%M%S%f}Z-{secrets.token_hex(3)}.jsonl", "x")
+
+
+def _removed(file: FileIO) -> bool:
+    """Writes to a file that someone has deleted would succeed, and be lost."""
+    return os.fstat(file.fileno()).st_nlink == 0

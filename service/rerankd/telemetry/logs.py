@@ -39,3 +39,6 @@ def configure_logging(log_format: str, level: str) -> None:
     handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("rerankd").setLevel(level.upper())
+    logging.captureWarnings(True)
+    # It warns of a malformed tracestate header on every call that sends one.
+    logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)

@@ -1,5 +1,6 @@
 """OpenTelemetry spans. Stages are not timed again: their spans are made afterwards, from the outcome."""
 
+import math
 import os
 import threading
 import time
@@ -8,8 +9,9 @@ from dataclasses import asdict
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from opentelemetry import propagate, trace
+from opentelemetry import trace
 from opentelemetry.trace import SpanKind, StatusCode
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from opentelemetry.util.types import AttributeValue
 
 from rerankd import __version__
@@ -26,6 +28,8 @@ _EXPORTERS = {"grpc": "grpc", "http/protobuf": "http"}
 # The rest are the caller's doing.
 _ERROR_CODES = {"DEADLINE_EXCEEDED", "INTERNAL", "RESOURCE_EXHAUSTED", "UNAVAILABLE"}
 _CLOSE_S = 2.0
+# Not the global propagator, which fails on import if a cluster's OTEL_PROPAGATORS names one that is not installed.
+_W3C = TraceContextTextMapPropagator()
 
 
 class Tracing:
@@ -38,9 +42,9 @@ class Tracing:
     def start(self, call: Call, headers: Mapping[str, str]) -> None:
         if self._tracer:
             name, start_ns = f"{SERVICE}/{call.method.title()}", _clock_offset_ns() + round(call.arrived * 1e9)
-            call.span = self._tracer.start_span(name, propagate.extract(headers), SpanKind.SERVER, start_time=start_ns)
-        elif not propagate.get_global_textmap().fields.isdisjoint(headers):
-            call.span = trace.get_current_span(propagate.extract(headers))
+            call.span = self._tracer.start_span(name, _W3C.extract(headers), SpanKind.SERVER, start_time=start_ns)
+        elif "traceparent" in headers:
+            call.span = trace.get_current_span(_W3C.extract(headers))
 
     def finish(self, call: Call) -> None:
         if not (self._tracer and call.span.is_recording()):
@@ -84,7 +88,13 @@ def _provider_from_environment() -> "TracerProvider | None":
     protocol = setting("PROTOCOL").strip().lower() or "grpc"
     if protocol not in _EXPORTERS:
         raise InputError(f"OTEL_EXPORTER_OTLP_PROTOCOL must be {' or '.join(_EXPORTERS)}, not {protocol!r}")
+    try:
+        return _provider(protocol)
+    except Exception as error:  # the SDK's complaints about its variables share no narrower type
+        raise InputError(f"tracing cannot start with these OTEL_* variables: {error}") from error
 
+
+def _provider(protocol: str) -> "TracerProvider":
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -119,7 +129,7 @@ def _call_attributes(call: Call) -> dict[str, AttributeValue]:
             "rerankd.degradations": [str(reason) for reason in outcome.degradations],
         }
         for stage, (target, reached) in outcome.depths.items():
-            attributes |= {f"rerankd.target_depth.{stage}": target, f"rerankd.depth.{stage}": reached}
+            attributes |= {f"rerankd.{stage}.target_depth": target, f"rerankd.{stage}.depth": reached}
         margins = asdict(outcome.margins).items()
         attributes |= {f"rerankd.margin.{name}": margin for name, margin in margins if margin is not None}
     return attributes
@@ -135,6 +145,7 @@ def _stage_attributes(outcome: Outcome, stage: str) -> dict[str, AttributeValue]
         attributes["rerankd.tokens"] = sum(result.tokens for result in results)
         attributes["rerankd.truncated_pairs"] = sum(result.truncated for result in results)
         attributes["rerankd.cached_pairs"] = sum(result.duration_s is None for result in results)
+        attributes["rerankd.failed_pairs"] = sum(not math.isfinite(result.logit) for result in results)
     for name, (model, margin) in outcome.margins_by_model.items():
         if model == stage:
             attributes[f"rerankd.margin.{name}"] = margin
