@@ -63,7 +63,7 @@ class Pipeline:
             due = claim.deadline
             claim.deadline -= min(self._finishing_s(candidates, target), budget_s / 2)
             idle_first_stage_s = self.first_stage.pace.best_s(time.monotonic()) if given is None else 0.0
-            idle_time_s = claim.deadline - request.arrived - idle_first_stage_s
+            idle_time_s = claim.deadline + claim.lag_s - request.arrived - idle_first_stage_s
             scoring = await self.cascade.run(texts, len(candidates), target, claim, idle_time_s)
             reasons = scoring.degradations | {Degradation(f"{name}-arm-failed") for name in retrieved.failed_arms}
 

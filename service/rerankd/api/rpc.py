@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import grpc
 from google.protobuf.message import DecodeError
 
+from rerankd.api.backlog import Backlog
 from rerankd.api.failures import Failure, failure
 from rerankd.api.info import describe
 from rerankd.api.messages import read_filter, read_options, write_reply
@@ -27,8 +28,8 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
 class Rpc:
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
+    def __init__(self, observer: Observer, backlog: Backlog) -> None:
+        self._observer, self._backlog = observer, backlog
         self.service: Service | None = None
 
     def handler(self) -> Any:
@@ -55,15 +56,16 @@ class Rpc:
         message: pb.SearchRequest | pb.RerankRequest,
         reply: pb.SearchResponse | pb.RerankResponse,
     ) -> bytes:
-        call = Call("search" if isinstance(message, pb.SearchRequest) else "rerank", _new_id(), time.monotonic())
-        remaining_s = context.time_remaining()
-        timeout_s = None if remaining_s is None else remaining_s * _TIMEOUT_SHARE
+        now, remaining_s = time.monotonic(), context.time_remaining()
+        waited_s = self._backlog.waited_s(now)
+        call = Call("search" if isinstance(message, pb.SearchRequest) else "rerank", _new_id(), now - waited_s)
+        timeout_s = None if remaining_s is None else waited_s + remaining_s * _TIMEOUT_SHARE
         headers = {name: value for name, value in context.invocation_metadata() or () if isinstance(value, str)}
         with self._observer.observing(call, headers):
             try:
                 pipeline = self._ready().pipeline
                 check_size(len(data), pipeline.config)
-                outcome = await pipeline.run(_read(data, message, call, timeout_s))
+                outcome = await pipeline.run(_read(data, message, call, timeout_s=timeout_s, backlog_s=waited_s))
                 write_reply(reply, outcome)
                 answer, call.outcome = reply.SerializeToString(), outcome
                 return answer
@@ -83,7 +85,7 @@ class Rpc:
         return self.service
 
 
-def _read(data: bytes, message: pb.SearchRequest | pb.RerankRequest, call: Call, timeout_s: float | None) -> Request:
+def _read(data: bytes, message: pb.SearchRequest | pb.RerankRequest, call: Call, **times: Any) -> Request:
     try:
         message.ParseFromString(data)
     except DecodeError as error:
@@ -96,7 +98,7 @@ def _read(data: bytes, message: pb.SearchRequest | pb.RerankRequest, call: Call,
         else {"documents": message.documents, "ranked": message.ranked}
     )
     options = read_options(message.options)
-    return Request(message.query, request_id, call.arrived, options, timeout_s=timeout_s, size_bytes=len(data), **job)
+    return Request(message.query, request_id, call.arrived, options, size_bytes=len(data), **times, **job)
 
 
 def _new_id() -> str:

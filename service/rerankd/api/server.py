@@ -13,6 +13,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from rerankd.api.backlog import Backlog
 from rerankd.api.rpc import SERVICE_NAME, Rpc
 from rerankd.api.web import Web
 from rerankd.config import Config
@@ -34,14 +35,15 @@ class Server:
         self.config, self._open_service = config, open_service
         self.address = self.http_address = ""
         self.observer = Observer(config)
-        self.rpc = Rpc(self.observer)
+        self._backlog = Backlog()
+        self.rpc = Rpc(self.observer, self._backlog)
         self._web: Web | None = None
         self._serving = False
         self._service: Service | None = None  # set before it is warm, unlike the Rpc's
         self._health = health.aio.HealthServicer()
         transport_bytes = max(config.max_request_bytes * _TRANSPORT_ALLOWANCE, _MIN_TRANSPORT_BYTES)
         self._grpc = grpc.aio.server(
-            handlers=[self.rpc.handler()],
+            handlers=[self.rpc.handler(), self._backlog.handler()],
             options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", transport_bytes)],
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
@@ -61,6 +63,7 @@ class Server:
         self.address = address
         self._service = service = await _in_background(lambda: self._open_service(self.config))
         await service.start()
+        await self._backlog.connect(address)
         if self.observer.metrics:
             self.observer.metrics.watch(service)
         self.rpc.service = service
@@ -74,6 +77,7 @@ class Server:
             log.info("draining")
             await asyncio.sleep(self.config.drain_delay_s)
             await service.drain()
+        await self._backlog.close()
         await self._grpc.stop(grace=1)
         if self._web:
             await self._web.stop()

@@ -26,6 +26,7 @@ class Claim:
     """One request's call on the workers, as other requests' planning sees it."""
 
     deadline: float
+    lag_s: float = 0.0  # how much earlier that is than on an idle server
     later_s: float = 0.0  # work planned for a stage that has not begun
     job: "Job[_Stage] | None" = None
     first_work: float | None = None  # when a worker first took one of its pairs

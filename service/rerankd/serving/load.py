@@ -19,6 +19,7 @@ _LAG_HALF_LIFE_S = 0.1
 # Long budgets can spare more for a stall between the timer and the client.
 _RESERVE_SHARE = 0.03
 _MAX_SPARE_S = 0.05
+_CROWDED_BACKLOG_S = 0.02
 
 
 class Load:
@@ -54,15 +55,19 @@ class Load:
             raise OverloadedError(
                 f"max_bytes_in_flight ({config.max_bytes_in_flight}) reached", Refusal.BYTES_IN_FLIGHT
             )
-        if config.adaptive and self._claims and self.lag_s > budget_s:
-            raise OverloadedError(f"the server is running {self.lag_s * 1000:.0f} ms behind", Refusal.EVENT_LOOP_LAG)
+        # Calls that wait to be accepted are a lag too, and the cure is the same: leave the cores more time.
+        self.lag_s = max(self.lag_s, request.backlog_s / 2)
+        crowded = bool(self._claims) or request.backlog_s > _CROWDED_BACKLOG_S
+        if config.adaptive and crowded and (behind_s := self.lag_s + request.backlog_s) > budget_s:
+            raise OverloadedError(f"the server is running {behind_s * 1000:.0f} ms behind", Refusal.EVENT_LOOP_LAG)
 
         reserve_s = config.reply_reserve_ms / 1000 + min(budget_s * _RESERVE_SHARE, _MAX_SPARE_S)
-        reserve_s += min(2 * self.lag_s, budget_s / 2)
-        claim = Claim(request.arrived + budget_s - reserve_s if config.adaptive else math.inf)
+        lag_s = min(2 * self.lag_s, budget_s / 2)
+        deadline = request.arrived + budget_s - reserve_s - lag_s if config.adaptive else math.inf
+        claim = Claim(deadline, lag_s, contended=crowded)
         if self._claims:
             # Any later ones were marked when they met the oldest.
-            claim.contended = next(iter(self._claims.values())).contended = True
+            next(iter(self._claims.values())).contended = True
         self._claims[id(claim)] = claim
         self._bytes += request.size_bytes
         try:

@@ -38,6 +38,8 @@ class Request:
     where: Filter = ()
     timeout_s: float | None = None
     size_bytes: int = 0
+    # How long it waited for the transport to accept it. `arrived` is from before that.
+    backlog_s: float = 0.0
 
 
 def check_size(size_bytes: int, config: Config) -> None:
