@@ -29,7 +29,8 @@ def _config(**settings):
 @pytest.fixture(scope="session", autouse=True)
 def _no_settings_from_the_shell():
     with pytest.MonkeyPatch.context() as patch:
-        for name in {f"RERANKD_{key.upper()}" for key in Config.model_fields} & set(os.environ):
+        settings = {f"RERANKD_{key.upper()}" for key in Config.model_fields}
+        for name in [name for name in os.environ if name in settings or name.startswith("OTEL_")]:
             patch.delenv(name)
         yield
 
