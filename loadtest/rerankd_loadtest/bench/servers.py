@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,11 @@ class Running:
     address: str
     process: subprocess.Popen[bytes]
     start_s: float
+    http_address: str | None
+
+    def cpu_s(self) -> float:
+        user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
     def status(self, field: str) -> int:
         """A figure from the kernel, such as VmRSS in kB or Threads."""
@@ -26,10 +31,10 @@ class Running:
 
 
 @contextmanager
-def running_server(**settings: object) -> Iterator[Running]:
+def running_server(variables: Mapping[str, str] = {}, /, **settings: object) -> Iterator[Running]:
     """Each keyword is a config key. The caches are off."""
     values = {"port": 0, "score_cache_size": 0, **settings}
-    environment = {**os.environ, **{f"RERANKD_{key.upper()}": str(value) for key, value in values.items()}}
+    environment = {**os.environ, **variables, **{f"RERANKD_{key.upper()}": str(value) for key, value in values.items()}}
     with tempfile.NamedTemporaryFile() as log:
         began = time.monotonic()
         with subprocess.Popen([sys.executable, "-m", "rerankd", "serve"], env=environment, stderr=log) as process:
@@ -38,6 +43,7 @@ def running_server(**settings: object) -> Iterator[Running]:
                     if process.poll() is not None:
                         raise UnavailableError(f"the server did not start: {Path(log.name).read_text()}")
                     time.sleep(0.02)
-                yield Running(found[1], process, time.monotonic() - began)
+                http = re.search(r"metrics on http://([\d.]+:\d+)", Path(log.name).read_text())
+                yield Running(found[1], process, time.monotonic() - began, http[1] if http else None)
             finally:
                 process.terminate()
