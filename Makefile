@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint stubs
+.PHONY: demo test lint stubs dashboard
 
 demo: $(READY)
 	$(BIN)/rerankd demo
@@ -19,6 +19,9 @@ lint: $(READY)
 
 stubs: $(READY)
 	$(BIN)/python proto/generate.py
+
+dashboard: $(READY)
+	$(BIN)/python service/deploy/grafana/make_dashboard.py
 
 # torch goes in first, at the tested release, so that the project's open range does not fetch another.
 $(READY): pyproject.toml

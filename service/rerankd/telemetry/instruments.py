@@ -22,7 +22,8 @@ _DEPTH_STAGES = ("first_stage", *_MODELS)
 _RANK_STAGES = ("first_stage", "cheap")
 
 _STAGE_S = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6, 1, 2.5, 10)
-_PAIR_S = tuple(float(f"{step}e{power}") for power in range(-5, 0) for step in (1, 1.5, 2, 3, 5, 7))[3:]
+# From a GPU's share of a batch to a large model on one core.
+_PAIR_S = (*(float(f"{step}e{power}") for power in range(-5, 0) for step in (1, 1.5, 2, 3, 5, 7)), 1, 2, 5)[3:]
 _TOKEN_S = tuple(float(f"{step}e{power}") for power in range(-7, -2) for step in (1, 2, 3, 5, 7))
 _TOKENS = (16, 32, 48, 64, 96, 128, 192, 256, 320, 384, 448, 511, 512, 1024, 2048, 8192)
 _DEPTHS = (0, 2, 4, 6, 8, 10, 13, 16, 20, 25, 30, 40, 50, 60, 70, 80, 90, 100, 150, 200, 300, 500, 1000, 2000, 5000)
@@ -66,7 +67,7 @@ class Instruments:
         self.target_depth = histogram("target_depth", "Candidates asked of each stage.", _DEPTHS, stage=_DEPTH_STAGES)
         self.depth = histogram("depth", "Candidates that each stage reached.", _DEPTHS, stage=_DEPTH_STAGES)
         self.rung = histogram("rung", "Steps down the ladder; 0 is the target.", (*range(11), 13, 16, 19, 25))[()]
-        self.hits = histogram("hits", "Hits returned.", (0, 1, 2, 3, 5, 10, 20, 50, 100, 1000))[()]
+        self.hits = histogram("returned_hits", "Hits in an answer.", (0, 1, 2, 3, 5, 10, 20, 50, 100, 1000))[()]
 
         self.pair_duration = histogram("pair_duration_seconds", "Worker time for a pair.", _PAIR_S, model=_MODELS)
         self.token_duration = histogram(
@@ -88,7 +89,10 @@ class Instruments:
         )
         self.hit_rank = histogram("hit_rank", "A reranked hit's rank at an earlier stage.", _RANKS, stage=_RANK_STAGES)
         self.hit_rank_ratio = histogram(
-            "hit_rank_ratio", "That rank over the depth reranked from that stage.", _TENTHS[1:], stage=_RANK_STAGES
+            "hit_rank_ratio",
+            "A reranked hit's rank at an earlier stage, over the depth reranked from that stage.",
+            _TENTHS[1:],
+            stage=_RANK_STAGES,
         )
         self.arm_overlap = histogram("arm_overlap_ratio", "The share of their heads that the arms share.", _TENTHS)[()]
 

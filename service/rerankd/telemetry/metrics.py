@@ -28,9 +28,10 @@ class Metrics(Collector):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self._budget_s, self._request_log = config.budget_ms / 1000, request_log
-        self._meters = Instruments(self.registry, self._budget_s)
         self._service: Service | None = None
+        # First, so that the gauges are read before formatting the histograms adds to the event loop's lag.
         self.registry.register(self)
+        self._meters = Instruments(self.registry, self._budget_s)
         ProcessCollector(registry=self.registry)
 
     def watch(self, service: Service) -> None:
@@ -49,14 +50,14 @@ class Metrics(Collector):
 
     def observe(self, call: Call) -> None:
         meters, outcome = self._meters, call.outcome
-        meters.requests[call.method, call.code].inc()
+        # An exemplar that leads to no stored trace is a dead link.
+        sampled = call.span.get_span_context().trace_flags.sampled
+        exemplar = {"trace_id": call.trace_id} if sampled and call.trace_id else None
+        meters.requests[call.method, call.code].inc(exemplar=None if outcome else exemplar)
         if isinstance(call.error, OverloadedError):
             meters.refusals[label(call.error.reason)].inc()
         if outcome is None:
             return
-        # An exemplar that leads to no stored trace is a dead link.
-        sampled = call.span.get_span_context().trace_flags.sampled
-        exemplar = {"trace_id": call.trace_id} if sampled and call.trace_id else None
         meters.request_duration[call.method].observe(call.duration_s, exemplar)
         if call.duration_s > outcome.budget_s:
             meters.late[call.method].inc(exemplar=exemplar)
@@ -70,11 +71,14 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield InfoMetricFamily("rerankd_build", "The release.", {"version": __version__})
         yield GaugeMetricFamily("rerankd_budget_seconds", "The configured budget.", self._budget_s)
-        records = CounterMetricFamily("rerankd_request_log_records", "Sampled records, by fate.", labels=["result"])
+        records = CounterMetricFamily("rerankd_request_log_records", "Records written or dropped.", labels=["result"])
         for result in RESULTS:
             records.add_metric([result], self._request_log.counts[result] if self._request_log else 0)
         yield records
-        if (service := self._service) is None:
+        service = self._service
+        accepting = service is not None and not service.load.draining
+        yield GaugeMetricFamily("rerankd_accepting_requests", "1, or 0 while loading or draining.", int(accepting))
+        if service is None:
             return
         pipeline, load, scheduler = service.pipeline, service.load, service.scheduler
         parts = {"fingerprint": pipeline.fingerprint.digest, **pipeline.fingerprint.parts}
@@ -84,9 +88,10 @@ class Metrics(Collector):
             ("requests_in_flight", "Requests admitted and not yet answered.", load.in_flight),
             ("event_loop_lag_seconds", "How late the event loop has lately run.", load.lag_s),
             ("contention_ratio", "Workers' wall time over their CPU time.", scheduler.stretch.value(time.monotonic())),
-            ("index_generation", "The generation served, or 0.", pipeline.index.generation if pipeline.index else 0),
         ):
             yield GaugeMetricFamily(f"rerankd_{name}", help_, value)
+        if pipeline.index:
+            yield GaugeMetricFamily("rerankd_index_generation", "The generation served.", pipeline.index.generation)
 
     def _observe_work(self, outcome: Outcome) -> None:
         meters, scoring = self._meters, outcome.scoring

@@ -1,0 +1,233 @@
+"""What the dashboard shows, row by row. A row's widths add up to a multiple of 24."""
+
+from grafana_foundation_sdk.cog.builder import Builder
+from grafana_foundation_sdk.models.common import BigValueColorMode
+from grafana_foundation_sdk.models.dashboard import Panel, ValueMap, ValueMappingResult
+from panels import bars, chart, colours, labels_table, number
+from promql import OBJECTIVE, causes, depth_given_up, in_time, mean, quantile, rate, ratio, series, shares, slo_calls
+
+Row = list[Builder[Panel]]
+
+_NOW = "5m"
+_LATENCY = "rerankd_request_duration_seconds"
+_BUDGET = f"max({series('rerankd_budget_seconds')})"
+
+
+def now() -> Row:
+    answers = rate("rerankd_requests_total", 'code="OK"', window=_NOW)
+    verdicts = ValueMap({"1": ValueMappingResult("Yes", "green"), "0": ValueMappingResult("No", "red")})
+    return [
+        number(
+            "Does the SLO hold?",
+            f"Whether {OBJECTIVE:.0%} of calls were answered within their own budget.",
+            "none",
+            {"holds": f"({in_time(_NOW)}) >= bool {OBJECTIVE}"},
+        )
+        .mappings([verdicts])
+        .thresholds(colours("gray"))
+        .color_mode(BigValueColorMode.BACKGROUND),
+        number(
+            "Answered in time",
+            "Late, refused, timed-out and failed calls count against it. Invalid and cancelled calls are left out.",
+            "percentunit",
+            {"in time": in_time(_NOW)},
+        )
+        .decimals(1)
+        .thresholds(colours("text", (0, "red"), (OBJECTIVE, "green"))),
+        number(
+            "Latency",
+            "Of answered calls, beside the configured budget. A call may bring a budget of its own.",
+            "s",
+            {"p95": quantile(0.95, _LATENCY, window=_NOW), "budget": _BUDGET},
+        ),
+        bars(
+            "What is given up?",
+            "The share of each model's target depth that was not scored, and of calls that got less or nothing.",
+            {
+                "{{stage}} depth": depth_given_up(_NOW),
+                "answers degraded": ratio(rate("rerankd_degraded_requests_total", window=_NOW), answers),
+                "calls unanswered": f"1 - {ratio(answers, slo_calls(_NOW))}",
+            },
+        ).no_value("No calls"),
+        bars(
+            "Why?",
+            "Each cause's share of calls. More replicas cure load_shed and refusals, but not budget_limited.",
+            {"{{cause}}": causes(_NOW)},
+        )
+        # Grafana leaves a lone bar unlabelled unless it is given a display name.
+        .display_name("${__field.labels.cause}")
+        .no_value("None reported"),
+        number(
+            "Replicas accepting",
+            "Replicas that were just scraped, and are neither loading nor draining.",
+            "none",
+            {"replicas": f"sum({series('rerankd_accepting_requests')}) or vector(0)"},
+        ).thresholds(colours("red", (1, "text"))),
+    ]
+
+
+def latency() -> Row:
+    percentiles = {f"p{percent}": quantile(percent / 100, _LATENCY) for percent in (95, 50, 99)}
+    return [
+        chart("Latency", "Of answered calls. Dots are traces.", "s", {**percentiles, "budget": _BUDGET}, True),
+        chart(
+            "Answered in time",
+            "The share of calls answered within their own budget.",
+            "percentunit",
+            {"in time": in_time(), "objective": f"vector({OBJECTIVE})"},
+        ).axis_soft_min(0.9),
+        chart(
+            "Calls",
+            "By how they ended. Late calls are among the OK ones.",
+            "reqps",
+            {
+                "{{code}}": f"{rate('rerankd_requests_total', by='code')} > 0",
+                "late": rate("rerankd_late_requests_total"),
+            },
+        ),
+        chart(
+            "Time in each stage, p95",
+            "The arms run within the first stage, and the queue overlaps the stages.",
+            "s",
+            {"{{stage}}": quantile(0.95, "rerankd_stage_duration_seconds", "stage")},
+        ),
+    ]
+
+
+def depth() -> Row:
+    models, answers = 'stage=~"cheap|strong"', rate("rerankd_requests_total", 'code="OK"')
+    return [
+        chart(
+            "Mean depth",
+            "Candidates that each model scored, and was asked to score.",
+            "none",
+            {
+                "{{stage}} reached": mean("rerankd_depth", models, "stage"),
+                "{{stage}} target": mean("rerankd_target_depth", models, "stage"),
+            },
+        ),
+        chart("Mean rung", "Steps down the ladder. 0 is the target.", "none", {"rung": mean("rerankd_rung")}),
+        chart(
+            "Degradations",
+            "The share of answers with each reason. An answer can have several.",
+            "percentunit",
+            {"{{reason}}": shares(rate("rerankd_degradations_total", by="reason"), answers)},
+        ).no_value("None"),
+        chart(
+            "Refusals",
+            "Calls refused with RESOURCE_EXHAUSTED.",
+            "reqps",
+            {"{{reason}}": f"{rate('rerankd_refusals_total', by='reason')} > 0"},
+        ).no_value("None"),
+    ]
+
+
+def cost() -> Row:
+    def spread(histogram: str) -> dict[str, str]:
+        return {f"{{{{model}}}} p{percent}": quantile(percent / 100, histogram, "model") for percent in (50, 95)}
+
+    pairs, working = rate("rerankd_pair_duration_seconds_count", by="model"), "rerankd_pair_duration_seconds_sum"
+    return [
+        chart("Time for a pair", "On one worker.", "s", spread("rerankd_pair_duration_seconds")),
+        chart(
+            "Time for a token",
+            "If pairs slow down and this does not, the texts have grown.",
+            "s",
+            spread("rerankd_token_duration_seconds"),
+        ),
+        chart("Tokens in a pair", "After truncation.", "none", spread("rerankd_pair_tokens")),
+        chart(
+            "Actual over predicted cost",
+            "Above 1 plans are cut short, and below 1 time goes unused.",
+            "none",
+            spread("rerankd_pair_cost_ratio"),
+        ),
+        chart(
+            "Pairs and cache hits",
+            "Pairs that a model ran, and scores and passages' tokens that were reused.",
+            "ops",
+            {"{{model}} pairs": pairs, "{{cache}} cache hits": rate("rerankd_cache_hits_total", by="cache")},
+        ),
+        chart(
+            "Workers busy",
+            "The share of their time that workers spend on pairs.",
+            "percentunit",
+            {"{{instance}}": ratio(rate(working, by="instance"), f"sum by (instance) ({series('rerankd_workers')})")},
+        ),
+        chart(
+            "Contention",
+            "Workers' wall time over their CPU time. It rises when something else takes the cores.",
+            "none",
+            {"{{instance}}": series("rerankd_contention_ratio")},
+        ),
+        chart(
+            "Event-loop lag",
+            "A call waits this long before the server sees it, which the latency panels leave out.",
+            "s",
+            {"{{instance}}": series("rerankd_event_loop_lag_seconds")},
+        ),
+    ]
+
+
+def ranking() -> Row:
+    hits = rate("rerankd_hit_rank_ratio_count", by="stage")
+    shallow = rate("rerankd_hit_rank_ratio_bucket", 'le="0.8"', "stage")
+    return [
+        chart(
+            "Median score margin",
+            "In logits: first hit to second (top), last hit to the next (cut), and at the shortlist's edge.",
+            "none",
+            {"{{margin}}, {{model}}": quantile(0.5, "rerankd_score_margin", "margin, model")},
+        ).span(8),
+        chart(
+            "Hits from the last fifth of the depth",
+            "Near 0, going deeper would find little. Near 20%, hits crowd the limit, and the depth is too shallow.",
+            "percentunit",
+            {"{{stage}}": f"1 - {ratio(shallow, hits)}"},
+        ).span(8),
+        chart(
+            "Hits' earlier ranks, p95",
+            "Where the final hits stood after the first stage and after the cheap model.",
+            "none",
+            {"{{stage}}": quantile(0.95, "rerankd_hit_rank", "stage")},
+        ).span(8),
+        chart(
+            "Truncated pairs",
+            "The share of pairs that were cut to the model's window.",
+            "percentunit",
+            {
+                "{{model}}": ratio(
+                    rate("rerankd_truncated_pairs_total", by="model"), rate("rerankd_pair_tokens_count", by="model")
+                )
+            },
+        ).span(8),
+        chart(
+            "Mean overlap of the arms",
+            "A sudden fall means that one arm has changed.",
+            "percentunit",
+            {"overlap": mean("rerankd_arm_overlap_ratio")},
+        ).span(8),
+        chart("Mean hits returned", "After the cut.", "none", {"hits": mean("rerankd_returned_hits")}).span(8),
+    ]
+
+
+def replicas() -> Row:
+    versions = f"on (job, instance) group_left (version) {series('rerankd_build_info')}"
+    return [
+        chart("Requests in flight", "At each scrape.", "none", {"{{instance}}": series("rerankd_requests_in_flight")}),
+        chart("Memory", "Resident.", "bytes", {"{{instance}}": series("process_resident_memory_bytes")}),
+        chart(
+            "Index generation", "Absent without an index.", "none", {"{{instance}}": series("rerankd_index_generation")}
+        ),
+        chart(
+            "Request log",
+            "Records written and dropped.",
+            "ops",
+            {"{{result}}": rate("rerankd_request_log_records_total", by="result")},
+        ),
+        labels_table(
+            "Fingerprints",
+            "Replicas with different fingerprints rank differently.",
+            f"{series('rerankd_fingerprint_info')} * {versions}",
+        ),
+    ]
