@@ -162,7 +162,7 @@ def cost() -> Row:
         ),
         chart(
             "Event-loop lag",
-            "A call waits this long before the server sees it, which the latency panels leave out.",
+            "How far behind the server is in accepting calls and replying. Scoring has that much less time.",
             "s",
             {"{{instance}}": series("rerankd_event_loop_lag_seconds")},
         ),
