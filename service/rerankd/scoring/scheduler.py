@@ -46,8 +46,9 @@ class _Stage:
 
 
 class Scheduler:
-    def __init__(self, workers: int, fair: bool = True) -> None:
-        self.workers = workers
+    def __init__(self, workers: int, fair: bool = True, times_work: bool = False) -> None:
+        """With `times_work`, a pair's duration leaves out any time for which its worker had no core."""
+        self.workers, self._times_work = workers, times_work
         self.stretch = new_stretch()
         # Told of each pair that a model really ran, on a worker's thread, even if its reply has gone.
         self.on_pair: Callable[[Scorer, Scored, float], None] = lambda scorer, result, predicted_s: None
@@ -146,7 +147,7 @@ class Scheduler:
         scorer.cost.saw_batch(tokens, work_ended - run_began, now - began, now)
         stretch = self.stretch.value(began)
         self.stretch.add(now - began, work_ended - work_began, now)
-        per_token_s = (now - began) / sum(tokens)
+        per_token_s = (work_ended - work_began if self._times_work else now - began) / sum(tokens)
         for (job, position), encoded, count, logit in zip(batch, inputs, tokens, logits, strict=True):
             result = Scored(logit, count, encoded.truncated, per_token_s * count)
             job.owner.pairs.record(job.owner.candidates[position], result)

@@ -37,7 +37,7 @@ class Sweeper:
         self._source = source
         self._workers = min((worker_count(config, model) for model in models.values()), default=0)
         self._scorers = {role: Scorer(model, measure_costs(model, self._workers)) for role, model in models.items()}
-        self._scheduler = Scheduler(self._workers)
+        self._scheduler = Scheduler(self._workers, times_work=True)
         self.depth, self.strong_depth = depth, min(strong_depth, depth) if "strong" in models else 0
         self.fingerprint = fingerprint_of(source.index, self._scorers)
 
