@@ -88,3 +88,16 @@ def test_the_pace_is_the_gap_between_departures_not_the_time_in_the_queue():
         pace.ended(start=0, now=number * 0.01)
     pace.pending = 20
     assert pace.queue_s() == pytest.approx(0.2)
+
+
+def test_a_backlog_refuses_searches_only_while_the_queue_has_been_refusing_them():
+    pace = Pace()
+    pace.ended(start=0, now=0.01)
+    pace.pending = 2
+    assert pace.admits(now=1, deadline=1.4, backlog_s=0.1)
+    pace.pending = 30
+    assert not pace.admits(now=1, deadline=1.4, backlog_s=0)
+    pace.pending = 2
+    assert pace.admits(now=1.1, deadline=1.5, backlog_s=0.001)
+    assert not pace.admits(now=1.1, deadline=1.5, backlog_s=0.1)
+    assert pace.admits(now=2, deadline=2.4, backlog_s=0.1)

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 # A late arm is given up at this share of the time left, and a request that would queue for longer is refused.
 _ARM_SHARE = 0.8
 _QUEUE_SHARE = 0.5
+_REFUSING_S = 0.25
+_BACKLOG_WEIGHT = 6
 # A query's cost in the arms grows with its length, and no model reads this far.
 _MAX_QUERY_CHARS = 4096
 _FAILURE_LOG_INTERVAL_S = 5.0
@@ -32,7 +34,7 @@ class Pace:
     def __init__(self) -> None:
         self.pending = 0
         self._gaps_s: deque[float] = deque(maxlen=32)
-        self._last_end = -math.inf
+        self._last_end = self._last_refusal = -math.inf
 
     def best_s(self, now: float) -> float:
         # An old measurement is dropped, or one slow spell could refuse every request that might correct it.
@@ -40,6 +42,14 @@ class Pace:
 
     def queue_s(self) -> float:
         return self.pending * sum(self._gaps_s) / max(len(self._gaps_s), 1)
+
+    def admits(self, now: float, deadline: float, backlog_s: float) -> bool:
+        """Once it is refusing, it refuses enough to keep the backlog short, since refusals wait in that too."""
+        refusing = now - self._last_refusal < _REFUSING_S
+        if self.pending and self.queue_s() + refusing * _BACKLOG_WEIGHT * backlog_s > (deadline - now) * _QUEUE_SHARE:
+            self._last_refusal = now
+            return False
+        return True
 
     def ended(self, start: float, now: float) -> None:
         self._gaps_s.append(now - max(start, self._last_end))
@@ -63,7 +73,7 @@ class FirstStage:
         deadline: float,
     ) -> Retrieved:
         weights, start = arm_weights(arms, target, config), time.monotonic()
-        if self.pace.pending and self.pace.queue_s() > (deadline - start) * _QUEUE_SHARE:
+        if not self.pace.admits(start, deadline, request.backlog_s):
             raise OverloadedError("the first stage's queue is longer than the budget allows", Refusal.FIRST_STAGE_QUEUE)
         spans: dict[ArmName, Span] = {}
 
