@@ -93,7 +93,7 @@ class Config(BaseSettings):
     dense_weight: Weight = 1.0
     ladder: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = ()
     adaptive: bool = True
-    reply_reserve_ms: float = Field(4, ge=0)
+    reply_reserve_ms: float = Field(6, ge=0)
 
     max_documents: int = Field(5000, ge=1, le=1_000_000)
     max_request_bytes: int = Field(32 * 2**20, ge=1024, le=2**28)

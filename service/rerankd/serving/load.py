@@ -20,6 +20,8 @@ _LAG_HALF_LIFE_S = 0.1
 _RESERVE_SHARE = 0.03
 _MAX_SPARE_S = 0.05
 _CROWDED_BACKLOG_S = 0.02
+# A request is seen only once it has all been sent and read, which the caller has already waited for.
+_RECEIVE_S_PER_BYTE = 5e-9
 
 
 class Load:
@@ -62,6 +64,7 @@ class Load:
             raise OverloadedError(f"the server is running {behind_s * 1000:.0f} ms behind", Refusal.EVENT_LOOP_LAG)
 
         reserve_s = config.reply_reserve_ms / 1000 + min(budget_s * _RESERVE_SHARE, _MAX_SPARE_S)
+        reserve_s += min(request.size_bytes * _RECEIVE_S_PER_BYTE, budget_s / 4)
         lag_s = min(2 * self.lag_s, budget_s / 2)
         deadline = request.arrived + budget_s - reserve_s - lag_s if config.adaptive else math.inf
         claim = Claim(deadline, lag_s, contended=crowded)
