@@ -65,7 +65,7 @@ class Pipeline:
             idle_first_stage_s = self.first_stage.pace.best_s(time.monotonic()) if given is None else 0.0
             idle_time_s = claim.deadline + claim.lag_s - request.arrived - idle_first_stage_s
             scoring = await self.cascade.run(texts, len(candidates), target, claim, idle_time_s)
-            reasons = scoring.degradations | {Degradation(f"{name}-arm-failed") for name in retrieved.failed_arms}
+            reasons = scoring.degradations | retrieved.degradations
 
             order = scoring.ranking.order
             page = cut(order, scoring.relevance, target.min_relevance, target.top_n, scoring.target.depth)

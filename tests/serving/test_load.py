@@ -68,15 +68,18 @@ def test_past_a_bound_it_refuses_with_a_hint_and_health_still_answers(start_faul
     assert server.client.rerank(QUERY, ["walrus " * 300]).hits
 
 
-def test_a_search_that_would_queue_past_its_budget_is_refused_before_any_work(start_faulty_server):
+def test_a_search_that_would_queue_past_its_budget_skips_the_dense_arm_or_is_refused(start_faulty_server):
     server, faults = start_faulty_server()
     gate = faults.arms["dense"].block()
     held = server.stub.Search.future(pb.SearchRequest(query=QUERY))
     gate.wait_until_reached()
     pace = server.service.pipeline.first_stage.pace
     pace.ended(time.monotonic(), time.monotonic() + 100)  # as if a request had just taken that long
+    result = server.client.search(QUERY, mode="first-stage", budget_ms=20_000)
+    assert result.report.degradations == ("load-shed", "dense-arm-skipped")
+    assert result.hits == server.client.search(QUERY, mode="first-stage", arms=["lexical"]).hits
     with pytest.raises(RerankdError, match="first stage's queue") as caught:
-        server.client.search(QUERY, budget_ms=1000)
+        server.client.search(QUERY, arms=["dense"], budget_ms=1000)
     assert caught.value.code == grpc.StatusCode.RESOURCE_EXHAUSTED
     gate.open()
     assert held.result().hits

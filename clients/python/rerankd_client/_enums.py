@@ -46,6 +46,7 @@ class Degradation(StrEnum):
     STRONG_MODEL_FAILED = "strong-model-failed"
     PAIR_FAILED = "pair-failed"
     THRESHOLD_NOT_APPLIED = "threshold-not-applied"
+    DENSE_ARM_SKIPPED = "dense-arm-skipped"
     UNKNOWN = "unknown"
 
 

@@ -36,6 +36,7 @@ _DEGRADATIONS = {
     "load-shed": "the server was busy, so it scored fewer candidates.",
     "deadline-reached": "time ran out before all the planned candidates were scored.",
     "lexical-arm-failed": "the lexical arm failed or was late.",
+    "dense-arm-skipped": "the server was too busy for the dense arm.",
     "dense-arm-failed": "the dense arm failed or was late.",
     "cheap-model-failed": "the cheap model scored nothing.",
     "strong-model-failed": "the strong model scored nothing.",

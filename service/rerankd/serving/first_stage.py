@@ -18,7 +18,7 @@ from rerankd.serving.request import Request
 
 log = logging.getLogger(__name__)
 
-# A late arm is given up at this share of the time left, and a request that would queue for longer is refused.
+# A late arm is given up at this share of the time left, and a request that would queue for longer is turned away.
 _ARM_SHARE = 0.8
 _QUEUE_SHARE = 0.5
 _REFUSING_S = 0.25
@@ -45,8 +45,8 @@ class Pace:
 
     def admits(self, now: float, deadline: float, backlog_s: float) -> bool:
         """Once it is refusing, it refuses enough to keep the backlog short, since refusals wait in that too."""
-        refusing = now - self._last_refusal < _REFUSING_S
-        if self.pending and self.queue_s() + refusing * _BACKLOG_WEIGHT * backlog_s > (deadline - now) * _QUEUE_SHARE:
+        weight = _BACKLOG_WEIGHT if now - self._last_refusal < _REFUSING_S else 1
+        if self.pending and self.queue_s() + weight * backlog_s > (deadline - now) * _QUEUE_SHARE:
             self._last_refusal = now
             return False
         return True
@@ -59,6 +59,8 @@ class Pace:
 class FirstStage:
     def __init__(self, threads: int) -> None:
         self.pace = Pace()
+        # Of searches that skip the dense arm, whose query embedding is most of the first stage's work.
+        self.lexical_pace = Pace()
         self._arm_pools = {name: ThreadPoolExecutor(threads, f"{name}-arm") for name in ArmName}
         self._fetch_pool = ThreadPoolExecutor(threads, "fetch")
         self._failure_logged = -math.inf
@@ -73,8 +75,11 @@ class FirstStage:
         deadline: float,
     ) -> Retrieved:
         weights, start = arm_weights(arms, target, config), time.monotonic()
-        if not self.pace.admits(start, deadline, request.backlog_s):
-            raise OverloadedError("the first stage's queue is longer than the budget allows", Refusal.FIRST_STAGE_QUEUE)
+        pace, skipped = self.pace, not self.pace.admits(start, deadline, request.backlog_s)
+        if skipped:
+            if len(weights) == 1 or not self.lexical_pace.admits(start, deadline, request.backlog_s):
+                raise OverloadedError("the first stage's queue is too long for the budget", Refusal.FIRST_STAGE_QUEUE)
+            pace, weights = self.lexical_pace, {ArmName.LEXICAL: weights[ArmName.LEXICAL]}
         spans: dict[ArmName, Span] = {}
 
         def search(name: ArmName) -> ArmHits:
@@ -85,17 +90,17 @@ class FirstStage:
 
         loop = asyncio.get_running_loop()
         futures = {name: loop.run_in_executor(self._arm_pools[name], search, name) for name in weights}
-        self.pace.pending += 1
+        pace.pending += 1
         try:
             hits = await self._gather(futures, start, deadline)
             candidates = await loop.run_in_executor(self._fetch_pool, _fetch, store, hits, weights, target.retrieve_k)
         finally:
-            self.pace.pending -= 1
+            pace.pending -= 1
             for future in futures.values():
                 future.cancel()
         end = time.monotonic()
-        self.pace.ended(start, end)
-        return Retrieved(candidates, Span(start, end), hits, {name: spans[name] for name in hits}, weights)
+        pace.ended(start, end)
+        return Retrieved(candidates, Span(start, end), hits, {name: spans[name] for name in hits}, weights, skipped)
 
     def close(self) -> None:
         for pool in (*self._arm_pools.values(), self._fetch_pool):

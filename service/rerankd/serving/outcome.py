@@ -48,6 +48,7 @@ class Retrieved:
     arm_spans: Mapping[ArmName, Span] = field(default_factory=dict)
     # For the arms that were asked.
     weights: Mapping[ArmName, float] = field(default_factory=dict)
+    dense_skipped: bool = False
 
     @property
     def began(self) -> float:
@@ -57,6 +58,11 @@ class Retrieved:
     @property
     def failed_arms(self) -> list[ArmName]:
         return [name for name in self.weights if name not in self.arms]
+
+    @property
+    def degradations(self) -> set[Degradation]:
+        skipped = {Degradation.DENSE_ARM_SKIPPED, Degradation.LOAD_SHED} if self.dense_skipped else set()
+        return skipped | {Degradation(f"{name}-arm-failed") for name in self.failed_arms}
 
     @property
     def arm_overlap(self) -> float | None:

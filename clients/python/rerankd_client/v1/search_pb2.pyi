@@ -131,6 +131,8 @@ class _DegradationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Degradati
     """Some pairs got no score, and kept their positions."""
     DEGRADATION_THRESHOLD_NOT_APPLIED: _Degradation.ValueType  # 9
     """Some hits were left unscored, so min_relevance was not applied to them."""
+    DEGRADATION_DENSE_ARM_SKIPPED: _Degradation.ValueType  # 10
+    """The dense arm's queue was too long, so the lexical arm answered alone. It comes with LOAD_SHED."""
 
 class Degradation(_Degradation, metaclass=_DegradationEnumTypeWrapper):
     """A reason why less ran than was asked for."""
@@ -155,6 +157,8 @@ DEGRADATION_PAIR_FAILED: Degradation.ValueType  # 8
 """Some pairs got no score, and kept their positions."""
 DEGRADATION_THRESHOLD_NOT_APPLIED: Degradation.ValueType  # 9
 """Some hits were left unscored, so min_relevance was not applied to them."""
+DEGRADATION_DENSE_ARM_SKIPPED: Degradation.ValueType  # 10
+"""The dense arm's queue was too long, so the lexical arm answered alone. It comes with LOAD_SHED."""
 Global___Degradation: _TypeAlias = Degradation  # noqa: Y015
 
 @_typing.final
