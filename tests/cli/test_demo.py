@@ -16,7 +16,9 @@ def test_it_indexes_serves_queries_and_cleans_up(tmp_path, sample_documents):
     assert "Traceback" not in done.stderr
     assert "Indexed 150 documents" in done.stdout and "Serving on 127.0.0.1:" in done.stdout
     assert "100 retrieved, 100 cheap-scored, 30 strong-scored" in done.stdout
-    winners = re.findall(r"^ +1  (\S+)", done.stdout, re.MULTILINE)
+    searches, report = done.stdout.split("Swept 50 of 50 queries")
+    winners = re.findall(r"^ +1  (\S+)", searches, re.MULTILINE)
     assert len(winners) == done.stdout.count("Query: ") > 0
     assert set(winners) <= set(sample_documents)
+    assert "50 judged queries" in report and "Verdict: " in report and "Quality against depth" in report
     assert list(tmp_path.iterdir()) == [scratch] and not list(scratch.glob("rerankd-*"))

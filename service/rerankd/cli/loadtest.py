@@ -60,7 +60,7 @@ def loadtest(
 
     Exits with 0 if the SLO held, 1 if it did not, and 2 if the test could not run.
     """
-    from rerankd_loadtest.terminal import printable
+    from rerankd.pages.terminal import printable
 
     try:
         settings = Settings(

@@ -1,0 +1,83 @@
+"""Time and peak memory of `rerankd headroom` on runs of growing size, beside pytrec_eval on the same files."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rerankd.errors import RerankdError
+from rerankd.files.lines import write_lines
+from rerankd_loadtest.bench.table import header, row
+
+# As many as MS MARCO has, so that ids are seldom shared between queries.
+_DOCUMENTS = 8_800_000
+_JUDGED = 20
+# It measures the run as it stands, at the report's depths, and has no oracle.
+_PEER = """
+import json, sys, pytrec_eval
+qrels, run = pytrec_eval.parse_qrel(open(sys.argv[1])), pytrec_eval.parse_run(open(sys.argv[2]))
+measures = {"ndcg_cut.10", "P.10", "recall.10,25,50,100,200,500,1000"}
+results = pytrec_eval.RelevanceEvaluator(qrels, measures).evaluate(run)
+print(json.dumps({"ndcg_now": sum(one["ndcg_cut_10"] for one in results.values()) / len(results)}))
+"""
+
+
+@dataclass(frozen=True)
+class _Usage:
+    time_s: float
+    peak_mb: float
+    ndcg: float
+
+
+def headroom(queries: int = 7000, depth: int = 1000) -> None:
+    """A synthetic run of this size, and an eighth, a quarter and half of it. Each time includes starting Python."""
+    header("queries", "lines", "rerankd s", "s a million lines", "peak MB", "pytrec_eval s", "peak MB", "nDCG@10 gap")
+    with tempfile.TemporaryDirectory(prefix="rerankd-bench-") as scratch:
+        qrels, run = Path(scratch, "qrels"), Path(scratch, "run")
+        for count in sorted({max(queries // part, 1) for part in (8, 4, 2, 1)}):
+            _write(qrels, run, count, depth)
+            ours = _measure("-m", "rerankd", "headroom", "--qrels", qrels, "--run", run, "--json")
+            theirs = _measure("-c", _PEER, qrels, run)
+            row(
+                f"{count:,}",
+                f"{count * depth:,}",
+                f"{ours.time_s:.1f}",
+                f"{ours.time_s * 1e6 / (count * depth):.1f}",
+                f"{ours.peak_mb:,.0f}",
+                f"{theirs.time_s:.1f}",
+                f"{theirs.peak_mb:,.0f}",
+                f"{abs(ours.ndcg - theirs.ndcg):.4f}",
+            )
+
+
+def _write(qrels: Path, run: Path, queries: int, depth: int) -> None:
+    """Judged documents lie mostly near the top, and some beyond the run's end."""
+    random, judgments = np.random.default_rng(0), []
+    with run.open("w") as file:
+        for query in range(queries):
+            documents = random.choice(_DOCUMENTS, 2 * depth, replace=False).tolist()
+            scores = np.sort(random.uniform(0, 30, depth))[::-1].tolist()
+            file.writelines(f"{query} Q0 {documents[n]} {n + 1} {score:.6f} bench\n" for n, score in enumerate(scores))
+            ranks = np.unique(((2 * depth) ** random.random(_JUDGED)).astype(int)) - 1
+            judgments += [f"{query} 0 {documents[rank]} {random.integers(4)}\n" for rank in ranks]
+    write_lines(qrels, judgments)
+
+
+def _measure(*arguments: object) -> _Usage:
+    start = time.monotonic()
+    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        output = process.stdout.read()
+        # Unlike getrusage, this gives one child's own peak.
+        _, status, usage = os.wait4(process.pid, 0)
+    time_s = time.monotonic() - start
+    if status:
+        raise RerankdError(f"the measured process exited with {os.waitstatus_to_exitcode(status)}")
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return _Usage(time_s, peak_bytes / 1e6, json.loads(output)["ndcg_now"])

@@ -1,0 +1,1 @@
+"""What reranking can buy, worked out from runs, records and judgments. Nothing here loads a model."""

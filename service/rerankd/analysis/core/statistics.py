@@ -1,0 +1,117 @@
+"""Intervals and paired tests. The query is the unit, and every array has one value for each."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import stats
+
+from rerankd.analysis.core.measures import Values
+
+ALPHA = 0.05
+_FLIPS = 4000
+_FLIPS_AT_ONCE = 250
+# Sums of the same terms in another order differ by about this much.
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """With its 95% interval, which one query is too few for."""
+
+    mean: float
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Gain(Estimate):
+    """A mean difference, and the two-sided probability of one so large by chance."""
+
+    p_value: float | None
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value is not None and self.p_value < ALPHA
+
+
+def estimate(values: Values) -> Estimate:
+    """Of a measure, which lies between 0 and 1."""
+    mean = float(values.mean())
+    if len(values) < 2:
+        return Estimate(mean, None, None)
+    reach = _reach(values)
+    return Estimate(mean, max(mean - reach, 0.0), min(mean + reach, 1.0))
+
+
+def proportion(values: Values) -> Estimate:
+    """Wilson's interval, which still has a width when every query succeeds."""
+    mean, weight = float(values.mean()), float(stats.norm.isf(ALPHA / 2)) ** 2 / len(values)
+    centre, reach = mean + weight / 2, math.sqrt(weight * (mean * (1 - mean) + weight / 4))
+    return Estimate(mean, max((centre - reach) / (1 + weight), 0.0), min((centre + reach) / (1 + weight), 1.0))
+
+
+def paired(after: Values, before: Values) -> Gain:
+    """Student's paired t-test."""
+    differences = _differences(after, before)
+    mean = float(differences.mean())
+    if len(differences) < 2:
+        return Gain(mean, None, None, None)
+    error, reach = _standard_error(differences), _reach(differences)
+    if error > _ROUNDING:
+        p_value = float(2 * stats.t.sf(abs(mean) / error, len(differences) - 1))
+    else:
+        # With no spread there is no t. Every query agreeing is then a sign test.
+        p_value = 0.5 ** (len(differences) - 1) if mean else 1.0
+    return Gain(mean, mean - reach, mean + reach, p_value)
+
+
+def best_of(afters: Sequence[Values], before: Values) -> tuple[int, Gain]:
+    """The one with the highest mean, the first of equals, and its gain. The p-value allows for having picked it.
+
+    The best of many settings beats `before` by luck more often than one does. So the test flips the sign of each
+    query's differences at random, and asks how often the most extreme of all the settings is then as extreme. Unlike
+    Bonferroni's correction, this charges little for settings that behave alike. The interval is not widened.
+    """
+    differences = np.array([_differences(after, before) for after in afters])
+    best = int(np.argmax(differences.mean(axis=1).round(12)))
+    gain = paired(afters[best], before)
+    if len(afters) == 1 or gain.p_value is None:
+        return best, gain
+    scaled = differences / np.maximum(np.linalg.norm(differences, axis=1, keepdims=True), _ROUNDING)
+    observed, random, as_extreme = abs(scaled[best].sum()), np.random.default_rng(0), 0
+    for _ in range(_FLIPS // _FLIPS_AT_ONCE):
+        signs = random.choice([-1.0, 1.0], (len(before), _FLIPS_AT_ONCE))
+        as_extreme += int(np.sum(np.abs(scaled @ signs).max(axis=0) >= observed - _ROUNDING))
+    return best, replace(gain, p_value=max(gain.p_value, (as_extreme + 1) / (_FLIPS + 1)))
+
+
+def conversion(reranked: Values, now: Values, oracle: Values) -> Estimate | None:
+    """The share of the headroom that was collected, or None if there is none. The interval is by the delta method."""
+    gains, room = _differences(reranked, now), _differences(oracle, now)
+    if (headroom := float(room.mean())) <= 0:
+        return None
+    rate = float(gains.mean()) / headroom
+    if len(gains) < 2:
+        return Estimate(rate, None, None)
+    reach = _reach(gains - rate * room) / headroom
+    return Estimate(rate, rate - reach, min(rate + reach, 1.0))
+
+
+def more_often(count: int, total: int, other_count: int, other_total: int) -> bool:
+    """Whether count in total is a higher rate than the other, beyond chance, by Fisher's exact test."""
+    table = [[count, total - count], [other_count, other_total - other_count]]
+    return bool(stats.fisher_exact(table, alternative="greater").pvalue < ALPHA)
+
+
+def _differences(after: Values, before: Values) -> Values:
+    return np.where(np.abs(after - before) > _ROUNDING, after - before, 0.0)
+
+
+def _standard_error(values: Values) -> float:
+    return float(values.std(ddof=1)) / math.sqrt(len(values))
+
+
+def _reach(values: Values) -> float:
+    return float(stats.t.isf(ALPHA / 2, len(values) - 1)) * _standard_error(values)

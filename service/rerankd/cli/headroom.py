@@ -1,0 +1,134 @@
+"""rerankd headroom."""
+
+import math
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rerankd.errors import InputError
+
+_OUTPUT, _DETAIL = "Output", "Details"
+
+
+def headroom(
+    run: Annotated[
+        list[Path] | None, Option(help="Any system's TREC run. Repeat it to compare runs.", metavar="FILE")
+    ] = None,
+    records: Annotated[
+        list[Path] | None, Option(help="A sweep, or a request log. Repeat it to compare.", metavar="PATH")
+    ] = None,
+    qrels: Annotated[Path | None, Option(help="The judgments. A request log can do without.", metavar="FILE")] = None,
+    index: Annotated[Path | None, Option(help="Look documents up in this index.", metavar="DIR")] = None,
+    corpus: Annotated[Path | None, Option(help="Look documents up in this corpus.", metavar="PATH")] = None,
+    queries: Annotated[
+        Path | None,
+        Option(help="Ids and texts, to join a log by text.", metavar="FILE", show_default="those of a BEIR --corpus"),
+    ] = None,
+    sweep: Annotated[
+        Path | None, Option(help="Compare a log's replies with this sweep's full depth.", metavar="RECORDS")
+    ] = None,
+    depth: Annotated[
+        int | None, Option(min=1, help="Candidates a query.", metavar="K", show_default="100, or the input's if less")
+    ] = None,
+    prior_weight: Annotated[
+        float | None,
+        Option(min=0, help="Shown beside 0.", metavar="W", show_default="as recorded", rich_help_panel=_DETAIL),
+    ] = None,
+    min_grade: Annotated[
+        int, Option(min=1, help="The lowest grade that is relevant.", metavar="N", rich_help_panel=_DETAIL)
+    ] = 1,
+    pair_ms: Annotated[
+        float | None,
+        Option(
+            min=0,
+            help="What one more candidate costs.",
+            metavar="MS",
+            show_default="as recorded",
+            rich_help_panel=_DETAIL,
+        ),
+    ] = None,
+    context_tokens: Annotated[
+        int, Option(min=1, help="The context that the hits must fit.", metavar="N", rich_help_panel=_DETAIL)
+    ] = 3000,
+    window_tokens: Annotated[
+        int | None,
+        Option(
+            min=1,
+            help="How much the first stage reads.",
+            metavar="N",
+            show_default="the embedder's",
+            rich_help_panel=_DETAIL,
+        ),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.", rich_help_panel=_OUTPUT)] = False,
+    html: Annotated[
+        Path | None, Option(help="Also write a page with plots.", metavar="FILE", rich_help_panel=_OUTPUT)
+    ] = None,
+    export_runs: Annotated[
+        Path | None, Option(help="Write each order as a TREC run.", metavar="DIR", rich_help_panel=_OUTPUT)
+    ] = None,
+    to_judge: Annotated[
+        Path | None,
+        Option(help="Write the unjudged pairs that reach a page, as CSV.", metavar="FILE", rich_help_panel=_OUTPUT),
+    ] = None,
+    examples: Annotated[
+        int, Option(min=0, help="How many of each kind to show.", metavar="N", rich_help_panel=_OUTPUT)
+    ] = 3,
+) -> None:
+    """Say what reranking can buy, at what depth, and what to fix first. It loads no model."""
+    from rerankd.analysis import exports, report, terminal
+    from rerankd.analysis.study import Options, gather
+    from rerankd.files.lines import write_lines
+
+    for flag, value in (("--prior-weight", prior_weight), ("--pair-ms", pair_ms)):
+        if value is not None and not math.isfinite(value):
+            raise InputError(f"{flag} must be a finite number, got {value}")
+    if (export_runs or to_judge) and qrels is None:
+        raise InputError("--export-runs and --to-judge need --qrels FILE")
+    inputs = [path for path in (*(run or ()), *(records or ()), qrels, queries, corpus, sweep) if path]
+    for flag, path in (("--html", html), ("--to-judge", to_judge)):
+        if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
+            raise InputError(f"{flag} {path} must name a file in a folder that exists and can be written")
+    _spare(inputs, filter(None, (html, to_judge)))
+
+    options = Options(
+        runs=run or (),
+        records=records or (),
+        qrels=qrels,
+        queries=queries,
+        index=index,
+        corpus=corpus,
+        sweep=sweep,
+        depth=depth,
+        prior_weight=prior_weight,
+        min_grade=min_grade,
+        pair_ms=pair_ms,
+        context_tokens=context_tokens,
+        window_tokens=window_tokens,
+    )
+    study = gather(options)
+    result = report.build(study)
+    if as_json:
+        print(report.as_json(result))
+    else:
+        terminal.show(result, examples)
+    if html:
+        from rerankd.analysis.page import page
+
+        write_lines(html, [page(result, examples)])
+        print(f"Wrote {html}", file=sys.stderr)
+    if to_judge:
+        print(f"Wrote {to_judge}; pairs to judge: {exports.export_unjudged(study, to_judge):,}", file=sys.stderr)
+    if export_runs:
+        _spare(inputs, exports.run_paths(study, export_runs))
+        print(f"Wrote {export_runs}; runs: {exports.export_runs(study, export_runs)}", file=sys.stderr)
+
+
+def _spare(inputs: Sequence[Path], outputs: Iterable[Path]) -> None:
+    for output in outputs:
+        if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise InputError(f"{output} is one of the inputs, and would be overwritten")
