@@ -17,10 +17,10 @@ def simulate(arrivals, accept_s):
         if probe is not None and (not coming or probe <= coming[0]):
             now, probe = max(now, probe) + accept_s, None
             wait.probe_ended(now)
-            continue
-        arrived = coming.popleft()
-        now = max(now, arrived) + accept_s
-        waits.append((now - arrived, wait.accepted(now)))
+        else:
+            arrived = coming.popleft()
+            now = max(now, arrived) + accept_s
+            waits.append((now - arrived, wait.accepted(now)))
         if wait.wants_probe(now):
             wait.probe_sent(now)
             probe, probes = now, probes + 1
@@ -33,9 +33,9 @@ def test_a_quiet_server_sends_no_probe_and_charges_no_wait():
 
 
 def test_the_wait_behind_a_burst_is_known_to_within_a_few_calls_and_then_forgotten():
-    waits, _ = simulate([0.0] * 200 + [5.0], 0.005)
+    waits, _ = simulate([0.0] * 200 + [1.02, 5.0], 0.005)
     assert waits[199][0] == pytest.approx(1)
-    assert all(0 <= true - estimate < 0.021 for true, estimate in waits)
+    assert all(-1e-9 <= true - estimate < 0.021 for true, estimate in waits)
 
 
 def test_the_estimate_follows_a_queue_that_keeps_growing():

@@ -75,12 +75,12 @@ def test_a_search_that_would_queue_past_its_budget_skips_the_dense_arm_or_is_ref
     gate.wait_until_reached()
     pace = server.service.pipeline.first_stage.pace
     pace.ended(time.monotonic(), time.monotonic() + 100)  # as if a request had just taken that long
-    result = server.client.search(QUERY, mode="first-stage", budget_ms=20_000)
-    assert result.report.degradations == ("load-shed", "dense-arm-skipped")
-    assert result.hits == server.client.search(QUERY, mode="first-stage", arms=["lexical"]).hits
     with pytest.raises(RerankdError, match="first stage's queue") as caught:
         server.client.search(QUERY, arms=["dense"], budget_ms=1000)
     assert caught.value.code == grpc.StatusCode.RESOURCE_EXHAUSTED
+    result = server.client.search(QUERY, mode="first-stage", budget_ms=20_000)
+    assert result.report.degradations == ("load-shed", "dense-arm-skipped")
+    assert result.hits == server.client.search(QUERY, mode="first-stage", arms=["lexical"]).hits
     gate.open()
     assert held.result().hits
 

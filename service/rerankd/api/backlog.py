@@ -77,12 +77,15 @@ class Backlog:
     def waited_s(self, now: float) -> float:
         """To be called once for each call, as its handler begins."""
         waited_s = self._wait.accepted(now)
+        self._probe_if_wanted(now)
+        return waited_s
+
+    def _probe_if_wanted(self, now: float) -> None:
         if self._channel and self._wait.wants_probe(now):
             self._wait.probe_sent(now)
             probe = asyncio.create_task(self._probe(self._channel, self._token))
             self._probes.add(probe)
             probe.add_done_callback(self._probes.discard)
-        return waited_s
 
     @property
     def _token(self) -> bytes:
@@ -96,7 +99,9 @@ class Backlog:
 
     async def _probe_arrived(self, token: bytes, _: object) -> bytes:
         if token == self._token:
-            self._wait.probe_ended(time.monotonic())
+            self._wait.probe_ended(now := time.monotonic())
+            # A slow one is followed at once, or its wait would be charged to calls that come after the queue has gone.
+            self._probe_if_wanted(now)
         return b""
 
 
