@@ -37,6 +37,12 @@ def test_picking_the_best_of_many_does_not_turn_noise_into_a_gain():
     assert naive > 25 and allowed_for <= 7
 
 
+def test_a_sure_gain_is_preferred_to_a_larger_one_that_could_be_chance():
+    wobble = np.resize([-1.0, 1.0], 40)
+    best, gain = best_of([0.06 + wobble / 2, 0.05 + wobble / 20], np.zeros(40))
+    assert best == 1 and gain.significant
+
+
 def test_settings_that_behave_alike_cost_little():
     after = np.random.default_rng(1).normal(0, 0.1, 100)
     after += 0.025 - after.mean()

@@ -37,9 +37,10 @@ class _Usage:
 
 def headroom(queries: int = 7000, depth: int = 1000) -> None:
     """A synthetic run of this size, and an eighth, a quarter and half of it. Each time includes starting Python."""
-    header("queries", "lines", "rerankd s", "s a million lines", "peak MB", "pytrec_eval s", "peak MB", "nDCG@10 gap")
+    header("queries", "lines", "rerankd s", "s a further million", "peak MB", "pytrec_eval s", "peak MB", "nDCG@10 gap")
     with tempfile.TemporaryDirectory(prefix="rerankd-bench-") as scratch:
         qrels, run = Path(scratch, "qrels"), Path(scratch, "run")
+        last_count, last_s = 0, 0.0
         for count in sorted({max(queries // part, 1) for part in (8, 4, 2, 1)}):
             _write(qrels, run, count, depth)
             ours = _measure("-m", "rerankd", "headroom", "--qrels", qrels, "--run", run, "--json")
@@ -48,12 +49,13 @@ def headroom(queries: int = 7000, depth: int = 1000) -> None:
                 f"{count:,}",
                 f"{count * depth:,}",
                 f"{ours.time_s:.1f}",
-                f"{ours.time_s * 1e6 / (count * depth):.1f}",
+                f"{(ours.time_s - last_s) * 1e6 / ((count - last_count) * depth):.1f}" if last_count else "-",
                 f"{ours.peak_mb:,.0f}",
                 f"{theirs.time_s:.1f}",
                 f"{theirs.peak_mb:,.0f}",
                 f"{abs(ours.ndcg - theirs.ndcg):.4f}",
             )
+            last_count, last_s = count, ours.time_s
 
 
 def _write(qrels: Path, run: Path, queries: int, depth: int) -> None:

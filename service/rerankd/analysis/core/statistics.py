@@ -68,23 +68,31 @@ def paired(after: Values, before: Values) -> Gain:
 
 
 def best_of(afters: Sequence[Values], before: Values) -> tuple[int, Gain]:
-    """The one with the highest mean, the first of equals, and its gain. The p-value allows for having picked it.
+    """The one with the highest mean among those with a significant gain, or else among all. The first of equals wins.
 
-    The best of many settings beats `before` by luck more often than one does. So the test flips the sign of each
-    query's differences at random, and asks how often the most extreme of all the settings is then as extreme. Unlike
-    Bonferroni's correction, this charges little for settings that behave alike. The interval is not widened.
+    The best of many settings beats `before` by luck more often than one does, and the p-value allows for that. The
+    interval is not widened.
     """
-    differences = np.array([_differences(after, before) for after in afters])
-    best = int(np.argmax(differences.mean(axis=1).round(12)))
-    gain = paired(afters[best], before)
-    if len(afters) == 1 or gain.p_value is None:
-        return best, gain
+    gains = [paired(after, before) for after in afters]
+    if len(afters) > 1 and len(before) > 1:
+        jointly = _joint_p_values(np.array([_differences(after, before) for after in afters]))
+        gains = [
+            replace(one, p_value=max(one.p_value or 0.0, joint)) for one, joint in zip(gains, jointly, strict=True)
+        ]
+    return max(enumerate(gains), key=lambda pair: (pair[1].significant and pair[1].mean > 0, round(pair[1].mean, 12)))
+
+
+def _joint_p_values(differences: Values) -> list[float]:
+    """For each row, how often any row is as extreme once each query's sign is flipped at random.
+
+    Unlike Bonferroni's correction, this charges little for settings that behave alike.
+    """
     scaled = differences / np.maximum(np.linalg.norm(differences, axis=1, keepdims=True), _ROUNDING)
-    observed, random, as_extreme = abs(scaled[best].sum()), np.random.default_rng(0), 0
-    for _ in range(_FLIPS // _FLIPS_AT_ONCE):
-        signs = random.choice([-1.0, 1.0], (len(before), _FLIPS_AT_ONCE))
-        as_extreme += int(np.sum(np.abs(scaled @ signs).max(axis=0) >= observed - _ROUNDING))
-    return best, replace(gain, p_value=max(gain.p_value, (as_extreme + 1) / (_FLIPS + 1)))
+    random, shape = np.random.default_rng(0), (scaled.shape[1], _FLIPS_AT_ONCE)
+    extremes = np.concatenate(
+        [np.abs(scaled @ random.choice([-1.0, 1.0], shape)).max(axis=0) for _ in range(_FLIPS // _FLIPS_AT_ONCE)]
+    )
+    return [(int(np.sum(extremes >= abs(row.sum()) - _ROUNDING)) + 1) / (_FLIPS + 1) for row in scaled]
 
 
 def conversion(reranked: Values, now: Values, oracle: Values) -> Estimate | None:

@@ -52,7 +52,7 @@ def describe(configurations: Sequence[Configuration]) -> Section | None:
         (one.name, *map(score, (one.recall, one.ndcg_now, one.ndcg_oracle, one.headroom)), tested(one.gain))
         for one in configurations
     ]
-    headings = ("first stage", "recall", "now", "oracle", "headroom", "now against the first")
+    headings = ("first stage", "recall", "now", "oracle", "headroom", "against the first")
     tables = [Table("Without reranking", headings, before)]
     after: list[tuple[str, ...]] = [
         (one.name, way.name, depth_label(way), score(way.ndcg), tested(way.gain), rate(way.conversion))

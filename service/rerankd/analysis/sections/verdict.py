@@ -85,8 +85,8 @@ def _in_order(evidence: Evidence) -> list[Advice]:
         before.append(_presence(evidence, ordering.action))
     if arm:
         reranked = choice.best.gain.mean if choice and is_real(choice.best.gain) else 0.0
-        reason = f"In place of the fusion, {arm.description} scores {arm.ndcg:.3f}: {change(arm.gain)}. Weight it more."
-        advice = Advice(Action.FIX_FIRST_STAGE, f"Fix the first stage: the {arm.name} does better alone.", [reason])
+        reason = f"In place of the fusion, {arm.description} scores {arm.ndcg:.3f}: {change(arm.gain)}."
+        advice = Advice(Action.FIX_FIRST_STAGE, f"Fix the first stage: give the {arm.name} more weight.", [reason])
         (before if arm.gain.mean > reranked else after).append(advice)
     return [*before, ordering, *after]
 
@@ -133,7 +133,7 @@ def _projected(ceiling: Ceiling) -> Advice:
 
 def _measured(evidence: Evidence, choice: Choice) -> Advice:
     best, headline = choice.best, evidence.reranking.headline
-    which = f"The best of {choice.settings_tried} settings tried" if choice.settings_tried > 1 else "The only setting"
+    which = f"Of {choice.settings_tried} settings tried, the pick" if choice.settings_tried > 1 else "The only setting"
     reasons = [f"{which} is {best.description}. It scores {best.ndcg:.3f}: {change(best.gain)}."]
     reasons += _harm(evidence.quality)
     if is_real(best.gain):
