@@ -7,16 +7,18 @@ import typer
 
 from rerankd import __version__
 from rerankd.cli.demo import demo
+from rerankd.cli.finetune import finetune
 from rerankd.cli.headroom import headroom
 from rerankd.cli.index import index
 from rerankd.cli.loadtest import loadtest
+from rerankd.cli.negatives import negatives
 from rerankd.cli.search import search
 from rerankd.cli.serve import serve
 from rerankd.cli.sweep import sweep
 from rerankd.errors import RerankdError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, index, serve, search, sweep, headroom, loadtest):
+for command in (demo, index, serve, search, sweep, headroom, negatives, finetune, loadtest):
     app.command()(command)
 
 
