@@ -5,6 +5,7 @@ import typer
 from rerankd.errors import RerankdError
 from rerankd_loadtest.bench.budgets import budgets
 from rerankd_loadtest.bench.finetune import finetune
+from rerankd_loadtest.bench.headroom import headroom
 from rerankd_loadtest.bench.load import load
 from rerankd_loadtest.bench.overhead import overhead
 from rerankd_loadtest.bench.pairs import pairs
@@ -12,7 +13,7 @@ from rerankd_loadtest.bench.quality import quality
 from rerankd_loadtest.bench.shocks import shocks
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (quality, budgets, load, shocks, pairs, overhead, finetune):
+for command in (quality, budgets, load, shocks, pairs, overhead, headroom, finetune):
     app.command()(command)
 
 try:

@@ -84,7 +84,7 @@ def _sweep(case: Case, seconds: float) -> Iterator[dict[str, Any]]:
         address: str, budget_ms: int, adaptive: bool, rate: float, multiples: Sequence[float], **options: Any
     ) -> Iterator[dict[str, Any]]:
         for multiple in multiples:
-            duration_s = max(seconds, case.query_count / (rate * multiple) if adaptive else 0)
+            duration_s = max(seconds, case.query_count / (rate * multiple) if adaptive or multiple > 1 else 0)
             summary = case.run(address, rate * multiple, duration_s, budget_ms=budget_ms, **options)
             assert summary.latency and summary.depths
             row(
@@ -97,7 +97,7 @@ def _sweep(case: Case, seconds: float) -> Iterator[dict[str, Any]]:
                 f"{summary.latency.p99_ms:.0f}",
                 summary.sent - summary.answered,
                 f"{summary.depths.cheap} → {summary.depths.strong}",
-                f"{summary.ndcg_at_10:.3f}",
+                f"{summary.ndcg_at_10:.3f}" if summary.sent >= case.query_count else "",
             )
             where = {"case": str(case), "budget_ms": budget_ms, "adaptive": adaptive, "multiple": multiple}
             yield {**where, **asdict(summary)}
