@@ -11,7 +11,7 @@ from rerankd.pages.terminal import grid, text
 from rerankd.training.finetune import Report
 from rerankd.training.held_out import Comparison
 
-_HEADINGS = ("depth", "oracle", "before", "after", "change", "conversion\nbefore", "conversion\nafter")
+_HEADINGS = ("depth", "oracle", "before", "after", "change", "conversion")
 
 
 def show(report: Report, notes: Sequence[str], out: Path) -> None:
@@ -47,4 +47,5 @@ def verdict(result: Comparison) -> list[str]:
 
 def _cells(one: Comparison) -> list[str]:
     scores = map(score, (one.ndcg_oracle, one.ndcg_before, one.ndcg_after))
-    return [f"{one.depth:,}", *scores, tested(one.gain), rate(one.conversion_before), rate(one.conversion_after)]
+    conversions = f"{rate(one.conversion_before)} -> {rate(one.conversion_after)}"
+    return [f"{one.depth:,}", *scores, tested(one.gain), conversions]
