@@ -9,13 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from rerankd import defaults
 from rerankd.errors import InputError
+from rerankd.ranking.cut import Calibration
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan
+from rerankd.ranking.order import Stage
 from rerankd.ranking.target import BUDGET_S, Mode, Options
 
 log = logging.getLogger(__name__)
@@ -44,6 +46,13 @@ Weight = Annotated[float, Field(ge=0, le=1000)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Count = Annotated[int, Field(ge=0, le=_MAX_INT32)]
 Name = Annotated[str, Field(min_length=1)]
+
+
+class CalibrationSetting(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    slope: float = Field(ge=0, le=1000)
+    intercept: float = Field(ge=-1000, le=1000)
 
 
 class Config(BaseSettings):
@@ -95,6 +104,10 @@ class Config(BaseSettings):
     adaptive: bool = True
     reply_reserve_ms: float = Field(6, ge=0)
 
+    cheap_calibration: CalibrationSetting | None = None
+    strong_calibration: CalibrationSetting | None = None
+    tuned_fingerprint: dict[str, str] = {}
+
     max_documents: int = Field(5000, ge=1, le=1_000_000)
     max_request_bytes: int = Field(32 * 2**20, ge=1024, le=2**28)
     max_query_chars: int = Field(100_000, ge=1, le=_MAX_INT32)
@@ -136,6 +149,12 @@ class Config(BaseSettings):
         return tuple(Plan(*rung) for rung in self.ladder)
 
     @cached_property
+    def calibrations(self) -> dict[Stage, Calibration]:
+        """For the models that have one."""
+        settings = {Stage.CHEAP: self.cheap_calibration, Stage.STRONG: self.strong_calibration}
+        return {stage: Calibration(one.slope, one.intercept) for stage, one in settings.items() if one}
+
+    @cached_property
     def arm_weights(self) -> dict[ArmName, float]:
         return {ArmName.LEXICAL: self.lexical_weight, ArmName.DENSE: self.dense_weight}
 
@@ -163,6 +182,8 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
         place = "--" + key.replace("_", "-") if key in given else place
         if key == "ladder":
             raise InputError(f"{place} must be a list of [cheap_k, strong_k] pairs, each 0 or more") from error
+        if key.endswith("_calibration"):
+            raise InputError(f"{place} must hold a slope of 0 or more and an intercept, and nothing else") from error
         raise InputError(f"{place}: {first['msg']}, not {first['input']!r}") from error
 
 

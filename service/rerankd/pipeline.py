@@ -9,7 +9,7 @@ from functools import cached_property
 
 from rerankd.config import Config
 from rerankd.errors import NotConfiguredError
-from rerankd.fingerprint import Fingerprint
+from rerankd.fingerprint import Drift, Fingerprint
 from rerankd.ranking.cut import cut
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target, resolve
@@ -44,6 +44,10 @@ class Pipeline:
     @cached_property
     def fingerprint(self) -> Fingerprint:
         return fingerprint_of(self.index, {"cheap": self.cascade.cheap, "strong": self.cascade.strong})
+
+    @cached_property
+    def drift(self) -> list[Drift]:
+        return self.fingerprint.drift_from(self.config.tuned_fingerprint)
 
     async def run(self, request: Request) -> Outcome:
         check(request, self.config)

@@ -41,7 +41,7 @@ class Service:
         scorers = [Scorer(model, measure_costs(model, workers)) for model in (cheap, strong)]
         self.scheduler = Scheduler(workers, fair=config.adaptive)
         self.load = Load(self.scheduler)
-        cascade = Cascade(scorers[0], scorers[1], self.scheduler, self.load, config.score_cache_size)
+        cascade = Cascade(scorers[0], scorers[1], self.scheduler, self.load, config)
         self.pipeline = Pipeline(config, index, FirstStage(threads=max(2, cores // 2)), cascade, self.load)
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -55,6 +55,11 @@ class Service:
         )
 
     async def start(self) -> None:
+        for one in self.pipeline.drift:
+            log.warning(
+                "%s has changed since the config was tuned, from %r to %r; sweep and tune again",
+                *(one.part, one.tuned, one.current),
+            )
         if self.pipeline.index:
             options = Options(mode=Mode.FIRST_STAGE, budget_s=self.pipeline.config.max_budget_ms / 1000)
             for query, _ in PROBE_PAIRS[:4]:

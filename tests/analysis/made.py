@@ -1,4 +1,4 @@
-"""Records written by hand, so that every expected figure can be worked out on paper."""
+"""Made-up records, so that every expected figure can be worked out on paper."""
 
 import math
 

@@ -204,3 +204,18 @@ tests:
             exp_annotations:
               summary: "a drops request-log records: write_failed."
               runbook: docs/alerts.md#rerankdrequestlogdropping
+
+  - name: drift names the part, once a rollout has had time to end
+    interval: 1m
+    input_series:
+      - {series: 'rerankd_fingerprint_drift{job="rerankd", instance="a", part="chunking"}', values: 0x29 1x30}
+      - {series: 'rerankd_fingerprint_drift{job="rerankd", instance="a", part="dense"}', values: 0x60}
+    alert_rule_test:
+      - {alertname: RerankdDrift, eval_time: 40m}
+      - alertname: RerankdDrift
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {job: rerankd, part: chunking, severity: warning}
+            exp_annotations:
+              summary: "rerankd: chunking has changed since the config was tuned."
+              runbook: docs/alerts.md#rerankddrift

@@ -114,3 +114,8 @@ def test_an_unranked_request_gives_up_its_shortlist_before_it_skips_a_document()
     assert ladder[0] == (1000, 30) and (1000, 0) in ladder and ladder[-1] == (0, 0)
     assert all(plan.cheap_k == 1000 or plan.strong_k == 0 for plan in ladder)
     assert list(ladder) == sorted(set(ladder), reverse=True)
+
+
+def test_the_second_choice_never_adds_a_strong_stage_that_the_target_lacks():
+    ladder = [Plan(100, 0), Plan(20, 2), Plan(0, 0)]
+    assert choose_again(ladder, Costs(np.full(2, 0.001)), Capacity(10, 2)).plan.strong_k == 0

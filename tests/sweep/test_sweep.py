@@ -158,3 +158,9 @@ def test_inputs_that_do_not_match_name_an_example(of_run, tmp_path):
     with pytest.raises(InputError, match="one of the inputs"):
         sweep(*of_run, "--out", of_run[1], "--overwrite")
     assert not of_run[-1].exists()
+
+
+def test_a_judged_query_that_the_run_lacks_gets_an_empty_record(of_run, tmp_path):
+    (tmp_path / "qrels.txt").write_text("q01 0 a 1\nq40 0 a 1\n")
+    sweep(*of_run, "--qrels", tmp_path / "qrels.txt")
+    assert [(one.request_id, len(one.candidates)) for one in read_records(of_run[-1])] == [("q01", 4), ("q40", 0)]

@@ -3,7 +3,7 @@
 from rerankd_client._client import DEFAULT_TARGET, AsyncClient, Client
 from rerankd_client._enums import Arm, Degradation, Mode, Stage
 from rerankd_client._errors import RerankdError
-from rerankd_client._info import Defaults, Diagnostics, IndexInfo, Info, Limits, ModelInfo
+from rerankd_client._info import Defaults, Diagnostics, Drift, IndexInfo, Info, Limits, ModelInfo
 from rerankd_client._requests import Document, Filter, Options, Range
 from rerankd_client._results import Hit, Margins, Plan, Report, Result, Timings
 
@@ -16,6 +16,7 @@ __all__ = [
     "Degradation",
     "Diagnostics",
     "Document",
+    "Drift",
     "Filter",
     "Hit",
     "IndexInfo",

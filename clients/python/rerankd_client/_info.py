@@ -19,6 +19,16 @@ class ModelInfo:
     max_tokens: int
     parity_error: float | None
     note: str
+    calibrated: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Drift:
+    """A part of the fingerprint that is not what the server's config was tuned under."""
+
+    part: str
+    tuned: str
+    current: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -81,6 +91,7 @@ class Info:
     limits: Limits
     diagnostics: Diagnostics
     defaults: Defaults
+    drift: tuple[Drift, ...]
 
 
 def read_info(info: pb.GetInfoResponse) -> Info:
@@ -105,6 +116,7 @@ def read_info(info: pb.GetInfoResponse) -> Info:
             workers=diagnostics.workers,
         ),
         defaults=_defaults(info.defaults),
+        drift=tuple(Drift(part=one.part, tuned=one.tuned, current=one.current) for one in info.drift),
     )
 
 
@@ -119,6 +131,7 @@ def _model(model: pb.ModelInfo | None) -> ModelInfo | None:
         max_tokens=model.max_tokens,
         parity_error=optional(model, "parity_error"),
         note=model.note,
+        calibrated=model.calibrated,
     )
 
 

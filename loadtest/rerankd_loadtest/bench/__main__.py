@@ -11,9 +11,10 @@ from rerankd_loadtest.bench.overhead import overhead
 from rerankd_loadtest.bench.pairs import pairs
 from rerankd_loadtest.bench.quality import quality
 from rerankd_loadtest.bench.shocks import shocks
+from rerankd_loadtest.bench.tuning import tuning
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (quality, budgets, load, shocks, pairs, overhead, headroom, finetune):
+for command in (quality, budgets, load, shocks, pairs, overhead, headroom, tuning, finetune):
     app.command()(command)
 
 try:

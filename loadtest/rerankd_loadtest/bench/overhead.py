@@ -30,7 +30,7 @@ _PLANS: dict[str, tuple[dict[str, Any], int]] = {
 def overhead(rounds: int = 40) -> None:
     """Metrics with a scraper, every call traced over OTLP, and every request logged."""
     case = CASES[1]
-    settings = {"index": case.collection.index(), "budget_ms": 600_000}
+    settings: dict[str, Any] = {"index": case.collection.index(), "budget_ms": 600_000}
     header(
         "DL19 Search", "off, requests a second", "on", "throughput lost", "95% interval", "CPU ms a request, off → on"
     )

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,13 +31,16 @@ class Running:
 
 
 @contextmanager
-def running_server(variables: Mapping[str, str] = {}, /, **settings: object) -> Iterator[Running]:
-    """Each keyword is a config key. The caches are off."""
+def running_server(
+    variables: Mapping[str, str] = {}, /, flags: Sequence[str] = (), **settings: object
+) -> Iterator[Running]:
+    """Each other keyword is a config key. The caches are off."""
     values = {"port": 0, "score_cache_size": 0, **settings}
     environment = {**os.environ, **variables, **{f"RERANKD_{key.upper()}": str(value) for key, value in values.items()}}
     with tempfile.NamedTemporaryFile() as log:
         began = time.monotonic()
-        with subprocess.Popen([sys.executable, "-m", "rerankd", "serve"], env=environment, stderr=log) as process:
+        command = [sys.executable, "-m", "rerankd", "serve", *flags]
+        with subprocess.Popen(command, env=environment, stderr=log) as process:
             try:
                 while not (found := re.search(r"serving on ([\d.]+:\d+)", Path(log.name).read_text())):
                     if process.poll() is not None:

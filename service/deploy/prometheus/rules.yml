@@ -145,3 +145,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} drops request-log records: {{ $labels.result }}."
           runbook: docs/alerts.md#rerankdrequestlogdropping
+      - alert: RerankdDrift
+        expr: max by (job, part) (rerankd_fingerprint_drift) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }}: {{ $labels.part }} has changed since the config was tuned."
+          runbook: docs/alerts.md#rerankddrift

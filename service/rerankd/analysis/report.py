@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from rerankd.analysis.sections import (
+    baseline,
     cascade,
     ceiling,
     choice,
@@ -22,6 +23,7 @@ from rerankd.analysis.sections import (
     trust,
     verdict,
 )
+from rerankd.analysis.sections.baseline import Baseline
 from rerankd.analysis.sections.cascade import Cascade
 from rerankd.analysis.sections.ceiling import Ceiling
 from rerankd.analysis.sections.configurations import Configuration
@@ -81,6 +83,7 @@ class Report:
     top_n: TopN
     traffic: Traffic | None = None
     against_full_depth: Degraded | None = None
+    baseline: Baseline | None = None
     per_query: Mapping[str, Mapping[str, float]] | None = None
 
     @property
@@ -147,6 +150,11 @@ def _judged(report: Report, study: Study, main: Trials) -> Report:
     )
 
 
+def against(report: Report, earlier: baseline.Earlier) -> Report:
+    settings = report.depth, report.input.min_grade, report.input.fingerprint_parts
+    return replace(report, baseline=baseline.measure(earlier, report.per_query or {}, *settings))
+
+
 def _per_query(main: Trials) -> dict[str, dict[str, float]]:
     cases, candidates = main.cases, main.cases.top(main.depth)
     columns = {
@@ -173,6 +181,7 @@ def sections(report: Report, examples: int) -> dict[str, Section]:
 
 
 def _described(report: Report, examples: int) -> Iterator[tuple[str, Section | None]]:
+    yield "baseline", baseline.describe(report.baseline) if report.baseline else None
     yield "ceiling", ceiling.describe(report.ceiling) if report.ceiling else None
     yield "reranking", reranking.describe(report.reranking) if report.reranking else None
     yield "configurations", configurations.describe(report.configurations or ())

@@ -1,21 +1,21 @@
-"""The report on stdout."""
+"""Reports on stdout."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from rich.console import Console
 from rich.padding import Padding
 
 from rerankd.analysis.report import NO_VERDICT, Report, sections
+from rerankd.analysis.words import Section
 from rerankd.pages.terminal import grid, text
 
 WIDTH = 100
 
 
 def show(report: Report, examples: int) -> None:
-    console = Console()
-    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
-
-    def say(words: str, style: str = "", indent: int = 0) -> None:
-        console.print(Padding.indent(text(words, style), indent) if indent else text(words, style))
-
+    console = _console()
+    say = partial(_say, console)
     say(report.subject, "dim")
     console.print()
     verdict = report.verdict
@@ -29,7 +29,34 @@ def show(report: Report, examples: int) -> None:
     for note in (*(verdict.cautions if verdict else ()), *report.notes):
         say(f"Note: {note}", "yellow")
 
-    for section in sections(report, examples).values():
+    _show(console, sections(report, examples))
+    if verdict:
+        # By now the opening has scrolled away.
+        console.print()
+        say(f"Verdict: {verdict.headline}", "bold")
+
+
+def show_sections(headline: str, notes: Sequence[str], parts: Mapping[str, Section]) -> None:
+    console = _console()
+    _say(console, headline, "bold")
+    for note in notes:
+        _say(console, f"Note: {note}", "yellow")
+    _show(console, parts)
+
+
+def _console() -> Console:
+    console = Console()
+    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
+    return console
+
+
+def _say(console: Console, words: str, style: str = "", indent: int = 0) -> None:
+    console.print(Padding.indent(text(words, style), indent) if indent else text(words, style))
+
+
+def _show(console: Console, parts: Mapping[str, Section]) -> None:
+    say = partial(_say, console)
+    for section in parts.values():
         console.print()
         console.rule(text(section.title, "bold"), align="left", style="dim")
         for sentence in section.sentences:
@@ -44,7 +71,3 @@ def show(report: Report, examples: int) -> None:
                 say(table.note, "dim")
         for warning in section.warnings:
             say(f"Warning: {warning}", "yellow")
-    if verdict:
-        # By now the opening has scrolled away.
-        console.print()
-        say(f"Verdict: {verdict.headline}", "bold")

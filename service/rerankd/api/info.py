@@ -43,6 +43,9 @@ def describe(service: Service) -> pb.GetInfoResponse:
             max_context_tokens=target.max_context_tokens,
         ),
     )
+    info.cheap_model.calibrated = config.cheap_calibration is not None
+    info.strong_model.calibrated = config.strong_calibration is not None
+    info.drift.extend(pb.Drift(part=one.part, tuned=one.tuned, current=one.current) for one in pipeline.drift)
     set_duration(info.defaults.budget, target.budget_s)
     set_duration(info.limits.max_budget, config.max_budget_ms / 1000)
     set_duration(info.diagnostics.cheap_pair_cost, cheap.cost.recent_pair_s(now))

@@ -1,17 +1,18 @@
 """rerankd headroom."""
 
 import math
-import os
 import sys
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
+from rerankd.cli.outputs import check_outputs, spare_inputs
 from rerankd.errors import InputError
 
 _OUTPUT, _DETAIL = "Output", "Details"
+# Bad input exits with 1, and a wrong flag with 2.
+_LOSS_EXIT_CODE = 3
 
 
 def headroom(
@@ -30,6 +31,9 @@ def headroom(
     ] = None,
     sweep: Annotated[
         Path | None, Option(help="Compare a log's replies with this sweep's full depth.", metavar="RECORDS")
+    ] = None,
+    baseline: Annotated[
+        Path | None, Option(help="An earlier --json report. A significant loss exits with 3.", metavar="FILE")
     ] = None,
     depth: Annotated[
         int | None, Option(min=1, help="Candidates a query.", metavar="K", show_default="100, or the input's if less")
@@ -81,19 +85,18 @@ def headroom(
 ) -> None:
     """Say what reranking can buy, at what depth, and what to fix first. It loads no model."""
     from rerankd.analysis import exports, report, terminal
+    from rerankd.analysis.sections.baseline import conclusion, read_earlier
     from rerankd.analysis.study import Options, gather
     from rerankd.files.lines import write_lines
 
     for flag, value in (("--prior-weight", prior_weight), ("--pair-ms", pair_ms)):
         if value is not None and not math.isfinite(value):
             raise InputError(f"{flag} must be a finite number, got {value}")
-    if (export_runs or to_judge) and qrels is None:
-        raise InputError("--export-runs and --to-judge need --qrels FILE")
-    inputs = [path for path in (*(run or ()), *(records or ()), qrels, queries, corpus, sweep) if path]
-    for flag, path in (("--html", html), ("--to-judge", to_judge)):
-        if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
-            raise InputError(f"{flag} {path} must name a file in a folder that exists and can be written")
-    _spare(inputs, filter(None, (html, to_judge)))
+    if (baseline or export_runs or to_judge) and qrels is None:
+        raise InputError("--baseline, --export-runs and --to-judge need --qrels FILE")
+    inputs = [path for path in (*(run or ()), *(records or ()), qrels, queries, corpus, sweep, baseline) if path]
+    check_outputs({"--html": html, "--to-judge": to_judge}, inputs)
+    earlier = read_earlier(baseline, report.FORMAT_VERSION) if baseline else None
 
     options = Options(
         runs=run or (),
@@ -111,7 +114,7 @@ def headroom(
         window_tokens=window_tokens,
     )
     study = gather(options)
-    result = report.build(study)
+    result = report.against(report.build(study), earlier) if earlier else report.build(study)
     if as_json:
         print(report.as_json(result))
     else:
@@ -124,11 +127,8 @@ def headroom(
     if to_judge:
         print(f"Wrote {to_judge}; pairs to judge: {exports.export_unjudged(study, to_judge):,}", file=sys.stderr)
     if export_runs:
-        _spare(inputs, exports.run_paths(study, export_runs))
+        spare_inputs(inputs, exports.run_paths(study, export_runs))
         print(f"Wrote {export_runs}; runs: {exports.export_runs(study, export_runs)}", file=sys.stderr)
-
-
-def _spare(inputs: Sequence[Path], outputs: Iterable[Path]) -> None:
-    for output in outputs:
-        if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-            raise InputError(f"{output} is one of the inputs, and would be overwritten")
+    if result.baseline and result.baseline.lost:
+        print(conclusion(result.baseline), file=sys.stderr)
+        raise Exit(_LOSS_EXIT_CODE)

@@ -56,7 +56,9 @@ def sweep(
         texts = _only(texts, queries, read_qrels(qrels), qrels)
     ranked = read_run(run, max(depth, settings.arm_depth)) if run else {}
     if run:
-        texts = _only(texts, queries, ranked, run)
+        answered = _only(texts, queries, ranked, run)
+        # A judged query that the run lacks gets an empty record, so that it scores 0 and is not overlooked.
+        texts = texts if qrels else answered
     texts = dict(list(texts.items())[:limit])
 
     from rerankd.retrieval.index import open_index

@@ -2,10 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 
 def sigmoid(logit: float) -> float:
     return 1 / (1 + math.exp(-logit)) if logit >= 0 else math.exp(logit) / (1 + math.exp(logit))
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """From one model's logit to `relevance`. Unfitted, it is the plain sigmoid."""
+
+    slope: float = 1.0
+    intercept: float = 0.0
+
+    def __call__(self, logit: float) -> float:
+        return sigmoid(self.slope * logit + self.intercept)
 
 
 def cut(

@@ -11,9 +11,17 @@ from rerankd.ranking.ladder import Plan
 Seconds = NDArray[np.float64]
 
 # Plans aim at this share of the time left, so that ordinary noise does not cut them short.
-_FILL = 0.93
+FILL = 0.93
 # Recent arrivals say little about a time many windows ahead, and a burst must not cost depth however long the budget.
 _MAX_WINDOWS_AHEAD = 1.0
+# Long budgets can spare more for a stall between the timer and the client.
+_RESERVE_SHARE = 0.03
+_MAX_SPARE_S = 0.05
+
+
+def reserve_s(budget_s: float, reply_reserve_s: float) -> float:
+    """How much of a budget even an idle server keeps back for the reply."""
+    return reply_reserve_s + min(budget_s * _RESERVE_SHARE, _MAX_SPARE_S)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,11 +88,13 @@ def choose(ladder: Sequence[Plan], cheap: Costs, strong: Costs, capacity: Capaci
     strong_s = strong.of_heads(pool) * strong_k / np.maximum(pool, 1)
     tail_s = cheap.tail_s(cheap_s, cheap_k, capacity.workers) + strong.tail_s(strong_s, strong_k, capacity.workers)
     finish_s = capacity.finish_s(cheap_s + strong_s, tail_s)
-    rung = int(np.argmax(finish_s <= max(capacity.time_s, 0) * _FILL))
+    rung = int(np.argmax(finish_s <= max(capacity.time_s, 0) * FILL))
     return Choice(rung, ladder[rung], float(cheap_s[rung]), float(strong_s[rung]), float(finish_s[rung]))
 
 
 def choose_again(ladder: Sequence[Plan], shortlist: Costs, capacity: Capacity) -> Choice:
     """The strong depth once the cheap stage has ended, from among those that the ladder's cascades use."""
-    depths = sorted({0, *(plan.strong_k for plan in ladder if plan.cheap_k)}, reverse=True)
+    # A tuned ladder may have a strong stage on a lower rung and none in its target.
+    most = ladder[0].strong_k
+    depths = sorted({0, *(min(plan.strong_k, most) for plan in ladder if plan.cheap_k)}, reverse=True)
     return choose([Plan(0, depth) for depth in depths], Costs(np.zeros(0)), shortlist, capacity)

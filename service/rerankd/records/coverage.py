@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rerankd.ranking.fusion import ArmHits, ArmName, fuse
-from rerankd.ranking.ladder import Plan
+from rerankd.ranking.ladder import Plan, default_ladder
 from rerankd.ranking.order import reorder
 from rerankd.records.record import CandidateRecord, Record
 
@@ -24,8 +24,9 @@ def shortlisted(cheap_logits: Sequence[float], strong_depth: int, prior_weights:
     """The positions in one first-stage order that can reach the strong model, with or without a cheap stage."""
     positions = range(len(cheap_logits))
     yield from positions[:strong_depth]
+    rungs = default_ladder(Plan(len(positions), strong_depth))
     for weight in prior_weights:
-        for depth in cheap_depths(len(positions)):
+        for depth in {*cheap_depths(len(positions)), *(rung.cheap_k for rung in rungs)}:
             if depth > strong_depth:
                 yield from reorder(positions[:depth], cheap_logits[:depth], weight).order[:strong_depth]
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from rerankd.config import Config
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.order import Ranking, reorder
 from rerankd.ranking.planner import Capacity, choose, choose_again
@@ -20,10 +21,11 @@ _MIN_HASHING_S = 0.001
 
 
 class Cascade:
-    def __init__(self, cheap: Scorer, strong: Scorer, scheduler: Scheduler, load: Load, cache_size: int) -> None:
+    def __init__(self, cheap: Scorer, strong: Scorer, scheduler: Scheduler, load: Load, config: Config) -> None:
         self.cheap, self.strong = cheap, strong
         self._scheduler, self._load = scheduler, load
-        self._caches = Caches(cache_size) if cache_size else None
+        self._caches = Caches(config.score_cache_size) if config.score_cache_size else None
+        self._calibrations = config.calibrations
 
     def texts(
         self, query: str, candidates: Sequence[Candidate], target: Target, bypass_cache: bool, deadline: float
@@ -78,4 +80,5 @@ class Cascade:
             | failure_reasons(strong_tier, ended.strong_k, Degradation.STRONG_MODEL_FAILED),
             workers=self._scheduler.workers,
             token_cache_hits=texts.token_cache_hits,
+            calibrations=self._calibrations,
         )

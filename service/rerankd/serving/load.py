@@ -9,16 +9,13 @@ from contextlib import contextmanager
 
 from rerankd.config import Config
 from rerankd.errors import OverloadedError, Refusal, UnavailableError
-from rerankd.ranking.planner import Capacity
+from rerankd.ranking.planner import Capacity, reserve_s
 from rerankd.scoring.scheduler import Claim, Scheduler
 from rerankd.serving.request import Request
 
 _WINDOW_S = 1.0
 _TICK_S = 0.01
 _LAG_HALF_LIFE_S = 0.1
-# Long budgets can spare more for a stall between the timer and the client.
-_RESERVE_SHARE = 0.03
-_MAX_SPARE_S = 0.05
 _CROWDED_BACKLOG_S = 0.02
 # A request is seen only once it has all been sent and read, which the caller has already waited for.
 _RECEIVE_S_PER_BYTE = 5e-9
@@ -63,10 +60,10 @@ class Load:
         if config.adaptive and crowded and (behind_s := self.lag_s + request.backlog_s) > budget_s:
             raise OverloadedError(f"the server is running {behind_s * 1000:.0f} ms behind", Refusal.EVENT_LOOP_LAG)
 
-        reserve_s = config.reply_reserve_ms / 1000 + min(budget_s * _RESERVE_SHARE, _MAX_SPARE_S)
-        reserve_s += min(request.size_bytes * _RECEIVE_S_PER_BYTE, budget_s / 4)
+        kept_s = reserve_s(budget_s, config.reply_reserve_ms / 1000)
+        kept_s += min(request.size_bytes * _RECEIVE_S_PER_BYTE, budget_s / 4)
         lag_s = min(2 * self.lag_s, budget_s / 2)
-        deadline = request.arrived + budget_s - reserve_s - lag_s if config.adaptive else math.inf
+        deadline = request.arrived + budget_s - kept_s - lag_s if config.adaptive else math.inf
         claim = Claim(deadline, lag_s, contended=crowded)
         if self._claims:
             # Any later ones were marked when they met the oldest.

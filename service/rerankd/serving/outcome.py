@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rerankd.fingerprint import Fingerprint
-from rerankd.ranking.cut import sigmoid
+from rerankd.ranking.cut import Calibration
 from rerankd.ranking.fusion import ArmHits, ArmName
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.order import Margins, Ranking, Stage
@@ -13,6 +13,8 @@ from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target
 from rerankd.scoring.cache import Scored
 from rerankd.serving.request import Request
+
+_PLAIN = Calibration()
 
 
 class Candidate(NamedTuple):
@@ -90,6 +92,7 @@ class Scoring:
     degradations: set[Degradation]
     workers: int
     token_cache_hits: int
+    calibrations: Mapping[Stage, Calibration]
 
     @property
     def results(self) -> list[Scored]:
@@ -101,7 +104,7 @@ class Scoring:
 
     def relevance(self, candidate: int) -> float | None:
         logit = self.ranking.logit(candidate)
-        return None if logit is None else sigmoid(logit)
+        return None if logit is None else self.calibrations.get(self.ranking.stage(candidate), _PLAIN)(logit)
 
     def truncated(self, candidate: int) -> bool:
         placed_by = {Stage.STRONG: self.strong, Stage.CHEAP: self.cheap}.get(self.ranking.stage(candidate))

@@ -34,7 +34,7 @@ class Sweeper:
     def __init__(self, source: Source, config: Config, mode: Mode, depth: int, strong_depth: int) -> None:
         engine = (config.engine, config.device, config.precision)
         models = {role: load_reranker(getattr(config, f"{role}_model"), *engine) for role in _ROLES.get(mode, ())}
-        self._source = source
+        self._source, self._calibrations = source, config.calibrations
         self._workers = min((worker_count(config, model) for model in models.values()), default=0)
         self._scorers = {role: Scorer(model, measure_costs(model, self._workers)) for role, model in models.items()}
         self._scheduler = Scheduler(self._workers, times_work=True)
@@ -102,7 +102,9 @@ class Sweeper:
         reasons = failure_reasons(cheap_tier, len(cheap), Degradation.CHEAP_MODEL_FAILED)
         reasons |= failure_reasons(strong_tier, len(strong), Degradation.STRONG_MODEL_FAILED)
         ranking = Ranking(cheap_tier, strong_tier)
-        scoring = Scoring(ranking, plan, plan, 0, cheap, strong, *spans, 0.0, reasons, self._workers, 0)
+        scoring = Scoring(
+            ranking, plan, plan, 0, cheap, strong, *spans, 0.0, reasons, self._workers, 0, self._calibrations
+        )
         page = cut(ranking.order, scoring.relevance, target.min_relevance, target.top_n, plan.depth)
         return Outcome(
             request=request,

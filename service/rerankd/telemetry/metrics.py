@@ -83,6 +83,10 @@ class Metrics(Collector):
         pipeline, load, scheduler = service.pipeline, service.load, service.scheduler
         parts = {"fingerprint": pipeline.fingerprint.digest, **pipeline.fingerprint.parts}
         yield InfoMetricFamily("rerankd_fingerprint", "What scores and tuned depths depend on.", parts)
+        drift = GaugeMetricFamily("rerankd_fingerprint_drift", "1 if not as when tuned.", labels=["part"])
+        for part in dict.fromkeys([*pipeline.fingerprint.parts, *pipeline.config.tuned_fingerprint]):
+            drift.add_metric([part], any(one.part == part for one in pipeline.drift))
+        yield drift
         for name, help_, value in (
             ("workers", "Threads that score pairs.", scheduler.workers),
             ("requests_in_flight", "Requests admitted and not yet answered.", load.in_flight),

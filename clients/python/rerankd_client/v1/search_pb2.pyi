@@ -589,7 +589,9 @@ class Hit(_message.Message):
     strong_logit: _builtins.float
     """Unset if the strong model did not score it."""
     relevance: _builtins.float
-    """From 0 to 1: the sigmoid of the logit of the model that placed it, which is not a probability. Unset if unscored."""
+    """From 0 to 1, by the model that placed it; unset if unscored. If that model is calibrated (see ModelInfo), the
+    probability that the hit is relevant. Otherwise only the sigmoid of its logit, which is no probability.
+    """
     truncated: _builtins.bool
     """True if the model that placed it saw only part of the query or the passage."""
     passage: _builtins.int
@@ -876,6 +878,7 @@ class ModelInfo(_message.Message):
     MAX_TOKENS_FIELD_NUMBER: _builtins.int
     PARITY_ERROR_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    CALIBRATED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name or path, as configured."""
     engine: _builtins.str
@@ -890,6 +893,8 @@ class ModelInfo(_message.Message):
     """An exported engine's mean error on the probes at start: in logits, or for an embedder 1 - cosine."""
     note: _builtins.str
     """Why the engine or precision is not the fastest one, if it is not."""
+    calibrated: _builtins.bool
+    """Whether the config calibrates this reranker, which makes its hits' relevance a probability."""
     def __init__(
         self,
         *,
@@ -900,16 +905,47 @@ class ModelInfo(_message.Message):
         max_tokens: _builtins.int = ...,
         parity_error: _builtins.float | None = ...,
         note: _builtins.str = ...,
+        calibrated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_parity_error", b"_parity_error", "parity_error", b"parity_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_parity_error", b"_parity_error", "device", b"device", "engine", b"engine", "max_tokens", b"max_tokens", "name", b"name", "note", b"note", "parity_error", b"parity_error", "precision", b"precision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_parity_error", b"_parity_error", "calibrated", b"calibrated", "device", b"device", "engine", b"engine", "max_tokens", b"max_tokens", "name", b"name", "note", b"note", "parity_error", b"parity_error", "precision", b"precision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__parity_error: _TypeAlias = _typing.Literal["parity_error"]  # noqa: Y015
     _WhichOneofArgType__parity_error: _TypeAlias = _typing.Literal["_parity_error", b"_parity_error"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__parity_error) -> _WhichOneofReturnType__parity_error | None: ...
 
 Global___ModelInfo: _TypeAlias = ModelInfo  # noqa: Y015
+
+@_typing.final
+class Drift(_message.Message):
+    """A part of the fingerprint that is not what the config was tuned under."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PART_FIELD_NUMBER: _builtins.int
+    TUNED_FIELD_NUMBER: _builtins.int
+    CURRENT_FIELD_NUMBER: _builtins.int
+    part: _builtins.str
+    """"chunking", "lexical", "dense", "cheap_model" or "strong_model"."""
+    tuned: _builtins.str
+    """What it was."""
+    current: _builtins.str
+    """What it is; empty if this server has no such part."""
+    def __init__(
+        self,
+        *,
+        part: _builtins.str = ...,
+        tuned: _builtins.str = ...,
+        current: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["current", b"current", "part", b"part", "tuned", b"tuned"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Drift: _TypeAlias = Drift  # noqa: Y015
 
 @_typing.final
 class IndexInfo(_message.Message):
@@ -1038,6 +1074,7 @@ class GetInfoResponse(_message.Message):
     LIMITS_FIELD_NUMBER: _builtins.int
     DIAGNOSTICS_FIELD_NUMBER: _builtins.int
     DEFAULTS_FIELD_NUMBER: _builtins.int
+    DRIFT_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The release."""
     fingerprint: _builtins.str
@@ -1070,6 +1107,10 @@ class GetInfoResponse(_message.Message):
     def defaults(self) -> Global___Options:
         """The configured options that a Search gets if it sets none."""
 
+    @_builtins.property
+    def drift(self) -> _containers.RepeatedCompositeFieldContainer[Global___Drift]:
+        """Empty if nothing has changed, or if the config was not tuned."""
+
     def __init__(
         self,
         *,
@@ -1082,10 +1123,11 @@ class GetInfoResponse(_message.Message):
         limits: Global___Limits | None = ...,
         diagnostics: Global___Diagnostics | None = ...,
         defaults: Global___Options | None = ...,
+        drift: _abc.Iterable[Global___Drift] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "embedding_model", b"embedding_model", "index", b"index", "limits", b"limits", "strong_model", b"strong_model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "embedding_model", b"embedding_model", "fingerprint", b"fingerprint", "index", b"index", "limits", b"limits", "strong_model", b"strong_model", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "drift", b"drift", "embedding_model", b"embedding_model", "fingerprint", b"fingerprint", "index", b"index", "limits", b"limits", "strong_model", b"strong_model", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

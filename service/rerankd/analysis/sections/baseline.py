@@ -1,0 +1,108 @@
+"""This report against an earlier one, query by query."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from rerankd.analysis.core.statistics import Gain, paired
+from rerankd.analysis.words import Section, counted, interval, score, tested
+from rerankd.errors import InputError
+from rerankd.files.lines import read_lines, shown
+from rerankd.fingerprint import Drift, Fingerprint
+from rerankd.pages import Table
+
+_LABELS = {"ndcg_reranked": "nDCG@10 after reranking", "ndcg_now": "nDCG@10 before reranking", "recall": "recall"}
+
+
+class _Input(msgspec.Struct):
+    min_grade: int
+    fingerprint_parts: dict[str, str]
+
+
+class Earlier(msgspec.Struct):
+    """As much of a JSON report as a comparison needs."""
+
+    format_version: int
+    depth: int
+    input: _Input
+    per_query: dict[str, dict[str, float]] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    measure: str
+    before: float
+    after: float
+    gain: Gain
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    query_count: int
+    changes: Sequence[Change]
+    # The measures that fell by more than chance.
+    lost: Sequence[str]
+    drift: Sequence[Drift]
+    notes: Sequence[str]
+
+
+def read_earlier(path: Path, newest_version: int) -> Earlier:
+    try:
+        earlier = msgspec.json.decode("".join(line for _, line in read_lines(path)), type=Earlier)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is not a report from `rerankd headroom --json`: {error}") from None
+    if earlier.format_version > newest_version:
+        raise InputError(f"{path} has format_version {earlier.format_version}, and this release reads {newest_version}")
+    if not earlier.per_query:
+        raise InputError(f"{path} was made without --qrels, so it has no quality to compare with")
+    return earlier
+
+
+def measure(
+    earlier: Earlier, now: Mapping[str, Mapping[str, float]], depth: int, min_grade: int, parts: Mapping[str, str]
+) -> Baseline:
+    then = earlier.per_query or {}
+    if not (common := [query_id for query_id in now if query_id in then]):
+        examples = f"{shown(next(iter(then)))} in the baseline and {shown(next(iter(now)))} here"
+        raise InputError(f"the baseline shares no query with this report; there is {examples}")
+    names = [name for name in _LABELS if all(name in then[one] and name in now[one] for one in common)]
+    notes = []
+    if len(common) < max(len(then), len(now)):
+        notes.append(f"The baseline has {len(then):,} queries and this report {len(now):,}. Only shared ones count.")
+    if (earlier.depth, earlier.input.min_grade) != (depth, min_grade):
+        names = [name for name in names if name != "recall"]
+        notes.append(f"The baseline has depth {earlier.depth} and grade {earlier.input.min_grade}; recall is left out.")
+    if ("ndcg_reranked" in then[common[0]]) != ("ndcg_reranked" in now[common[0]]):
+        notes.append("Only one of the two has reranker scores, so quality after reranking is not compared.")
+
+    changes = []
+    for name in names:
+        before, after = (np.array([report[query_id][name] for query_id in common]) for report in (then, now))
+        gain = paired(after, before)
+        # Any of them can fail a user's CI, so each must clear a higher bar.
+        gain = replace(gain, p_value=gain.p_value and min(gain.p_value * len(names), 1.0))
+        changes.append(Change(name, float(before.mean()), float(after.mean()), gain))
+    lost = [change.measure for change in changes if change.gain.significant and change.gain.mean < 0]
+    drift = Fingerprint(parts).drift_from(earlier.input.fingerprint_parts) if parts else []
+    return Baseline(len(common), changes, lost, drift, notes)
+
+
+def conclusion(baseline: Baseline) -> str:
+    queries = counted(baseline.query_count, "query", "queries")
+    if baseline.lost:
+        measures = ", ".join(_LABELS[name] for name in baseline.lost)
+        return f"A significant loss against the baseline, on {queries}: {measures}."
+    return f"No significant loss against the baseline, on {queries}."
+
+
+def describe(baseline: Baseline) -> Section:
+    rows = [
+        [_LABELS[one.measure], score(one.before), score(one.after), tested(one.gain), interval(one.gain, "+.3f")]
+        for one in baseline.changes
+    ]
+    changed = [f"{one.part} has changed from {one.tuned} to {one.current or 'none'}." for one in baseline.drift]
+    table = Table("", ["", "baseline", "now", "change", "95% interval"], rows, "Each p allows for testing them all.")
+    return Section("Against the baseline", [conclusion(baseline), *changed], [table] * bool(rows), baseline.notes)

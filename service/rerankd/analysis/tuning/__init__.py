@@ -1,0 +1,1 @@
+"""Chooses a server's weights, ladder and calibration by replaying a sweep."""

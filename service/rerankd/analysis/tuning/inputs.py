@@ -1,0 +1,54 @@
+"""Reads the sweep and the judgments, and refuses records that cannot answer the question."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from rerankd.analysis.core.cases import Case
+from rerankd.analysis.sources import Judgments, Kind, load_records
+from rerankd.errors import InputError
+from rerankd.files.trec import read_qrels
+from rerankd.ranking.ladder import Plan
+
+
+@dataclass(frozen=True, slots=True)
+class Swept:
+    cases: Sequence[Case]
+    # The deepest that each model may go; 0 if it was not swept.
+    limit: Plan
+    fingerprint_parts: dict[str, str]
+    workers: int
+    first_stage_ms: float
+    has_two_arms: bool
+    min_grade: int
+    notes: Sequence[str]
+
+
+def read_swept(
+    records_path: Path, qrels: Path, depth: int | None = None, strong_depth: int | None = None, min_grade: int = 1
+) -> Swept:
+    source = load_records(records_path, Judgments(qrels, read_qrels(qrels), {}))
+    records = [case.record for case in source.cases if case.record]
+    sweeps = [record.sweep for record in records if record.sweep]
+    if source.kind is not Kind.SWEEP:
+        raise InputError(f"{records_path} is a request log, which holds only what was served; tune needs a sweep")
+    parts = records[0].fingerprint_parts
+    if not {"cheap_model", "strong_model"} & parts.keys():
+        raise InputError(f"{records_path} has no reranker's scores; sweep again without --mode first-stage")
+
+    swept, swept_strong = min(one.depth for one in sweeps), min(one.strong_depth for one in sweeps)
+    for flag, asked, held in (("--depth", depth, swept), ("--strong-depth", strong_depth, swept_strong)):
+        if asked is not None and asked > held:
+            raise InputError(f"{flag} is {asked}, and {records_path} is only {held} deep; sweep with {flag} {asked}")
+    depth = depth or swept
+    return Swept(
+        cases=source.cases,
+        limit=Plan(depth if "cheap_model" in parts else 0, min(strong_depth or swept_strong, depth)),
+        fingerprint_parts=parts,
+        workers=max(records[0].workers, 1),
+        first_stage_ms=median(record.timings_ms.get("first_stage", 0.0) for record in records),
+        has_two_arms=all(len(one.arms) > 1 for one in sweeps),
+        min_grade=min_grade,
+        notes=source.notes,
+    )

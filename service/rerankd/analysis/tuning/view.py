@@ -1,0 +1,84 @@
+"""A tuning in words and tables."""
+
+from rerankd.analysis.tuning.calibrating import MIN_EXAMPLES
+from rerankd.analysis.tuning.tuning import MIN_QUERIES, Tuning
+from rerankd.analysis.tuning.validation import FOLDS
+from rerankd.analysis.words import Section, counted, interval, ms, score, share, tested
+from rerankd.pages import Table
+
+_NAMES = {
+    "tuned": "tuning",
+    "default": "the default",
+    "fixed_depth": "best single model at a fixed depth",
+    "first_stage": "no reranking",
+}
+
+
+def headline(tuning: Tuning) -> str:
+    if tuning.decision == "too-few-queries":
+        queries = counted(tuning.query_count, "judged query", "judged queries")
+        return f"Too few to tell plans apart: {queries}, and it takes {MIN_QUERIES}. The defaults are kept."
+    tuned, default = (score(tuning.held_out[name].ndcg) for name in ("tuned", "default"))
+    if tuning.decision == "default-wins":
+        return f"Cross-validation favours no other plan, so the defaults are kept: nDCG@10 {default}."
+    return f"Held-out nDCG@10 is {tuned} at {tuning.budget_ms:g} ms, against {default} for the default."
+
+
+def sections(tuning: Tuning, has_two_arms: bool) -> dict[str, Section]:
+    found = {"quality": _quality(tuning), "ladder": _ladder(tuning, has_two_arms)}
+    return found if tuning.decision == "too-few-queries" else {**found, "calibration": _calibration(tuning)}
+
+
+def _quality(tuning: Tuning) -> Section:
+    rows = []
+    for name, result in tuning.held_out.items():
+        gain = None if name == "default" else result.against_default
+        rows.append([_NAMES[name], score(result.ndcg), tested(gain), interval(gain, "+.3f"), ms(result.cost_ms)])
+    note = f"Whatever is chosen is measured on queries that had no part in choosing it, in {FOLDS} folds."
+    headings = ["", "nDCG@10", "against the default", "95% interval", "scoring ms"]
+    return Section(f"Held-out quality at {tuning.budget_ms:g} ms", tables=[Table("", headings, rows, note)])
+
+
+def _ladder(tuning: Tuning, has_two_arms: bool) -> Section:
+    setting = tuning.setting
+    weights = [f"{arm} weight {weight:g}" for arm, weight in setting.weights.items() if has_two_arms]
+    rows = [[str(one.cheap_k), str(one.strong_k), ms(one.cost_ms), share(one.served_share)] for one in tuning.rungs]
+    return Section(
+        "The ladder" if tuning.decision == "tuned" else "The default ladder, as deep as was swept",
+        [", ".join([*weights, f"prior weight {setting.prior_weight:g}."]).capitalize()],
+        [Table("", ["cheap depth", "strong depth", "scoring ms, median", "queries when idle"], rows, text_columns=0)],
+    )
+
+
+def _calibration(tuning: Tuning) -> Section:
+    warnings = [
+        f"The {model} model's relevance stays a plain sigmoid: "
+        f"a fit takes {MIN_EXAMPLES} relevant hits and as many others."
+        for model in ("cheap", "strong")
+        if f"{model}_model" in tuning.fingerprint_parts and model not in tuning.calibrations
+    ]
+    if (check := tuning.calibration_check) is None:
+        return Section("Calibration", ["No calibrated model places a hit within this budget."], warnings=warnings)
+    errors = [
+        ["calibrated", score(check.calibrated.error), score(check.calibrated.brier)],
+        ["plain sigmoid", score(check.sigmoid.error), score(check.sigmoid.brier)],
+        ["always the base rate", "-", score(check.base_rate_brier)],
+    ]
+    thresholds = [
+        [
+            f"{one.min_relevance:g}",
+            f"{one.hits_a_query:.1f}",
+            *map(share, (one.empty_share, one.text_saved_share, one.relevant_lost_share, one.precision)),
+        ]
+        for one in check.thresholds
+    ]
+    headings = ["min_relevance", "hits a query", "no hits", "text saved", "relevant hits lost", "precision"]
+    return Section(
+        "Calibration",
+        [f"On {check.hits:,} scored top-10 hits, each held out of its fit. An unjudged hit counts as not relevant."],
+        [
+            Table("", ["relevance", "calibration error", "Brier score"], errors, "Lower is better."),
+            Table("What each threshold saves and costs", headings, thresholds, text_columns=0),
+        ],
+        warnings,
+    )

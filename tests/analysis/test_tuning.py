@@ -1,0 +1,179 @@
+"""Seeded made-up sweeps, in which the right setting is known because it was planted."""
+
+import json
+import random
+import tomllib
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from scipy.special import expit
+from typer.testing import CliRunner
+
+from rerankd.analysis.tuning.calibrating import Hit, fit, reliability
+from rerankd.analysis.tuning.choosing import frontier, smoothed
+from rerankd.analysis.tuning.validation import REPEATS, splits
+from rerankd.cli.main import app
+from rerankd.config import load_config
+from rerankd.errors import InputError
+from rerankd.ranking.order import Stage
+from rerankd.records.record import encode
+from tests.analysis.made import fused, gain, ids, record, swept
+
+PARTS = {"cheap_model": 'a "cheap" one \U0001f9a6\n', "strong_model": "strong"}
+DEPTH = 30
+
+
+def world(answer_rank, cheap_lift, strong_lift, count=40, seed=0):
+    """Each query has one answer. A model's logits are noise, plus its lift for the answer. Pairs cost 1 and 10 ms."""
+    rng, records, qrels = random.Random(seed), [], {}
+    for name in ids(count, "q"):
+        answer = f"d{answer_rank(rng)}"
+        cheap, strong = (
+            {d: rng.gauss(0, 3) + lift * (d == answer) for d in ids(DEPTH)} for lift in (cheap_lift, strong_lift)
+        )
+        records.append(swept(name, ids(DEPTH), cheap, strong, fingerprint_parts=PARTS))
+        qrels[name] = answer
+    return records, qrels
+
+
+def anywhere(rng):
+    return rng.randint(1, DEPTH)
+
+
+@pytest.fixture
+def tune(tmp_path):
+    def run(records, qrels, budget_ms=400, *flags):
+        (tmp_path / "sweep.jsonl").write_bytes(b"".join(map(encode, records)))
+        (tmp_path / "qrels.txt").write_text("".join(f"{name} 0 {doc} 1\n" for name, doc in qrels.items()))
+        files = {"records": "sweep.jsonl", "qrels": "qrels.txt", "out": "tuned.toml"}
+        words = [f"--budget-ms={budget_ms}", *(f"--{flag}={tmp_path / name}" for flag, name in files.items())]
+        output = CliRunner().invoke(app, ["tune", *words, *(flags or ["--json"])], catch_exceptions=False).stdout
+        return output if flags else json.loads(output), load_config(tmp_path / "tuned.toml")
+
+    return run
+
+
+def test_a_good_reranker_runs_as_deep_as_the_budget_allows_with_a_ladder_below(tune):
+    result, config = tune(*world(anywhere, 5, 30), 150)
+    assert result["decision"] == "tuned" and config.budget_ms == 150
+    assert config.ladder[0][0] == DEPTH and config.ladder[0][1] >= 8 and config.ladder[-1] == (0, 0)
+    costs_ms = [cheap_k + 10 * strong_k for cheap_k, strong_k in config.ladder]
+    assert costs_ms == sorted(set(costs_ms), reverse=True) and costs_ms[0] < 150
+    assert [rung["cost_ms"] for rung in result["rungs"]] == pytest.approx(costs_ms)
+    quality = {name: one["ndcg"] for name, one in result["held_out"].items()}
+    assert quality["tuned"] > quality["default"] > quality["first_stage"] and quality["tuned"] > quality["fixed_depth"]
+    assert config.tuned_fingerprint == PARTS
+
+
+def test_a_harmful_reranker_is_not_run(tune):
+    result, config = tune(*world(lambda rng: 1, -30, -30))
+    assert config.ladder == ((0, 0),) and result["held_out"]["tuned"]["ndcg"] == 1
+    assert any("min_relevance" in note for note in result["notes"])
+
+
+def test_a_harmful_cheap_model_is_skipped(tune):
+    _, config = tune(*world(lambda rng: rng.randint(1, 8), -30, 30), 150)
+    assert config.ladder[0][1] >= 8 and not any(cheap_k for cheap_k, _ in config.ladder)
+
+
+def test_among_equally_good_plans_the_cheapest_wins(tune):
+    result, config = tune(*world(lambda rng: rng.randint(1, 3), 100, 100))
+    assert result["held_out"]["tuned"]["ndcg"] == result["held_out"]["default"]["ndcg"] == 1
+    assert config.ladder[0][0] + 10 * config.ladder[0][1] <= 20
+
+
+def test_the_better_arm_gets_the_weight(tune):
+    rng, lexical, dense = random.Random(0), ids(10, "x"), ids(10)
+    flat = dict.fromkeys(lexical + dense, 0.0)
+    records = []
+    for name in ids(30, "q"):
+        one = fused(name, lexical, dense, 20, cheap=flat, strong=flat, fingerprint_parts=PARTS)
+        records.append(one)
+    result, config = tune(records, {one.request_id: f"d{rng.randint(2, 4)}" for one in records})
+    assert config.dense_weight > config.lexical_weight
+    assert result["held_out"]["tuned"]["ndcg"] >= gain(4)
+
+
+def test_on_pure_noise_the_reported_figure_is_not_the_fitted_one(tune):
+    gains = []
+    for seed in range(4):
+        result, _ = tune(*world(anywhere, 0, 0, seed=seed), 400, "--json", "--overwrite")
+        gains.append(json.loads(result)["held_out"]["tuned"]["against_default"]["mean"])
+    # The best of all the settings would beat the default every time.
+    assert min(gains) < 0 and abs(np.mean(gains)) < 0.04
+
+
+def test_too_few_queries_keep_the_defaults_and_say_so(tune):
+    words, config = tune(*world(anywhere, 5, 30, count=12), 400, "--overwrite")
+    assert "Too few to tell plans apart: 12 judged queries" in words
+    assert (config.ladder, config.prior_weight, config.calibrations) == ((), None, {})
+
+
+def test_a_config_is_replaced_only_when_told(tune, tmp_path):
+    (tmp_path / "tuned.toml").write_text("top_n = 3")
+    with pytest.raises(InputError, match="--overwrite"):
+        tune(*world(anywhere, 5, 30, count=3))
+    assert tomllib.loads((tmp_path / "tuned.toml").read_text()) == {"top_n": 3}
+    assert tune(*world(anywhere, 5, 30, count=3), 400, "--overwrite")[1].top_n is None
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "cause"),
+    [
+        (lambda records: [replace(records[0], fingerprint="f2"), *records[1:]], [], "fingerprints 'f1', 'f2'"),
+        (lambda records: records, ["--depth=50"], "--depth is 50, and .* is only 30 deep"),
+        (lambda records: records, ["--strong-depth=31"], "--strong-depth is 31"),
+        (lambda records: [record("q1", ids(3))], [], "request log"),
+        (lambda records: [swept("q1", ids(3))], [], "no reranker's scores"),
+        (lambda records: records, ["--budget-ms=nan"], "--budget-ms must be above 0"),
+    ],
+)
+def test_records_that_cannot_answer_are_refused(tune, tmp_path, change, flags, cause):
+    records, qrels = world(anywhere, 5, 30, count=3)
+    with pytest.raises(InputError, match=cause):
+        tune(change(records), qrels, 400, *flags)
+    assert not (tmp_path / "tuned.toml").exists()
+
+
+def test_calibration_beats_the_sigmoid_and_the_base_rate_and_is_on_the_page(tune, tmp_path):
+    output, config = tune(*world(anywhere, 5, 8, count=80), 400, "--json", f"--html={tmp_path / 'page.html'}")
+    check = json.loads(output)["calibration_check"]
+    assert check["calibrated"]["error"] < 0.05 < check["sigmoid"]["error"]
+    assert check["calibrated"]["brier"] < min(check["sigmoid"]["brier"], check["base_rate_brier"])
+    # For Gaussians of deviation 3 that lie 8 apart, the log-odds rise by 8 / 9 for each logit.
+    assert config.strong_calibration.slope == pytest.approx(8 / 9, abs=0.25)
+    hits = [one["hits_a_query"] for one in check["thresholds"]]
+    assert hits == sorted(hits, reverse=True) and hits[0] > hits[-1]
+    assert (tmp_path / "page.html").read_text().count("data:image/svg+xml") == 2
+
+
+def test_the_fit_recovers_a_known_line_and_never_falls():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 4, 20_000)
+
+    def fitted(slope):
+        relevant = rng.random(len(logits)) < expit(slope * logits - 2)
+        return fit([Hit(0, 0, Stage.STRONG, *pair, 1) for pair in zip(logits, relevant, strict=True)])
+
+    line = fitted(0.5)
+    assert (line.slope, line.intercept) == pytest.approx((0.5, -2), abs=0.06)
+    assert fitted(-0.5).slope == 0
+
+
+def test_reliability_on_paper():
+    found = reliability(np.array([0.05, 0.05, 0.9, 1.0]), np.array([0, 1, 1, 1.0]))
+    assert found.error == pytest.approx((2 * 0.45 + 2 * 0.05) / 4)
+    assert found.brier == pytest.approx((0.05**2 + 0.95**2 + 0.1**2) / 4)
+
+
+def test_a_plateau_beats_a_spike_and_the_frontier_keeps_only_gains():
+    assert np.nanargmax(smoothed(np.array([0.5, 0.72, 0.5, 0.68, 0.7, 0.68, 0.6, np.nan]))) == 4
+    assert frontier(np.array([0.5, 0.7, 0.7, 0.6, 0.9, 0.8]), np.array([0, 5, 9, 7, np.nan, 20])) == [0, 1, 5]
+
+
+def test_folds_hold_each_query_out_once_a_repeat_and_never_see_it():
+    queries = np.arange(40) % 4 > 0
+    folds = list(splits(queries))
+    assert all(((seen | held) == queries).all() and not (seen & held).any() for seen, held in folds)
+    assert (sum(held.astype(int) for _, held in folds) == queries * REPEATS).all()
