@@ -80,7 +80,8 @@ def test_a_search_that_would_queue_past_its_budget_skips_the_dense_arm_or_is_ref
     assert caught.value.code == grpc.StatusCode.RESOURCE_EXHAUSTED
     result = server.client.search(QUERY, mode="first-stage", budget_ms=20_000)
     assert result.report.degradations == ("load-shed", "dense-arm-skipped")
-    assert result.hits == server.client.search(QUERY, mode="first-stage", arms=["lexical"]).hits
+    lexical = server.client.search(QUERY, mode="first-stage", arms=["lexical"], budget_ms=1000)
+    assert (lexical.hits, lexical.report.degradations) == (result.hits, ())
     gate.open()
     assert held.result().hits
 

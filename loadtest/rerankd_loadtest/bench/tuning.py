@@ -23,8 +23,8 @@ _SCIFACT_TRAIN = Collection("scifact", "SciFact", "qrels/train.tsv")
 def tuning(serve: bool = True) -> None:
     """The tuned ladder beside the default one and the best single model at a fixed depth."""
     # The strong depths are about as many pairs as 400 ms buys on two cores.
-    grids = {DL19: _grid(DL19, "test", 100), CRANFIELD: _grid(CRANFIELD, "test", 20)}
-    train, test = _grid(_SCIFACT_TRAIN, "train", 16), _grid(SCIFACT, "test", 16, swept_depth=50)
+    grids = {DL19: _grid(DL19, "test", 100), CRANFIELD: _grid(CRANFIELD, "test", 40)}
+    train, test = _grid(_SCIFACT_TRAIN, "train", 20), _grid(SCIFACT, "test", 20, swept_depth=50)
     header("collection", "budget ms", "no reranking", "fixed depth", "default", "tuned", "weights, prior, target")
     for collection, grid in grids.items():
         for budget_ms in _BUDGETS_MS:

@@ -75,8 +75,8 @@ class FirstStage:
         deadline: float,
     ) -> Retrieved:
         weights, start = arm_weights(arms, target, config), time.monotonic()
-        pace, skipped = self.pace, not self.pace.admits(start, deadline, request.backlog_s)
-        if skipped:
+        pace = self.pace if ArmName.DENSE in weights else self.lexical_pace
+        if skipped := not pace.admits(start, deadline, request.backlog_s):
             if len(weights) == 1 or not self.lexical_pace.admits(start, deadline, request.backlog_s):
                 raise OverloadedError("the first stage's queue is too long for the budget", Refusal.FIRST_STAGE_QUEUE)
             pace, weights = self.lexical_pace, {ArmName.LEXICAL: weights[ArmName.LEXICAL]}
