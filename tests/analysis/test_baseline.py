@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from rerankd.cli.main import app
 from rerankd.errors import InputError
 from rerankd.records.record import encode
-from tests.analysis.made import gain, ids, logits, swept
+from tests.analysis.made import gain, ids, logits, record, swept
 
 QRELS = {f"q{number}": {"d3": 1} for number in range(20)}
 
@@ -51,9 +51,26 @@ def test_the_json_has_the_corrected_test_and_what_changed(compare):
 
 
 def test_only_shared_queries_and_comparable_measures_count(compare):
-    baseline = json.loads(compare(sweep(15)[:8], "--json", "--depth=5").stdout)["baseline"]
+    baseline = json.loads(compare(sweep(15)[:8], "--json", "--min-grade=2").stdout)["baseline"]
     assert baseline["query_count"] == 8 and len(baseline["notes"]) == 2
     assert [change["measure"] for change in baseline["changes"]] == ["ndcg_reranked", "ndcg_now"]
+
+
+def test_a_log_whose_reranking_stopped_is_a_loss(compare):
+    result = compare([record(name, ids(10), degradations=["strong-model-failed"]) for name in QRELS], "--json")
+    baseline = json.loads(result.stdout)["baseline"]
+    assert (result.exit_code, baseline["lost"]) == (3, ["ndcg_reranked"])
+    assert baseline["changes"][0]["after"] == pytest.approx(gain(3))
+
+
+def test_a_sweep_that_ran_no_reranker_is_compared_on_its_first_stage(compare):
+    result = compare([swept(name, ids(10)) for name in QRELS])
+    assert result.exit_code == 0 and "after reranking is not compared" in " ".join(result.stdout.split())
+
+
+def test_a_shorter_page_is_refused_and_not_called_a_loss(compare):
+    with pytest.raises(InputError, match="pages of 10 hits and this report pages of 2"):
+        compare(sweep(15), "--depth=2")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +79,9 @@ def test_only_shared_queries_and_comparable_measures_count(compare):
         ({"input": None}, "not a report"),
         ({"format_version": 99}, "format_version 99"),
         ({"per_query": None}, "without --qrels"),
-        ({"per_query": {"007": {"recall": 1}}}, "'007' in the baseline and 'q0' here"),
+        ({"per_query": {"007": {"ndcg_now": 1}}}, "'007' in the baseline and 'q0' here"),
+        ({"per_query": {"q0": {"recall": 1}}}, "a query has no ndcg_now"),
+        ({"depth": 5}, "pages of 5 hits and this report pages of 10.*give --depth 5"),
     ],
 )
 def test_a_baseline_that_cannot_be_compared_names_the_cause(compare, tmp_path, change, cause):

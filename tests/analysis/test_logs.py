@@ -90,6 +90,8 @@ def test_degraded_replies_against_a_sweep(report, words):
         ({"records": [swept("q1", ["d1"])], "sweep": [swept("q1", ["d1"])]}, "--sweep compares a request log"),
         ({"records": [record("a", ["d1"])], "sweep": [swept("b", ["d1"])]}, "'about a' in one and 'about b'"),
         ({"records": ([swept("q1", ["d1"])], [swept("q2", ["d1"])]), "qrels": QRELS}, "lacks 1 of the judged"),
+        ({"records": [record("a", ["d1"])], "qrels": QRELS}, "share no query.*give --queries FILE$"),
+        ({"records": [record("a", ["d1"])], "qrels": QRELS, "queries": {"q1": "x"}}, "'q1' in the second$"),
         ({"records": b""}, "holds no records"),
     ],
 )

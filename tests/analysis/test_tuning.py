@@ -12,25 +12,31 @@ from typer.testing import CliRunner
 
 from rerankd.analysis.tuning.calibrating import Hit, fit, reliability
 from rerankd.analysis.tuning.choosing import frontier, smoothed
+from rerankd.analysis.tuning.grid import Grid
+from rerankd.analysis.tuning.inputs import read_swept
+from rerankd.analysis.tuning.thresholds import Reply, threshold
 from rerankd.analysis.tuning.validation import REPEATS, splits
 from rerankd.cli.main import app
 from rerankd.config import load_config
 from rerankd.errors import InputError
+from rerankd.ranking.cut import Calibration
+from rerankd.ranking.ladder import Plan
 from rerankd.ranking.order import Stage
 from rerankd.records.record import encode
-from tests.analysis.made import fused, gain, ids, record, swept
+from rerankd.records.replay import rank_candidates
+from tests.analysis.made import fused, gain, ids, logits, record, swept
 
 PARTS = {"cheap_model": 'a "cheap" one \U0001f9a6\n', "strong_model": "strong"}
 DEPTH = 30
 
 
-def world(answer_rank, cheap_lift, strong_lift, count=40, seed=0):
+def world(answer_rank, cheap_lift, strong_lift, count=40, seed=0, noise=3):
     """Each query has one answer. A model's logits are noise, plus its lift for the answer. Pairs cost 1 and 10 ms."""
     rng, records, qrels = random.Random(seed), [], {}
     for name in ids(count, "q"):
         answer = f"d{answer_rank(rng)}"
         cheap, strong = (
-            {d: rng.gauss(0, 3) + lift * (d == answer) for d in ids(DEPTH)} for lift in (cheap_lift, strong_lift)
+            {d: rng.gauss(0, noise) + lift * (d == answer) for d in ids(DEPTH)} for lift in (cheap_lift, strong_lift)
         )
         records.append(swept(name, ids(DEPTH), cheap, strong, fingerprint_parts=PARTS))
         qrels[name] = answer
@@ -55,8 +61,9 @@ def tune(tmp_path):
 
 
 def test_a_good_reranker_runs_as_deep_as_the_budget_allows_with_a_ladder_below(tune):
-    result, config = tune(*world(anywhere, 5, 30), 150)
-    assert result["decision"] == "tuned" and config.budget_ms == 150
+    # Logits this small drown in the default prior, so there is something to tune.
+    result, config = tune(*world(anywhere, 0.5, 3, noise=0.3), 150)
+    assert result["decision"] == "tuned" and (config.budget_ms, config.prior_weight) == (150, 0)
     assert config.ladder[0][0] == DEPTH and config.ladder[0][1] >= 8 and config.ladder[-1] == (0, 0)
     costs_ms = [cheap_k + 10 * strong_k for cheap_k, strong_k in config.ladder]
     assert costs_ms == sorted(set(costs_ms), reverse=True) and costs_ms[0] < 150
@@ -64,6 +71,12 @@ def test_a_good_reranker_runs_as_deep_as_the_budget_allows_with_a_ladder_below(t
     quality = {name: one["ndcg"] for name, one in result["held_out"].items()}
     assert quality["tuned"] > quality["default"] > quality["first_stage"] and quality["tuned"] > quality["fixed_depth"]
     assert config.tuned_fingerprint == PARTS
+
+
+def test_a_default_that_already_runs_the_best_plan_is_kept(tune):
+    result, config = tune(*world(anywhere, 5, 30), 150)
+    assert result["decision"] == "default-wins" and config.prior_weight is None
+    assert [(one["cheap_k"], one["strong_k"]) for one in result["rungs"] if one["served_share"]] == [(DEPTH, 8)]
 
 
 def test_a_harmful_reranker_is_not_run(tune):
@@ -107,7 +120,86 @@ def test_on_pure_noise_the_reported_figure_is_not_the_fitted_one(tune):
 def test_too_few_queries_keep_the_defaults_and_say_so(tune):
     words, config = tune(*world(anywhere, 5, 30, count=12), 400, "--overwrite")
     assert "Too few to tell plans apart: 12 judged queries" in words
-    assert (config.ladder, config.prior_weight, config.calibrations) == ((), None, {})
+    assert (config.prior_weight, config.calibrations) == (None, {})
+
+
+def test_kept_defaults_are_served_only_as_deep_as_they_were_measured(tune):
+    output, config = tune(*world(anywhere, 5, 30, count=3), 400, "--json", "--strong-depth=10")
+    assert config.ladder[0] == (DEPTH, 10)
+    assert list(config.ladder) == [(rung["cheap_k"], rung["strong_k"]) for rung in json.loads(output)["rungs"]]
+
+    whole = swept("q1", ids(100), logits(100), logits(100), fingerprint_parts=PARTS)
+    assert tune([whole], {"q1": "d1"}, 400, "--overwrite")[1].ladder == ()
+
+
+def test_queries_with_no_relevant_candidate_do_not_count(tune):
+    records, qrels = world(anywhere, 5, 30)
+    words, config = tune(records, qrels | dict.fromkeys(ids(38, "q"), "elsewhere"), 400, "--overwrite")
+    assert "Too few to tell plans apart: 40 judged queries, or 2 without" in " ".join(words.split())
+    assert config.ladder[0] == (DEPTH, DEPTH)
+
+
+@pytest.mark.parametrize(
+    ("qrels", "cause"),
+    [
+        ({"q1": "DOC-1"}, "document id 'd1' in the first and 'DOC-1' in the second$"),
+        # tune has no --queries to recommend.
+        ({"007": "d1"}, "request id 'q1' in the first and '007' in the second$"),
+    ],
+)
+def test_judgments_that_match_nothing_are_refused_with_an_id_from_each_side(tune, tmp_path, qrels, cause):
+    with pytest.raises(InputError, match=cause):
+        tune(world(anywhere, 5, 30, count=3)[0], qrels)
+    assert not (tmp_path / "tuned.toml").exists()
+
+
+def test_no_rung_has_a_deeper_strong_stage_than_the_target(tune):
+    # The strong model is quick here, and gains where time is too short for the whole cheap stage, but never after it.
+    records = [
+        swept(name, ids(DEPTH), cheap, strong, pair_ms=(5.0, 1.0), fingerprint_parts=PARTS)
+        for name, answer in zip(ids(30, "q"), ["d2", "d30"] * 15, strict=True)
+        for cheap, strong in [(logits(DEPTH, **{answer: 50}), logits(DEPTH, d2=50))]
+    ]
+    _, config = tune(records, dict(zip(ids(30, "q"), ["d2", "d30"] * 15, strict=True)))
+    assert config.ladder[0] == (DEPTH, 0) and not any(strong_k for _, strong_k in config.ladder)
+
+
+def test_repeats_of_a_query_count_once_and_share_a_fold(tune, tmp_path):
+    records, qrels = world(anywhere, 5, 30, count=10)
+    repeats = [
+        replace(one, request_id=f"{one.request_id}-{copy}", query=one.query.upper() + " " * copy)
+        for one in records
+        for copy in range(3)
+    ]
+    result, _ = tune(
+        records + repeats, {one.request_id: qrels[one.request_id.split("-")[0]] for one in records + repeats}
+    )
+    assert (result["query_count"], result["telling_count"], result["decision"]) == (40, 10, "too-few-queries")
+
+    grid = Grid(read_swept(tmp_path / "sweep.jsonl", tmp_path / "qrels.txt"))
+    originals = np.array([name.split("-")[0] for name in grid.query_ids])
+    for seen, held in splits(np.ones(40, bool), grid.groups):
+        assert held.sum() == 8 and set(originals[seen]).isdisjoint(originals[held])
+
+
+@pytest.mark.parametrize(
+    ("cheap", "plan", "target_depth", "hits", "lost"),
+    [
+        # d12 passes from below the page, where the prior left it.
+        (dict.fromkeys(ids(12), -0.01) | {"d1": 5, "d12": 0.01}, Plan(12, 0), 12, 2, -1),
+        # The rest of the page is unscored because time ran short, so it stays.
+        ({"d1": 5, "d2": -5}, Plan(2, 0), 12, 9, 0),
+        # The target would not have scored it either, so it goes.
+        ({"d1": 5, "d2": -5}, Plan(2, 0), 2, 1, 0),
+    ],
+)
+def test_a_threshold_cuts_as_the_server_does(cheap, plan, target_depth, hits, lost):
+    ranking = rank_candidates(record("q", ids(12), cheap).candidates, plan, 1.0)
+    reply = Reply(0, ranking, [name in ("d1", "d12") for name in ids(12)], [100] * 12)
+    found = threshold(0.5, [reply], {0: {}}, target_depth)
+    assert (found.hits_a_query, found.text_saved_share, found.relevant_lost_share) == (hits, (10 - hits) / 10, lost)
+    strict = threshold(0.5, [reply], {0: {Stage.CHEAP: Calibration(1, -9)}}, target_depth)
+    assert strict.relevant_lost_share == 1
 
 
 def test_a_config_is_replaced_only_when_told(tune, tmp_path):
@@ -150,11 +242,11 @@ def test_calibration_beats_the_sigmoid_and_the_base_rate_and_is_on_the_page(tune
 
 def test_the_fit_recovers_a_known_line_and_never_falls():
     rng = np.random.default_rng(0)
-    logits = rng.normal(0, 4, 20_000)
+    values = rng.normal(0, 4, 20_000)
 
     def fitted(slope):
-        relevant = rng.random(len(logits)) < expit(slope * logits - 2)
-        return fit([Hit(0, 0, Stage.STRONG, *pair, 1) for pair in zip(logits, relevant, strict=True)])
+        relevant = rng.random(len(values)) < expit(slope * values - 2)
+        return fit([Hit(0, 0, Stage.STRONG, *pair) for pair in zip(values, relevant, strict=True)])
 
     line = fitted(0.5)
     assert (line.slope, line.intercept) == pytest.approx((0.5, -2), abs=0.06)
@@ -174,6 +266,6 @@ def test_a_plateau_beats_a_spike_and_the_frontier_keeps_only_gains():
 
 def test_folds_hold_each_query_out_once_a_repeat_and_never_see_it():
     queries = np.arange(40) % 4 > 0
-    folds = list(splits(queries))
+    folds = list(splits(queries, np.arange(40)))
     assert all(((seen | held) == queries).all() and not (seen & held).any() for seen, held in folds)
     assert (sum(held.astype(int) for _, held in folds) == queries * REPEATS).all()

@@ -151,7 +151,7 @@ def _judged(report: Report, study: Study, main: Trials) -> Report:
 
 
 def against(report: Report, earlier: baseline.Earlier) -> Report:
-    settings = report.depth, report.input.min_grade, report.input.fingerprint_parts
+    settings = report.input.kind, report.depth, report.input.min_grade, report.input.fingerprint_parts
     return replace(report, baseline=baseline.measure(earlier, report.per_query or {}, *settings))
 
 

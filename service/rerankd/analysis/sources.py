@@ -60,8 +60,11 @@ def load_run(path: Path, judgments: Judgments, depth: int) -> Source:
     return Source(path, Kind.RUN, cases, (), notes)
 
 
-def load_records(path: Path, judgments: Judgments | None) -> Source:
-    """Only the queries that were asked count. One that found nothing still has a record, and scores 0."""
+def load_records(path: Path, judgments: Judgments | None, join_hint: str = "") -> Source:
+    """Only the queries that were asked count. One that found nothing still has a record, and scores 0.
+
+    `join_hint` ends the error when no query is judged, for a command that has another way to join.
+    """
     recent: deque[Record] = deque(maxlen=RECENT_REQUESTS)
     joined: dict[tuple[str, str], deque[Record]] = defaultdict(lambda: deque(maxlen=REQUESTS_A_QUERY))
     join, count, fingerprints, kinds = _Join(judgments), 0, set(), set()
@@ -81,7 +84,7 @@ def load_records(path: Path, judgments: Judgments | None) -> Source:
         raise InputError(f"{path} mixes sweeps with the fingerprints {', '.join(map(shown, sorted(fingerprints)))}")
     if judgments and not joined:
         example = f"the request id {shown(recent[0].request_id)}"
-        raise _no_common_query(path, example, judgments, "; to join by the queries' texts, give --queries FILE")
+        raise _no_common_query(path, example, judgments, join_hint)
 
     # Scores under different fingerprints do not compare.
     newest = max([rows[-1] for rows in joined.values()] or recent, key=lambda one: one.time_unix_s).fingerprint

@@ -98,7 +98,8 @@ def _sources(options: Options) -> list[Source]:
         queries = find_table(options.corpus, "queries")
     judgments = Judgments(options.qrels, read_qrels(options.qrels), read_queries(queries) if queries else {})
     runs = [load_run(path, judgments, max(DEEPEST, options.depth or 0)) for path in options.runs]
-    return runs or [load_records(path, judgments) for path in options.records]
+    hint = "" if queries else "; to join by the queries' texts, give --queries FILE"
+    return runs or [load_records(path, judgments, hint) for path in options.records]
 
 
 def _depth(source: Source, others: Sequence[Source], asked: int | None) -> tuple[int, list[str]]:

@@ -7,7 +7,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from rerankd.analysis.core.measures import CUTOFF
 from rerankd.analysis.core.statistics import Gain, paired
+from rerankd.analysis.sources import Kind
 from rerankd.analysis.words import Section, counted, interval, score, tested
 from rerankd.errors import InputError
 from rerankd.files.lines import read_lines, shown
@@ -16,8 +18,11 @@ from rerankd.pages import Table
 
 _LABELS = {"ndcg_reranked": "nDCG@10 after reranking", "ndcg_now": "nDCG@10 before reranking", "recall": "recall"}
 
+PerQuery = Mapping[str, Mapping[str, float]]
+
 
 class _Input(msgspec.Struct):
+    kind: str
     min_grade: int
     fingerprint_parts: dict[str, str]
 
@@ -58,24 +63,37 @@ def read_earlier(path: Path, newest_version: int) -> Earlier:
         raise InputError(f"{path} has format_version {earlier.format_version}, and this release reads {newest_version}")
     if not earlier.per_query:
         raise InputError(f"{path} was made without --qrels, so it has no quality to compare with")
+    if not all("ndcg_now" in one for one in earlier.per_query.values()):
+        raise InputError(f"{path} is not a report from `rerankd headroom --json`: a query has no ndcg_now")
     return earlier
 
 
 def measure(
-    earlier: Earlier, now: Mapping[str, Mapping[str, float]], depth: int, min_grade: int, parts: Mapping[str, str]
+    earlier: Earlier, now: PerQuery, kind: Kind, depth: int, min_grade: int, parts: Mapping[str, str]
 ) -> Baseline:
-    then = earlier.per_query or {}
+    if (page_then := min(earlier.depth, CUTOFF)) != (page_now := min(depth, CUTOFF)):
+        raise InputError(
+            f"the baseline measures pages of {page_then} hits and this report pages of {page_now}, since a depth below"
+            f" {CUTOFF} shortens the page; give --depth {earlier.depth}, or make the baseline again"
+        )
+    then: PerQuery = earlier.per_query or {}
     if not (common := [query_id for query_id in now if query_id in then]):
         examples = f"{shown(next(iter(then)))} in the baseline and {shown(next(iter(now)))} here"
         raise InputError(f"the baseline shares no query with this report; there is {examples}")
-    names = [name for name in _LABELS if all(name in then[one] and name in now[one] for one in common)]
     notes = []
+    if kind is Kind.LOG and _is_reranked(then) and not _is_reranked(now):
+        now = _as_served(now)
+        notes.append("No judged request in this log was reranked, so it served its first stage's order.")
+    if earlier.input.kind == Kind.LOG and _is_reranked(now) and not _is_reranked(then):
+        then = _as_served(then)
+        notes.append("No judged request in the baseline was reranked, so it served its first stage's order.")
+    names = [name for name in _LABELS if all(name in then[one] and name in now[one] for one in common)]
     if len(common) < max(len(then), len(now)):
         notes.append(f"The baseline has {len(then):,} queries and this report {len(now):,}. Only shared ones count.")
     if (earlier.depth, earlier.input.min_grade) != (depth, min_grade):
         names = [name for name in names if name != "recall"]
         notes.append(f"The baseline has depth {earlier.depth} and grade {earlier.input.min_grade}; recall is left out.")
-    if ("ndcg_reranked" in then[common[0]]) != ("ndcg_reranked" in now[common[0]]):
+    if _is_reranked(then) != _is_reranked(now):
         notes.append("Only one of the two has reranker scores, so quality after reranking is not compared.")
 
     changes = []
@@ -88,6 +106,14 @@ def measure(
     lost = [change.measure for change in changes if change.gain.significant and change.gain.mean < 0]
     drift = Fingerprint(parts).drift_from(earlier.input.fingerprint_parts) if parts else []
     return Baseline(len(common), changes, lost, drift, notes)
+
+
+def _is_reranked(report: PerQuery) -> bool:
+    return any("ndcg_reranked" in one for one in report.values())
+
+
+def _as_served(report: PerQuery) -> PerQuery:
+    return {name: {**one, "ndcg_reranked": one["ndcg_now"]} for name, one in report.items()}
 
 
 def conclusion(baseline: Baseline) -> str:

@@ -1,16 +1,19 @@
 """Fits each model's logit to the probability that a hit is relevant, and checks it on queries left out of the fit."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from rerankd.analysis.core.cases import Case
 from rerankd.analysis.core.measures import CUTOFF, Values
 from rerankd.analysis.tuning.grid import Grid, Setting
-from rerankd.analysis.tuning.validation import FOLDS, splits
+from rerankd.analysis.tuning.thresholds import Reply, Threshold, threshold
+from rerankd.analysis.tuning.validation import splits
 from rerankd.ranking.cut import Calibration
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.order import Stage
@@ -29,7 +32,6 @@ class Hit(NamedTuple):
     model: Stage
     logit: float
     relevant: bool
-    chars: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,16 +47,6 @@ class Reliability:
     error: float
     brier: float
     bins: Sequence[Bin]
-
-
-@dataclass(frozen=True, slots=True)
-class Threshold:
-    min_relevance: float
-    hits_a_query: float
-    empty_share: float
-    text_saved_share: float
-    relevant_lost_share: float
-    precision: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,21 +83,17 @@ def reliability(relevance: Values, relevant: Values) -> Reliability:
 
 def calibrate(grid: Grid, setting: Setting, budget_ms: float) -> tuple[dict[Stage, Calibration], Check | None]:
     """Each model that has enough examples is fitted on the first ten hits that it places, on any rung."""
-    cases = grid.replayer(setting.weights).cases
+    numbers = {query_id: number for number, query_id in enumerate(grid.query_ids)}
+    cases = [(numbers[case.query_id], case) for case in grid.replayer(setting.weights).cases.rows]
 
-    def placed(plans_of_each: Iterable[Iterable[Plan]]) -> Iterator[Hit]:
-        for query, (case, plans) in enumerate(zip(cases.rows, plans_of_each, strict=False)):
-            for plan in plans:
-                ranking = rank_candidates(case.candidates, plan, setting.prior_weight)
-                for position in ranking.order[:CUTOFF]:
-                    if (logit := ranking.logit(position)) is not None:
-                        one = case.candidates[position]
-                        relevant = case.grades.get(one.id, 0) >= grid.swept.min_grade
-                        yield Hit(query, position, ranking.stage(position), logit, relevant, one.chars)
+    def reply(query: int, case: Case, plan: Plan) -> Reply:
+        relevant = [case.grades.get(one.id, 0) >= grid.swept.min_grade for one in case.candidates]
+        ranking = rank_candidates(case.candidates, plan, setting.prior_weight)
+        return Reply(query, ranking, relevant, [one.chars for one in case.candidates])
 
     # The default's rungs are included, since a request that sets its own mode or depth runs on those.
-    count = len(cases.rows)
-    pool = list(dict.fromkeys(placed([dict.fromkeys([*setting.ladder, *grid.default.ladder])] * count)))
+    plans = dict.fromkeys([*setting.ladder, *grid.default.ladder])
+    pool = dict.fromkeys(hit for query, case in cases for plan in plans for hit in _hits(reply(query, case, plan)))
     examples = {model: [hit for hit in pool if hit.model is model] for model in _MODELS}
     examples = {
         model: hits
@@ -113,32 +101,37 @@ def calibrate(grid: Grid, setting: Setting, budget_ms: float) -> tuple[dict[Stag
         if MIN_EXAMPLES <= sum(hit.relevant for hit in hits) <= len(hits) - MIN_EXAMPLES
     }
     checked = setting if setting.ladder[0].depth else grid.default
-    rungs = dict(zip(grid.query_ids, grid.serve(checked, budget_ms).rung, strict=True))
-    served = placed([checked.ladder[rungs[case.query_id]]] for case in cases.rows)
-    hits = [hit for hit in served if hit.model in examples]
-    return {model: fit(found) for model, found in examples.items()}, _check(hits, examples, count) if hits else None
+    rungs = grid.serve(checked, budget_ms).rung
+    replies = [reply(query, case, checked.ladder[rungs[query]]) for query, case in cases]
+    check = _check(replies, examples, grid.groups, checked.ladder[0].depth)
+    return {model: fit(found) for model, found in examples.items()}, check
 
 
-def _check(hits: Sequence[Hit], examples: dict[Stage, list[Hit]], query_count: int) -> Check:
-    queries, logits, relevant, chars = np.array([(h.query, h.logit, h.relevant, h.chars) for h in hits], np.float64).T
-    relevance, base_rate, queries = np.zeros(len(hits)), np.zeros(len(hits)), queries.astype(int)
-    for seen, held in splits(np.ones(max(query_count, FOLDS), bool), repeats=1):
-        lines = {model: fit([hit for hit in found if seen[hit.query]]) for model, found in examples.items()}
-        relevance[held[queries]] = [lines[hit.model](hit.logit) for hit in hits if held[hit.query]]
+def _hits(reply: Reply) -> Iterator[Hit]:
+    for position in reply.ranking.order[:CUTOFF]:
+        if (logit := reply.ranking.logit(position)) is not None:
+            yield Hit(reply.query, position, reply.ranking.stage(position), logit, reply.relevant[position])
+
+
+def _check(
+    replies: Sequence[Reply], examples: Mapping[Stage, Sequence[Hit]], groups: NDArray[np.intp], target_depth: int
+) -> Check | None:
+    hits = [hit for reply in replies for hit in _hits(reply) if hit.model in examples]
+    if not hits:
+        return None
+    queries, logits, relevant = np.array([(hit.query, hit.logit, hit.relevant) for hit in hits], np.float64).T
+    base_rate, queries = np.zeros(len(hits)), queries.astype(int)
+    # By query, the lines that were fitted without it.
+    lines: dict[int, Mapping[Stage, Calibration]] = {}
+    for seen, held in splits(np.ones(len(groups), bool), groups, repeats=1):
+        fitted = {model: fit([hit for hit in found if seen[hit.query]]) for model, found in examples.items()}
+        lines |= dict.fromkeys(np.flatnonzero(held).tolist(), fitted)
         base_rate[held[queries]] = relevant[seen[queries]].sum() / max(seen[queries].sum(), 1)
-
-    asked, thresholds = len(np.unique(queries)), []
-    for threshold in _THRESHOLDS:
-        kept = relevance >= threshold
-        thresholds.append(
-            Threshold(
-                min_relevance=threshold,
-                hits_a_query=int(kept.sum()) / asked,
-                empty_share=1 - len(np.unique(queries[kept])) / asked,
-                text_saved_share=float(chars[~kept].sum() / max(chars.sum(), 1)),
-                relevant_lost_share=float(relevant[~kept].sum() / max(relevant.sum(), 1)),
-                precision=float(relevant[kept].mean()) if kept.any() else None,
-            )
-        )
-    plain, base_rate_brier = reliability(expit(logits), relevant), float(np.mean((base_rate - relevant) ** 2))
-    return Check(len(hits), reliability(relevance, relevant), plain, base_rate_brier, thresholds)
+    relevance = np.array([lines[hit.query][hit.model](hit.logit) for hit in hits])
+    return Check(
+        hits=len(hits),
+        calibrated=reliability(relevance, relevant),
+        sigmoid=reliability(expit(logits), relevant),
+        base_rate_brier=float(np.mean((base_rate - relevant) ** 2)),
+        thresholds=[threshold(value, replies, lines, target_depth) for value in _THRESHOLDS],
+    )

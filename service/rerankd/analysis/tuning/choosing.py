@@ -50,8 +50,11 @@ def ladder_chooser(grid: Grid, budget_ms: float) -> Chooser:
     def choose(seen: Mask) -> Setting:
         quality = smoothed(grid.ndcg @ seen / seen.sum()).round(PLACES)
         best = np.argwhere(fits & (quality == quality[fits].max()))
-        fusion, prior, *_ = at = tuple(min(best, key=lambda at: (cost_ms[tuple(at)], np.abs(at[:2] - usual).sum())))
+        at = tuple(min(best, key=lambda at: (cost_ms[tuple(at)], np.abs(at[:2] - usual).sum())))
+        fusion, prior, _, strong = at
         costs_ms = np.where(cost_ms[fusion, prior] <= cost_ms[at], cost_ms[fusion, prior], np.nan)
+        # After a cheap stage, the server never gives a rung a deeper strong stage than the target's.
+        costs_ms[:, strong + 1 :] = np.nan
         rungs = frontier(quality[fusion, prior].ravel(), costs_ms.ravel())
         plans = [grid.plan(*divmod(position, len(grid.strong_depths))) for position in reversed(rungs)]
         return Setting(grid.fusions[fusion], PRIOR_WEIGHTS[prior], tuple(dict.fromkeys([*plans, FIRST_STAGE])))

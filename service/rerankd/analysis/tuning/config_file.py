@@ -20,6 +20,7 @@ def config_lines(tuning: Tuning, has_two_arms: bool) -> Iterator[str]:
             yield from (f"{arm}_weight = {weight:g}" for arm, weight in setting.weights.items())
         yield "\n# How much a hit's first-stage rank counts against its logit."
         yield f"prior_weight = {setting.prior_weight:g}"
+    if tuning.decision == "tuned" or tuning.is_cut_default:
         yield "\n# [cheap_k, strong_k]: the target, then what to fall back on when time is short."
         yield f"ladder = {json.dumps(setting.ladder)}"
     if tuning.calibrations:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rerankd.analysis.core.cases import Cases, under_weights
 from rerankd.analysis.core.measures import Values
 from rerankd.analysis.core.plans import ROLES, Replayer
-from rerankd.analysis.tuning.inputs import Swept
+from rerankd.analysis.tuning.inputs import Swept, wording
 from rerankd.config import Config
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan, default_ladder
@@ -57,6 +57,9 @@ class Grid:
             for weights in self.fusions
         ]
         self.query_ids = self._cases[0].query_ids
+        wordings = {case.query_id: wording(case) for case in swept.cases}
+        # For each query, a number that it shares with its repeats.
+        self.groups = np.unique([wordings[name] for name in self.query_ids], return_inverse=True)[1]
         self._rungs: dict[tuple[int, float, Plan], tuple[Values, Values] | None] = {}
 
         shape = (len(self.fusions), len(PRIOR_WEIGHTS), len(self.cheap_depths), len(self.strong_depths))

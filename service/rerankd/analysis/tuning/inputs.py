@@ -6,8 +6,9 @@ from pathlib import Path
 from statistics import median
 
 from rerankd.analysis.core.cases import Case
-from rerankd.analysis.sources import Judgments, Kind, load_records
+from rerankd.analysis.sources import Judgments, Kind, load_records, plain
 from rerankd.errors import InputError
+from rerankd.files.lines import shown
 from rerankd.files.trec import read_qrels
 from rerankd.ranking.ladder import Plan
 
@@ -15,6 +16,8 @@ from rerankd.ranking.ladder import Plan
 @dataclass(frozen=True, slots=True)
 class Swept:
     cases: Sequence[Case]
+    # The different queries with a relevant candidate. Every plan scores 0 on the rest.
+    telling_count: int
     # The deepest that each model may go; 0 if it was not swept.
     limit: Plan
     fingerprint_parts: dict[str, str]
@@ -42,8 +45,12 @@ def read_swept(
         if asked is not None and asked > held:
             raise InputError(f"{flag} is {asked}, and {records_path} is only {held} deep; sweep with {flag} {asked}")
     depth = depth or swept
+    telling = {wording(case) for case in source.cases if not _candidates(case, depth).isdisjoint(case.relevant(1))}
+    if not telling:
+        raise InputError(f"no candidate in {records_path} is relevant by {qrels}; {_ids_of_each(source.cases)}")
     return Swept(
         cases=source.cases,
+        telling_count=len(telling),
         limit=Plan(depth if "cheap_model" in parts else 0, min(strong_depth or swept_strong, depth)),
         fingerprint_parts=parts,
         workers=max(records[0].workers, 1),
@@ -52,3 +59,24 @@ def read_swept(
         min_grade=min_grade,
         notes=source.notes,
     )
+
+
+def wording(case: Case) -> str:
+    """The same for a query that is repeated under another id."""
+    return plain(case.query or "") or case.query_id
+
+
+def _candidates(case: Case, depth: int) -> set[str]:
+    """Those of the sweep's own fusion, and of each arm alone."""
+    arms = case.record.sweep.arms.values() if case.record and case.record.sweep else ()
+    return {doc_id for ranked in (case.ranked, *(arm.ids for arm in arms)) for doc_id in ranked[:depth]}
+
+
+def _ids_of_each(cases: Sequence[Case]) -> str:
+    found = next((doc_id for case in cases for doc_id in case.ranked), None)
+    judged = next((doc_id for case in cases for doc_id in case.relevant(1)), None)
+    if found is None:
+        return "the sweep found nothing for any judged query"
+    if judged is None:
+        return "no swept query has a grade above 0"
+    return f"there is the document id {shown(found)} in the first and {shown(judged)} in the second"

@@ -13,8 +13,9 @@ from rerankd.analysis.tuning.choosing import fixed_depth_chooser, ladder_chooser
 from rerankd.analysis.tuning.grid import Grid, Setting
 from rerankd.analysis.tuning.validation import held_out, unless_default_wins
 from rerankd.ranking.cut import Calibration
-from rerankd.ranking.ladder import FIRST_STAGE
+from rerankd.ranking.ladder import FIRST_STAGE, Plan
 from rerankd.ranking.order import Stage
+from rerankd.ranking.target import RETRIEVE_K, STRONG_K
 
 FORMAT_VERSION = 1
 # With fewer, one query moves the mean by more than settings usually differ.
@@ -44,6 +45,8 @@ class Tuning:
     format_version: int
     budget_ms: float
     query_count: int
+    # The different queries with a relevant candidate.
+    telling_count: int
     decision: Decision
     setting: Setting
     rungs: Sequence[Rung]
@@ -54,10 +57,15 @@ class Tuning:
     fingerprint_parts: Mapping[str, str]
     notes: Sequence[str]
 
+    @property
+    def is_cut_default(self) -> bool:
+        """Whether the defaults are kept, and were measured less deep than a server would run them."""
+        return self.decision != "tuned" and self.setting.ladder[0] != Plan(RETRIEVE_K, STRONG_K)
+
 
 def tune(grid: Grid, budget_ms: float) -> Tuning:
     everything, default = np.ones(len(grid.query_ids), bool), grid.serve(grid.default, budget_ms)
-    enough = len(everything) >= MIN_QUERIES
+    enough = grid.swept.telling_count >= MIN_QUERIES
     found: dict[str, tuple[Values, Values]] = {}
     setting = grid.default
     if enough:
@@ -74,6 +82,7 @@ def tune(grid: Grid, budget_ms: float) -> Tuning:
         format_version=FORMAT_VERSION,
         budget_ms=budget_ms,
         query_count=len(everything),
+        telling_count=grid.swept.telling_count,
         decision="too-few-queries" if not enough else "default-wins" if setting is grid.default else "tuned",
         setting=setting,
         rungs=_rungs(grid, setting, budget_ms),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rerankd.analysis.core.measures import Values
 from rerankd.analysis.tuning.choosing import PLACES, Chooser, Mask
@@ -13,12 +14,13 @@ FOLDS = 5
 REPEATS = 4
 
 
-def splits(queries: Mask, repeats: int = REPEATS) -> Iterator[tuple[Mask, Mask]]:
-    """The queries to see and to hold out. In each repeat, every one of `queries` is held out once."""
+def splits(queries: Mask, groups: NDArray[np.intp], repeats: int = REPEATS) -> Iterator[tuple[Mask, Mask]]:
+    """The queries to see and to hold out. In each repeat, every one of `queries` is held out once, with its group."""
+    present, members = np.unique(groups[queries], return_inverse=True)
     random = np.random.default_rng(0)
     for _ in range(repeats):
         folds = np.full(len(queries), -1)
-        folds[queries] = random.permutation(int(queries.sum())) % FOLDS
+        folds[queries] = random.permutation(len(present))[members] % FOLDS
         for fold in range(FOLDS):
             yield queries & (folds != fold), folds == fold
 
@@ -26,7 +28,7 @@ def splits(queries: Mask, repeats: int = REPEATS) -> Iterator[tuple[Mask, Mask]]
 def held_out(grid: Grid, budget_ms: float, choose: Chooser, queries: Mask) -> tuple[Values, Values]:
     """Each of these queries' nDCG@10 and cost, under settings that were chosen without it."""
     totals = np.zeros((2, len(queries)))
-    for seen, held in splits(queries):
+    for seen, held in splits(queries, grid.groups):
         served = grid.serve(choose(seen), budget_ms)
         totals[:, held] += served.ndcg[held], served.cost_ms[held]
     ndcg, cost_ms = totals[:, queries] / REPEATS

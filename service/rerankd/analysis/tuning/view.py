@@ -15,12 +15,17 @@ _NAMES = {
 
 
 def headline(tuning: Tuning) -> str:
+    kept = "defaults are kept"
+    if tuning.is_cut_default:
+        kept += ", with the ladder cut to the depths measured ({} cheap, {} strong)".format(*tuning.setting.ladder[0])
     if tuning.decision == "too-few-queries":
         queries = counted(tuning.query_count, "judged query", "judged queries")
-        return f"Too few to tell plans apart: {queries}, and it takes {MIN_QUERIES}. The defaults are kept."
+        if tuning.telling_count < tuning.query_count:
+            queries += f", or {tuning.telling_count} without repeats and those with no relevant candidate"
+        return f"Too few to tell plans apart: {queries}, and it takes {MIN_QUERIES}. The {kept}."
     tuned, default = (score(tuning.held_out[name].ndcg) for name in ("tuned", "default"))
     if tuning.decision == "default-wins":
-        return f"Cross-validation favours no other plan, so the defaults are kept: nDCG@10 {default}."
+        return f"Cross-validation favours no other plan, so the {kept}: nDCG@10 {default}."
     return f"Held-out nDCG@10 is {tuned} at {tuning.budget_ms:g} ms, against {default} for the default."
 
 
@@ -73,12 +78,18 @@ def _calibration(tuning: Tuning) -> Section:
         for one in check.thresholds
     ]
     headings = ["min_relevance", "hits a query", "no hits", "text saved", "relevant hits lost", "precision"]
+    sentences = [
+        f"On {check.hits:,} scored top-10 hits, each held out of its fit. An unjudged hit counts as not relevant."
+    ]
+    if not tuning.setting.ladder[0].depth:
+        sentences.append("The ladder reranks nothing, so this is for a request that sets mode to cascade.")
+    note = "Against a page of 10 with no threshold. A hit from below the page can take a dropped one's place."
     return Section(
         "Calibration",
-        [f"On {check.hits:,} scored top-10 hits, each held out of its fit. An unjudged hit counts as not relevant."],
+        sentences,
         [
             Table("", ["relevance", "calibration error", "Brier score"], errors, "Lower is better."),
-            Table("What each threshold saves and costs", headings, thresholds, text_columns=0),
+            Table("What each threshold saves and costs", headings, thresholds, note, text_columns=0),
         ],
         warnings,
     )
