@@ -9,7 +9,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from rerankd import defaults
@@ -27,7 +36,7 @@ _PREFIX = "RERANKD_"
 _OTHER_VARIABLES = {"cache_dir", "data", "target"}
 # Kubernetes sets these in every pod, for a Service whose name is or begins with rerankd.
 _SERVICE_LINK = re.compile(r"(\w+_)?(service_host|service_port\w*|port_\d+_(tcp|udp)\w*)")
-_PATHS = ("index", "request_log")
+_PATHS = ("index", "request_log", "tls_cert_file", "tls_key_file", "tls_client_ca_file", "api_keys_file")
 _MODELS = ("cheap_model", "strong_model")
 _MAX_INT32 = 2**31 - 1  # GetInfo sends settings in fields of this size
 
@@ -39,6 +48,10 @@ def _word(value: Any) -> Any:
 def _words(value: Any) -> Any:
     items = value.strip("[]").replace('"', "").split(",") if isinstance(value, str) else value
     return [_word(item) for item in items] if isinstance(items, list | tuple) else items
+
+
+def _keys(value: Any) -> Any:
+    return [key.strip() for key in value.split(",")] if isinstance(value, str) else value
 
 
 Word = BeforeValidator(_word)
@@ -59,7 +72,12 @@ class Config(BaseSettings):
     """docs/configuration.md describes each key."""
 
     model_config = SettingsConfigDict(
-        env_prefix=_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, allow_inf_nan=False
+        env_prefix=_PREFIX,
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,  # it may hold API keys
     )
 
     format_version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
@@ -72,6 +90,12 @@ class Config(BaseSettings):
     drain_timeout_s: float = Field(25, ge=0)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Word] = "info"
     log_format: Annotated[Literal["text", "json"], Word] = "text"
+
+    tls_cert_file: Path | None = None
+    tls_key_file: Path | None = None
+    tls_client_ca_file: Path | None = None
+    api_keys_file: Path | None = None
+    api_keys: Annotated[tuple[SecretStr, ...] | None, NoDecode, BeforeValidator(_keys)] = None
 
     request_log: Path | None = None
     request_log_sample: float = Field(1, ge=0, le=1)
@@ -123,6 +147,10 @@ class Config(BaseSettings):
                 raise ValueError(f"{name} reaches {depth}, above max_documents ({self.max_documents})")
         if self.budget_ms > self.max_budget_ms:
             raise ValueError(f"budget_ms is above max_budget_ms ({self.max_budget_ms:g})")
+        if bool(self.tls_cert_file) != bool(self.tls_key_file):
+            raise ValueError("tls_cert_file and tls_key_file must be set together")
+        if self.tls_client_ca_file and not self.tls_cert_file:
+            raise ValueError("tls_client_ca_file needs tls_cert_file and tls_key_file")
         if self.arms == ():
             raise ValueError("arms is empty; leave it out to use all that the index has")
         if not self.lexical_weight and not self.dense_weight:
@@ -180,6 +208,8 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
         key = str(first["loc"][0])
         place = f"{file}: {key}" if key in from_file else _PREFIX + key.upper()
         place = "--" + key.replace("_", "-") if key in given else place
+        if key == "api_keys":
+            raise InputError(f"{place} must be a list of strings") from None
         if key == "ladder":
             raise InputError(f"{place} must be a list of [cheap_k, strong_k] pairs, each 0 or more") from error
         if key.endswith("_calibration"):

@@ -23,6 +23,10 @@ class NotConfiguredError(RerankdError):
     """The request needs something that this server was started without."""
 
 
+class UnauthenticatedError(RerankdError):
+    """The caller sent no key or client certificate, or a wrong one."""
+
+
 class UnavailableError(RerankdError):
     """This server cannot answer now, but another replica or a later try may."""
 

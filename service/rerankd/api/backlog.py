@@ -54,7 +54,8 @@ class Wait:
 
 
 class Backlog:
-    def __init__(self) -> None:
+    def __init__(self, key: str) -> None:
+        self._headers = (("authorization", f"Bearer {key}"),)
         self._wait = Wait()
         self._channel: grpc.aio.Channel | None = None
         self._probes: set[asyncio.Task[None]] = set()
@@ -65,7 +66,7 @@ class Backlog:
 
     async def connect(self, address: str) -> None:
         self._channel = grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
-        if (code := await _send(self._channel, b"", _CONNECT_S)) is not grpc.StatusCode.OK:
+        if (code := await self._send(self._channel, b"", _CONNECT_S)) is not grpc.StatusCode.OK:
             log.warning("cannot call %s from itself (%s), so replies may be late under overload", address, code.name)
             await self.close()
 
@@ -93,7 +94,7 @@ class Backlog:
         return repr(self._wait.sent).encode()
 
     async def _probe(self, channel: grpc.aio.Channel, token: bytes) -> None:
-        await _send(channel, token, _TIMEOUT_S)
+        await self._send(channel, token, _TIMEOUT_S)
         if token == self._token:
             self._wait.probe_ended(time.monotonic(), came_through=False)
 
@@ -104,8 +105,7 @@ class Backlog:
             self._probe_if_wanted(now)
         return b""
 
-
-async def _send(channel: grpc.aio.Channel, token: bytes, timeout_s: float) -> grpc.StatusCode:
-    method: Any = channel.unary_unary(f"/{_SERVICE}/Probe")
-    code: grpc.StatusCode = await method(token, timeout=timeout_s).code()
-    return code
+    async def _send(self, channel: grpc.aio.Channel, token: bytes, timeout_s: float) -> grpc.StatusCode:
+        method: Any = channel.unary_unary(f"/{_SERVICE}/Probe")
+        code: grpc.StatusCode = await method(token, timeout=timeout_s, metadata=self._headers).code()
+        return code

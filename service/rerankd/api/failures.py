@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from grpc import StatusCode
 
-from rerankd.errors import InputError, NotConfiguredError, OverloadedError, UnavailableError
+from rerankd.errors import InputError, NotConfiguredError, OverloadedError, UnauthenticatedError, UnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -13,6 +13,7 @@ _CODES: dict[type[Exception], StatusCode] = {
     InputError: StatusCode.INVALID_ARGUMENT,
     NotConfiguredError: StatusCode.FAILED_PRECONDITION,
     OverloadedError: StatusCode.RESOURCE_EXHAUSTED,
+    UnauthenticatedError: StatusCode.UNAUTHENTICATED,
     UnavailableError: StatusCode.UNAVAILABLE,
 }
 

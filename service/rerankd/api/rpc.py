@@ -1,7 +1,6 @@
 """The SearchService's calls. They take bytes, so that an oversized request is refused before it is parsed."""
 
 import asyncio
-import random
 import time
 from typing import Any, NoReturn
 
@@ -15,7 +14,7 @@ from rerankd.api.messages import read_filter, read_options, write_reply
 from rerankd.errors import InputError, UnavailableError
 from rerankd.service import Service
 from rerankd.serving.request import MAX_REQUEST_ID_CHARS, Request, check_size
-from rerankd.telemetry.call import Call
+from rerankd.telemetry.call import Call, new_request_id
 from rerankd.telemetry.observer import Observer
 from rerankd_client.v1 import search_pb2 as pb
 
@@ -47,7 +46,7 @@ class Rpc:
         try:
             return describe(self._ready()).SerializeToString()
         except Exception as error:
-            await _abort(context, failure(error, _new_id()))
+            await _abort(context, failure(error, new_request_id()))
 
     async def _answer(
         self,
@@ -58,10 +57,9 @@ class Rpc:
     ) -> bytes:
         now, remaining_s = time.monotonic(), context.time_remaining()
         waited_s = self._backlog.waited_s(now)
-        call = Call("search" if isinstance(message, pb.SearchRequest) else "rerank", _new_id(), now - waited_s)
+        call = Call("search" if isinstance(message, pb.SearchRequest) else "rerank", new_request_id(), now - waited_s)
         timeout_s = None if remaining_s is None else waited_s + remaining_s * _TIMEOUT_SHARE
-        headers = {name: value for name, value in context.invocation_metadata() or () if isinstance(value, str)}
-        with self._observer.observing(call, headers):
+        with self._observer.observing(call, headers_of(context.invocation_metadata())):
             try:
                 pipeline = self._ready().pipeline
                 check_size(len(data), pipeline.config)
@@ -101,8 +99,8 @@ def _read(data: bytes, message: pb.SearchRequest | pb.RerankRequest, call: Call,
     return Request(message.query, request_id, call.arrived, options, size_bytes=len(data), **times, **job)
 
 
-def _new_id() -> str:
-    return f"{random.getrandbits(64):016x}"
+def headers_of(metadata: Any) -> dict[str, str]:
+    return {name: value for name, value in metadata or () if isinstance(value, str)}
 
 
 async def _abort(context: Context, failed: Failure) -> NoReturn:

@@ -2,11 +2,13 @@
 
 import asyncio
 import errno
+import ipaddress
 import logging
 import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from tempfile import TemporaryDirectory
 from threading import Thread
 
 import grpc
@@ -14,7 +16,10 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from rerankd.api.backlog import Backlog
+from rerankd.api.guard import Guard
+from rerankd.api.keys import Keys
 from rerankd.api.rpc import SERVICE_NAME, Rpc
+from rerankd.api.tls import load_tls
 from rerankd.api.web import Web
 from rerankd.config import Config
 from rerankd.errors import InputError
@@ -34,8 +39,10 @@ class Server:
     def __init__(self, config: Config, open_service: Callable[[Config], Service] = Service.open) -> None:
         self.config, self._open_service = config, open_service
         self.address = self.http_address = ""
+        self._keys, self._tls = Keys(config), load_tls(config)
         self.observer = Observer(config)
-        self._backlog = Backlog()
+        self._backlog = Backlog(self._keys.own)
+        self._files = ExitStack()
         self.rpc = Rpc(self.observer, self._backlog)
         self._web: Web | None = None
         self._serving = False
@@ -44,6 +51,7 @@ class Server:
         transport_bytes = max(config.max_request_bytes * _TRANSPORT_ALLOWANCE, _MIN_TRANSPORT_BYTES)
         self._grpc = grpc.aio.server(
             handlers=[self.rpc.handler(), self._backlog.handler()],
+            interceptors=[Guard(self._keys, self.observer)] if self._keys.required else [],
             options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", transport_bytes)],
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
@@ -53,17 +61,21 @@ class Server:
         host = f"[{self.config.host}]" if ":" in self.config.host else self.config.host
         await self._set_health(serving=False)
         with _binding(self.config.host, self.config.port):
-            address = f"{host}:{self._grpc.add_insecure_port(f'{host}:{self.config.port}')}"
+            address = f"{host}:{self._listen(f'{host}:{self.config.port}')}"
+        self._warn_if_exposed()
+        own_address = self._listen_privately() if self._tls else address
         await self._grpc.start()
         if self.observer.metrics and self.config.http_port is not None:
             self._web = Web(self.observer.metrics.registry, lambda: self._serving)
             with _binding(self.config.host, self.config.http_port):
-                self.http_address = f"{host}:{await self._web.start(self.config.host, self.config.http_port)}"
-            log.info("metrics on http://%s/metrics", self.http_address)
+                port = await self._web.start(self.config.host, self.config.http_port, self._tls and self._tls.http)
+            self.http_address = f"{host}:{port}"
+            log.info("metrics on %s://%s/metrics", "https" if self._tls else "http", self.http_address)
         self.address = address
         self._service = service = await _in_background(lambda: self._open_service(self.config))
         await service.start()
-        await self._backlog.connect(address)
+        if own_address:
+            await self._backlog.connect(own_address)
         if self.observer.metrics:
             self.observer.metrics.watch(service)
         self.rpc.service = service
@@ -79,11 +91,38 @@ class Server:
             await service.drain()
         await self._backlog.close()
         await self._grpc.stop(grace=1)
+        self._files.close()
         if self._web:
             await self._web.stop()
         if self._service:
             self._service.close()
         await asyncio.to_thread(self.observer.close)
+
+    def _listen(self, address: str) -> int:
+        if self._tls:
+            return self._grpc.add_secure_port(address, self._tls.grpc)
+        return self._grpc.add_insecure_port(address)
+
+    def _listen_privately(self) -> str | None:
+        """For the backlog's probe, which has no client certificate: a socket that only this user can open."""
+        try:
+            address = f"unix:{self._files.enter_context(TemporaryDirectory(prefix='rerankd-'))}/probe"
+            self._grpc.add_insecure_port(address)
+        except (OSError, RuntimeError) as error:
+            log.warning("cannot make a socket under TMPDIR (%s), so replies may be late under overload", error)
+            return None
+        return address
+
+    def _warn_if_exposed(self) -> None:
+        host = self.config.host
+        places = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)
+        if self.config.tls_client_ca_file or all(ipaddress.ip_address(place[0]).is_loopback for *_, place in places):
+            return
+        if not self._keys.required:
+            lacks = "no API keys or client certificates" if self._tls else "neither TLS nor API keys"
+            log.warning("listening on %s with %s: anyone who can reach it can search and rerank", host, lacks)
+        elif not self._tls:
+            log.warning("listening on %s without TLS: API keys cross the network as plain text", host)
 
     async def _set_health(self, serving: bool) -> None:
         self._serving = serving

@@ -1,6 +1,7 @@
 """The HTTP port: metrics and health."""
 
 import asyncio
+import ssl
 from collections.abc import Callable
 
 from aiohttp import web
@@ -15,10 +16,10 @@ class Web:
         app.add_routes([web.get("/metrics", self._metrics), web.get("/health", self._health)])
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
 
-    async def start(self, host: str, port: int) -> int:
+    async def start(self, host: str, port: int, tls: ssl.SSLContext | None) -> int:
         """Returns the port that it bound."""
         await self._runner.setup()
-        await web.TCPSite(self._runner, host, port).start()
+        await web.TCPSite(self._runner, host, port, ssl_context=tls).start()
         return int(self._runner.addresses[0][1])
 
     async def stop(self) -> None:

@@ -1,5 +1,6 @@
 """One call, as telemetry sees it."""
 
+import random
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -10,6 +11,10 @@ if TYPE_CHECKING:  # logging is set up before the engines are imported
     from rerankd.serving.outcome import Outcome
 
 Method = Literal["search", "rerank"]
+
+
+def new_request_id() -> str:
+    return f"{random.getrandbits(64):016x}"
 
 
 @dataclass(slots=True)

@@ -15,7 +15,7 @@ Metric = TypeVar("Metric", Counter, Histogram)
 _METHODS = ("search", "rerank")
 _CODES = (
     *("OK", "CANCELLED", "DEADLINE_EXCEEDED", "FAILED_PRECONDITION", "INTERNAL", "INVALID_ARGUMENT"),
-    *("RESOURCE_EXHAUSTED", "UNAVAILABLE"),
+    *("RESOURCE_EXHAUSTED", "UNAUTHENTICATED", "UNAVAILABLE"),
 )
 _MODELS = ("cheap", "strong")
 _DEPTH_STAGES = ("first_stage", *_MODELS)
