@@ -1,0 +1,125 @@
+"""rerankd over gRPC against sentence-transformers, in turns on the same pairs and cores, tokenising included."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from rerankd.defaults import CHEAP_MODEL, STRONG_MODEL
+from rerankd.errors import UnavailableError
+from rerankd.scoring.loading import load_window
+from rerankd_client import Client, Document
+from rerankd_loadtest.bench.arithmetic import int8_operations_per_s, int8_operations_per_token
+from rerankd_loadtest.bench.data import DL19, SCIFACT, Collection
+from rerankd_loadtest.bench.peers import Scores, running_peer
+from rerankd_loadtest.bench.servers import running_server
+from rerankd_loadtest.bench.table import header, row
+
+_STRONG, _CHEAP = "CrossEncoder", "CrossEncoder, cheap model"
+_OURS, _OURS_CHEAP, _CASCADE = "rerankd", "rerankd, cheap model", "rerankd, cascade 100 → 20"
+# A peer's idle threads spin for a moment, which would be charged to whoever came next.
+_SETTLE_S = 0.1
+
+
+@dataclass
+class _System:
+    score: Callable[[str, Sequence[Document]], Scores]
+    peak_mb: Callable[[], float]
+    against: str
+    times_s: list[float] = field(default_factory=list)
+    run: dict[str, list[str]] = field(default_factory=dict)
+
+
+def speed(short_queries: int = 43, long_queries: int = 20) -> None:
+    """Each request is a query's top 100. Every ratio is the median of the requests' own ratios."""
+    for collection, count in ((DL19, short_queries), (SCIFACT, long_queries)):
+        requests = {name: (text, collection.candidates[name]) for name, text in collection.queries.items()}
+        if requests := dict(islice(requests.items(), count)):
+            _compare(collection, requests)
+
+
+def _compare(collection: Collection, requests: Mapping[str, tuple[str, list[Document]]]) -> None:
+    with ExitStack() as stack:
+        systems = _systems(stack, *next(iter(requests.values())))
+        for name, (query, documents) in requests.items():
+            for system in systems.values():
+                time.sleep(_SETTLE_S)
+                seconds, scores = system.score(query, documents)
+                system.times_s.append(seconds)
+                system.run[name] = [documents[n].id for n in np.argsort(-np.array(scores), kind="stable")]
+
+        header(f"{collection.title}, {len(requests)} queries", "ms a request", "ratio", "nDCG@10", "peak MB")
+        for name, system in systems.items():
+            ratio, ndcg = _ratio(systems[system.against], system), collection.measure("nDCG@10", system.run)
+            row(
+                name,
+                f"{np.median(system.times_s) * 1000:,.0f}",
+                f"{ratio:.1f}×",
+                f"{ndcg:.3f}",
+                f"{system.peak_mb():,.0f}",
+            )
+
+    ours = systems[_OURS]
+    rivals = [system for name, system in systems.items() if system.against == _STRONG and "rerankd" not in name]
+    print(f"\nAgainst the fastest peer setting: {min(_ratio(rival, ours) for rival in rivals):.2f}×.")
+    reached = _tokens(list(requests.values())) * int8_operations_per_token(STRONG_MODEL) / sum(ours.times_s)
+    limit = int8_operations_per_s()
+    print(f"These cores do {limit / 1e9:,.0f} int8 GOP/s, and the strong model reaches {reached / limit:.0%} of that.")
+
+
+def _systems(stack: ExitStack, query: str, documents: list[Document]) -> dict[str, _System]:
+    """Started and warmed on one request, on which the backends also choose their batch size."""
+    systems = {}
+    for name, backend, model in (
+        (_STRONG, "torch", STRONG_MODEL),
+        ("its ONNX int8 backend", "onnx", STRONG_MODEL),
+        ("its OpenVINO backend", "openvino", STRONG_MODEL),
+        (_CHEAP, "torch", CHEAP_MODEL),
+    ):
+        peer = stack.enter_context(running_peer(backend, model))
+        if backend != "torch":
+            peer.batch_size = peer.fastest_batch_size(query, documents[:32])
+            name += f", batches of {peer.batch_size}"
+        systems[name] = _System(peer.score, partial(getattr, peer, "peak_mb"), _CHEAP if name == _CHEAP else _STRONG)
+
+    with running_server(device="cpu"):
+        pass  # a first start exports the models, which takes torch and its memory
+    server = stack.enter_context(running_server(budget_ms=600_000, device="cpu"))
+    client = stack.enter_context(Client(server.address))
+    plans: dict[str, dict[str, Any]] = {
+        _OURS: {"mode": "strong-only"},
+        _CASCADE: {"strong_k": 20},
+        _OURS_CHEAP: {"mode": "cheap-only"},
+    }
+    for name, options in plans.items():
+        score = partial(_rerank, client, options)
+        score(query, documents)
+        systems[name] = _System(
+            score, lambda: server.status("VmHWM") / 1024, _CHEAP if name == _OURS_CHEAP else _STRONG
+        )
+    return dict(sorted(systems.items(), key=lambda item: item[1].against))
+
+
+def _rerank(client: Client, options: dict[str, Any], query: str, documents: Sequence[Document]) -> Scores:
+    start = time.perf_counter()
+    result = client.rerank(query, documents, top_n=10, prior_weight=0, **options)
+    seconds = time.perf_counter() - start
+    if result.report.degradations:
+        raise UnavailableError(f"a stage was not complete: {result.report.degradations}")
+    scores = {hit.index: hit.score for hit in result.hits}
+    return seconds, [scores.get(index, -np.inf) for index in range(len(documents))]
+
+
+def _ratio(theirs: _System, ours: _System) -> float:
+    return float(np.median(np.divide(theirs.times_s, ours.times_s)))
+
+
+def _tokens(requests: Sequence[tuple[str, list[Document]]]) -> int:
+    tokenizer, window = load_window(STRONG_MODEL)
+    pairs = [(query, f"{one.title} {one.text}") for query, documents in requests for one in documents]
+    return sum(min(len(encoding), window) for encoding in tokenizer.encode_batch_fast(pairs))
