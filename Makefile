@@ -2,13 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint stubs dashboard
+.PHONY: demo bench test lint stubs dashboard
 
 demo: $(READY)
 	$(BIN)/rerankd demo
 
 test: $(READY)
 	$(BIN)/pytest
+
+bench: $(READY) .bench/peers/.installed
+	$(BIN)/python -m rerankd_loadtest.bench speed
+
+.bench/peers/.installed: loadtest/peers.txt
+	$(PYTHON) -m venv .bench/peers
+	.bench/peers/bin/pip install --quiet -r loadtest/peers.txt
+	touch $@
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -8,13 +8,13 @@ from rerankd_loadtest.bench.finetune import finetune
 from rerankd_loadtest.bench.headroom import headroom
 from rerankd_loadtest.bench.load import load
 from rerankd_loadtest.bench.overhead import overhead
-from rerankd_loadtest.bench.pairs import pairs
 from rerankd_loadtest.bench.quality import quality
 from rerankd_loadtest.bench.shocks import shocks
+from rerankd_loadtest.bench.speed import speed
 from rerankd_loadtest.bench.tuning import tuning
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (quality, budgets, load, shocks, pairs, overhead, headroom, tuning, finetune):
+for command in (quality, budgets, load, shocks, speed, overhead, headroom, tuning, finetune):
     app.command()(command)
 
 try:

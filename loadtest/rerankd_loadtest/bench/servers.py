@@ -26,8 +26,12 @@ class Running:
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
     def status(self, field: str) -> int:
-        """A figure from the kernel, such as VmRSS in kB or Threads."""
-        return int(Path(f"/proc/{self.process.pid}/status").read_text().partition(f"{field}:")[2].split()[0])
+        return process_status(self.process.pid, field)
+
+
+def process_status(pid: int, field: str) -> int:
+    """A figure from the kernel, such as VmRSS in kB or Threads."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")[2].split()[0])
 
 
 @contextmanager
