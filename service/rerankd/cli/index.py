@@ -58,6 +58,12 @@ def index(
     passage_prefix: Annotated[
         str | None, _option("Arms", "Put before each passage that is embedded.", "the model's own", "TEXT")
     ] = None,
+    vectors: Annotated[
+        Path | None, _option("Precomputed vectors", "A .npy file: a row for each document, in order.", metavar="FILE")
+    ] = None,
+    vector_column: Annotated[
+        str | None, _option("Precomputed vectors", "A column of a .jsonl or .parquet corpus.", metavar="NAME")
+    ] = None,
     engine: Annotated[str, Option(help="What runs the embedding model.", metavar="auto|onnx|torch")] = "auto",
     device: Annotated[str, Option(help="Where it runs.", metavar="auto|cpu|cuda")] = "auto",
 ) -> None:
@@ -66,6 +72,7 @@ def index(
     An update embeds only what changed, and keeps the last build's value for each option that is not given.
     """
     from rerankd.files.corpus import Columns, read_corpus
+    from rerankd.files.vectors import with_vectors
     from rerankd.retrieval.build import build_index, kept_settings
     from rerankd.scoring.loading import load_embedder, load_window
 
@@ -83,18 +90,34 @@ def index(
         "embedding_model": _located(embedding_model),
         "query_prefix": query_prefix,
         "passage_prefix": passage_prefix,
+        "vector_column": vector_column,
     }
+    if vectors and vector_column:
+        raise InputError("give --vectors or --vector-column, not both")
     settings = kept_settings(out)
     if given["embedding_model"] not in (None, settings.embedding_model):
         settings = replace(settings, query_prefix=None, passage_prefix=None)  # they belonged to the old model
+    if vectors or vector_column:
+        settings = replace(settings, chunking=False, vector_column=None)
     settings = replace(settings, **{name: value for name, value in given.items() if value is not None})
+    precomputed = bool(vectors or settings.vector_column)
+    if precomputed and (chunking or chunk_tokens is not None):
+        raise InputError("a precomputed vector stands for a whole document; leave out --chunking and --chunk-tokens")
     if chunk_tokens is not None and not settings.chunking:
         raise InputError("--chunk-tokens has no effect while chunking is off; add --chunking")
     if not settings.dense and (embedding_model, query_prefix, passage_prefix) != (None, None, None):
         raise InputError("--embedding-model and the prefixes have no effect without the dense arm; add --dense")
 
-    columns = Columns(settings.id_column, settings.title_column, settings.text_columns, settings.metadata_columns)
-    documents = iter(read_corpus(corpus, columns))
+    columns = Columns(
+        settings.id_column,
+        settings.title_column,
+        settings.text_columns,
+        settings.metadata_columns,
+        settings.vector_column or None,
+    )
+    documents = read_corpus(corpus, columns)
+    if vectors:
+        documents = with_vectors(documents, vectors)
     # Reading one document now reports a wrong path or column before a folder is made or a model is loaded.
     first = list(islice(documents, 1))
     with _progress_bar() as progress:
@@ -104,16 +127,19 @@ def index(
             settings,
             partial(load_embedder, engine=engine, device=device),
             load_window,
+            precomputed=precomputed,
             workers=usable_cores(),
             progress=progress,
         )
 
     manifest = built.manifest
     reused_count = manifest.passage_count - built.embedded_count
-    vectors = f"{built.embedded_count:,} embedded, {reused_count:,} reused" if manifest.dense else "no dense arm"
+    dense_arm = f"{built.embedded_count:,} embedded, {reused_count:,} reused" if manifest.dense else "no dense arm"
+    if precomputed:
+        dense_arm = "precomputed vectors"
     print(
         f"Indexed {_count(manifest.document_count, 'document')} as {_count(manifest.passage_count, 'passage')} "
-        f"({vectors}) in {time.monotonic() - started_s:.1f} s: {out}, generation {built.generation}"
+        f"({dense_arm}) in {time.monotonic() - started_s:.1f} s: {out}, generation {built.generation}"
     )
 
 

@@ -1,10 +1,12 @@
 """A corpus, from any of its formats, as a stream of documents."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+
+from numpy.typing import NDArray
 
 from rerankd.errors import InputError
 from rerankd.files import table
@@ -12,7 +14,7 @@ from rerankd.files.cell_types import Parser, column_parsers, typed
 from rerankd.files.folder import text_files, title_and_text
 from rerankd.files.lines import bad_row, format_of, shown
 from rerankd.files.table import Row, find_name, missing_column
-from rerankd.files.values import BadValueError, as_id, as_json, as_text
+from rerankd.files.values import BadValueError, as_id, as_json, as_text, as_vector
 
 ID_NAMES = ("_id", "id", "doc_id", "document_id", "docno", "corpus_id", "passage_id", "pid")
 TITLE_NAMES = ("title",)
@@ -25,6 +27,7 @@ class Document:
     title: str
     text: str
     metadata: dict[str, Any]
+    vector: NDArray[Any] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +35,14 @@ class Columns:
     """Which columns hold what. Left unset, each is found by its usual names.
 
     Several `text` columns are joined. `metadata` is every other column when None, and nothing when empty.
+    `vector` is read only if it is named.
     """
 
     id: str | None = None
     title: str | None = None
     text: tuple[str, ...] = ()
     metadata: tuple[str, ...] | None = None
+    vector: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +52,7 @@ class _Roles:
     id: str
     title: str | None
     text: tuple[str, ...]
+    vector: str | None
     nested: str | None
     others: tuple[str, ...]
 
@@ -58,6 +64,8 @@ def read_corpus(path: Path, columns: Columns = Columns()) -> Iterator[Document]:
         source.stat()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+    if columns.vector and (source.is_dir() or format_of(source) in table.DELIMITED_FORMATS):
+        raise InputError(f"{source}: only .jsonl and .parquet files can have a vector column; use --vectors")
     empty = True
     for document in _from_folder(source) if source.is_dir() else _from_table(source, columns):
         empty = False
@@ -154,16 +162,20 @@ def _roles(names: tuple[str, ...], columns: Columns) -> _Roles:
         title = find_name(names, [columns.title])
     else:
         title = find_name((name for name in names if name not in text), TITLE_NAMES)
-    others = [name for name in names if name not in (id_name, title, *text)]
+    vector = find_name(names, [columns.vector]) if columns.vector else None
+    if columns.vector and vector is None:
+        raise BadValueError(missing_column("vector", [shown(columns.vector)], names))
+    others = [name for name in names if name not in (id_name, title, vector, *text)]
     nested = find_name(others, ["metadata"])
-    return _Roles(id_name, title, text, nested, tuple(name for name in others if name != nested))
+    return _Roles(id_name, title, text, vector, nested, tuple(name for name in others if name != nested))
 
 
 def _document(row: Mapping[str, Any], columns: Columns) -> Document:
     roles = _roles(tuple(row), columns)
     title = as_text(row[roles.title]).strip() if roles.title else ""
     text = "\n\n".join(filter(None, (as_text(row[name]).strip() for name in roles.text)))
-    return Document(as_id(row[roles.id]), title, text, _metadata(row, roles, columns.metadata))
+    vector = as_vector(row[roles.vector]) if roles.vector else None
+    return Document(as_id(row[roles.id]), title, text, _metadata(row, roles, columns.metadata), vector)
 
 
 def _metadata(row: Mapping[str, Any], roles: _Roles, wanted: tuple[str, ...] | None) -> dict[str, Any]:

@@ -7,6 +7,9 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rerankd.files.lines import shown
 
 MAX_NESTING = 20
@@ -39,6 +42,18 @@ def as_text(value: object) -> str:
     if isinstance(plain, float) and plain.is_integer():
         return str(int(plain))
     return "" if plain is None else str(plain)
+
+
+def as_vector(value: object) -> NDArray[np.float64]:
+    if not isinstance(value, list) or not value:
+        raise BadValueError(f"the vector must be a list of numbers, not {shown(value)}")
+    if not set(map(type, value)) <= {int, float}:
+        odd = next(item for item in value if type(item) not in (int, float))
+        raise BadValueError(f"the vector holds {shown(odd)}, which is not a number")
+    try:
+        return np.array(value, np.float64)
+    except OverflowError:
+        raise BadValueError("the vector holds a number that is too large") from None
 
 
 def as_json(value: object, depth: int = 0) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import count
 
 RRF_CONSTANT = 60
 
@@ -34,18 +35,24 @@ def fuse(arms: Mapping[ArmName, ArmHits], weights: Mapping[ArmName, float], dept
 
     A weight defaults to 1, and 0 leaves the arm out. Ties go to the lexical arm's order, then the dense arm's.
     """
-    ranks: dict[ArmName, dict[str, int]] = {}
+    used = [name for name in ArmName if name in arms and weights.get(name, 1.0) > 0]
+    ranks = {name: dict(zip(arms[name].doc_ids, count(1))) for name in used}
+    # A document that one arm alone found, and below `depth`, loses to all those above it there.
+    contenders = ranks.get(ArmName.LEXICAL, {}).keys() & ranks.get(ArmName.DENSE, {}).keys()
+    contenders.update(*(arms[name].doc_ids[:depth] for name in used))
     scores: dict[str, float] = {}
-    for name in ArmName:
+    for name, of_arm in ranks.items():
         weight = weights.get(name, 1.0)
-        if name in arms and weight > 0:
-            ranks[name] = {doc_id: rank for rank, doc_id in enumerate(arms[name].doc_ids, 1)}
-            for doc_id, rank in ranks[name].items():
-                scores[doc_id] = scores.get(doc_id, 0.0) + weight / (RRF_CONSTANT + rank)
+        for doc_id in filter(contenders.__contains__, of_arm):
+            scores[doc_id] = scores.get(doc_id, 0.0) + weight / (RRF_CONSTANT + of_arm[doc_id])
 
     fused = []
     for doc_id in sorted(scores, key=scores.__getitem__, reverse=True)[:depth]:
-        found = {name: of_arm[doc_id] for name, of_arm in ranks.items() if doc_id in of_arm}
-        best = min(found, key=found.__getitem__)
-        fused.append(Fused(doc_id, arms[best].passages[found[best] - 1], found))
+        found, best_rank, passage = {}, 0, 0
+        for name, of_arm in ranks.items():
+            if rank := of_arm.get(doc_id):
+                found[name] = rank
+                if not 0 < best_rank <= rank:
+                    best_rank, passage = rank, arms[name].passages[rank - 1]
+        fused.append(Fused(doc_id, passage, found))
     return fused

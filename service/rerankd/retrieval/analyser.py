@@ -34,7 +34,7 @@ _WORDS = regex.compile(
     rf"(?V1)((?:[\p{{L}}\p{{N}}&&[{_UNSPACED}]]\p{{M}}*)+)"
     rf"|([\p{{L}}\p{{N}}--[{_UNSPACED}]][\p{{M}}[\p{{L}}\p{{N}}--[{_UNSPACED}]]]*)"
 )
-_ASCII_WORDS = regex.compile(r"[a-z0-9]+")
+_ASCII_SPACES = str.maketrans({code: chr(code) if chr(code).isalnum() else " " for code in range(128)})
 _CHARACTER = regex.compile(r"\P{M}\p{M}*")
 _IDEOGRAPH = regex.compile(r"\p{Han}")
 # What writers put in or leave out at will: soft hyphens, joiners, variation selectors, Arabic and Hebrew vowel points,
@@ -78,9 +78,11 @@ class Analyser:
 
     def terms(self, text: str) -> list[str]:
         text = _normalise(text, self._language)
-        found = [("", word) for word in _ASCII_WORDS.findall(text)] if text.isascii() else _WORDS.findall(text)
+        if text.isascii():
+            words = text.translate(_ASCII_SPACES).split()
+            return [self._stem(word[:_MAX_WORD_CHARS]) for word in words if word not in self._stopwords]
         terms = []
-        for run, word in found:
+        for run, word in _WORDS.findall(text):
             if run:
                 terms += _grams(run)
             elif word not in self._stopwords:
@@ -105,6 +107,8 @@ def _normalise(text: str, language: str) -> str:
 
 
 def _without_accents(word: str) -> str:
+    if word.isascii():
+        return word
     return unicodedata.normalize("NFC", _LATIN_ACCENTS.sub("", unicodedata.normalize("NFD", word)))
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import faiss
 import numpy as np
-from numpy.typing import NDArray
 
 from rerankd.errors import ModelError
 from rerankd.ranking.fusion import ArmHits
@@ -17,6 +16,7 @@ from rerankd.retrieval.manifest import DenseSpec
 from rerankd.retrieval.metadata import Mask, MetadataIndex
 from rerankd.retrieval.protocols import Embedder
 from rerankd.retrieval.rows import RowArray, Rows
+from rerankd.retrieval.vectors import VectorFile, Vectors, for_similarity
 
 DENSE_FILE = "dense.faiss"
 # Up to here a full scan costs about what a graph search 1,000 deep does.
@@ -29,31 +29,21 @@ _MIN_EF_SEARCH = 256
 _ROWS_PER_EF = 32
 _ROWS_PER_ADD = 16_384
 
-Vectors = NDArray[np.float32]
 
-
-def for_similarity(vectors: Vectors, similarity: str) -> Vectors:
-    """Scaled so that the inner product gives the model's similarity."""
-    if similarity == "dot":
-        return vectors
-    scaled: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
-    return scaled
-
-
-def write_dense(
-    path: Path, vectors: NDArray[np.floating], exact: bool, workers: int, advance: Callable[[int], None]
-) -> None:
-    """`vectors` has a row for each passage, already scaled, and may be a memory map."""
+def write_dense(path: Path, vectors: VectorFile, exact: bool, workers: int, advance: Callable[[int], None]) -> None:
     faiss.omp_set_num_threads(workers)
-    dimension, half = vectors.shape[1], faiss.ScalarQuantizer.QT_fp16
+    dimension, half = vectors.dimension, faiss.ScalarQuantizer.QT_fp16
     if exact:
         index = faiss.IndexScalarQuantizer(dimension, half, faiss.METRIC_INNER_PRODUCT)
     else:
         index = faiss.IndexHNSWSQ(dimension, half, _LINKS, faiss.METRIC_INNER_PRODUCT)
         index.hnsw.efConstruction = _EF_CONSTRUCTION
     index.train(np.zeros((1, dimension), np.float32))  # half precision learns nothing, but faiss wants the call
-    for start in range(0, len(vectors), _ROWS_PER_ADD):
-        batch = vectors[start : start + _ROWS_PER_ADD].astype(np.float32)
+    # Room is made once, since growing by doubling would hold the vectors twice over for a moment.
+    codes = (index if exact else faiss.downcast_index(index.storage)).codes
+    codes.resize(vectors.path.stat().st_size)
+    codes.resize(0)
+    for batch in vectors.batches(_ROWS_PER_ADD):
         index.add(batch)
         advance(len(batch))
     # Through a Python file, because faiss only prints an error that it meets on closing its own.

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rerankd.errors import BadIndexError, ModelError
-from rerankd.retrieval.dense import DENSE_FILE, for_similarity, read_dense
+from rerankd.retrieval.dense import DENSE_FILE, read_dense
 from rerankd.retrieval.manifest import DenseSpec, read_manifest, verified
 from rerankd.retrieval.protocols import Embedder
+from rerankd.retrieval.vectors import STORED, for_similarity
 
 log = logging.getLogger(__name__)
 
@@ -58,29 +59,34 @@ def embed_passages(
     embedder: Embedder,
     known: KnownVectors | None,
     vectors_path: Path,
-    hashes_path: Path,
     workers: int,
     advance: Callable[[int], None],
 ) -> int:
     """Streams a half-precision row for each (document id, text) to a file. Returns how many the model embedded."""
-    all_hashes, embedded_count = [], 0
+    embedded_count = 0
     with vectors_path.open("wb") as file:
         while batch := list(islice(passages, _BATCH_PASSAGES)):
             texts = [spec.passage_prefix + text for _, text in batch]
-            hashes = np.array([hashlib.sha256(text.encode()).digest()[: _HASH.itemsize] for text in texts], _HASH)
-            vectors = np.empty((len(batch), spec.dimension), np.float16)
-            new = np.flatnonzero(~known.fill(vectors, hashes)) if known else np.arange(len(batch))
+            vectors = np.empty((len(batch), spec.dimension), STORED)
+            new = np.flatnonzero(~known.fill(vectors, _hashes(texts))) if known else np.arange(len(batch))
             if len(new):
                 with np.errstate(over="ignore", invalid="ignore"):
                     vectors[new] = for_similarity(embedder.embed([texts[i] for i in new], workers), spec.similarity)
             if len(bad := np.flatnonzero(~np.isfinite(vectors).all(axis=1))):
                 raise ModelError(f"model {spec.model} gave document {batch[bad[0]][0]!r} a vector that is not finite")
             file.write(vectors.tobytes())
-            all_hashes.append(hashes)
             embedded_count += len(new)
             advance(len(batch))
-    np.save(hashes_path, np.concatenate(all_hashes))
     return embedded_count
+
+
+def write_hashes(passages: Iterable[tuple[str, str]], spec: DenseSpec, path: Path) -> None:
+    """Notes which text each vector stands for, so that the next build can reuse it."""
+    np.save(path, _hashes(spec.passage_prefix + text for _, text in passages))
+
+
+def _hashes(texts: Iterable[str]) -> NDArray[np.bytes_]:
+    return np.fromiter((hashlib.sha256(text.encode()).digest()[: _HASH.itemsize] for text in texts), _HASH)
 
 
 def _recipe(spec: DenseSpec) -> tuple[object, ...]:

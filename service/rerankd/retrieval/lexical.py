@@ -1,7 +1,6 @@
 """The BM25 arm."""
 
 import logging
-from array import array
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,28 +13,16 @@ from rerankd.retrieval.analyser import Analyser
 from rerankd.retrieval.filters import Filter
 from rerankd.retrieval.manifest import LexicalSpec
 from rerankd.retrieval.metadata import MetadataIndex
+from rerankd.retrieval.postings import ARRAYS, VOCABULARY_FILE, write_postings
 from rerankd.retrieval.rows import RowArray, Rows
 
 logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets itself to DEBUG on import
 
 LEXICAL_FOLDER = "lexical"
 
-# Named here, so that the format does not follow the library's defaults.
-_ARRAYS = {"data_name": "data.npy", "indices_name": "indices.npy", "indptr_name": "indptr.npy"}
-_VOCABULARY = "vocabulary.json"
 
-
-def write_lexical(folder: Path, spec: LexicalSpec, texts: Iterable[str]) -> None:
-    analyser = Analyser(spec.analyser)
-    vocabulary = {"": 0}  # no text has this term, but bm25s needs one at least
-    # Arrays take four bytes a term, where lists would take eight.
-    passages = [
-        array("i", [vocabulary.setdefault(term, len(vocabulary)) for term in analyser.terms(text)]) for text in texts
-    ]
-    scorer = bm25s.BM25(k1=spec.k1, b=spec.b, method="lucene", csc_backend="scipy")
-    with np.errstate(invalid="ignore"):  # the mean length is 0 if no passage has a term
-        scorer.index((passages, vocabulary), show_progress=False)
-    scorer.save(folder, vocab_name=_VOCABULARY, params_name="params.json", show_progress=False, **_ARRAYS)
+def write_lexical(folder: Path, scratch: Path, spec: LexicalSpec, texts: Iterable[str]) -> None:
+    write_postings(folder, scratch, map(Analyser(spec.analyser).terms, texts), spec.k1, spec.b)
 
 
 class LexicalArm:
@@ -43,9 +30,9 @@ class LexicalArm:
         self._analyser = Analyser(spec.analyser)
         self._rows, self._metadata = rows, metadata
         self._scorer = bm25s.BM25(method="lucene")
-        self._scorer.load_scores(folder, num_docs=len(rows), mmap=True, **_ARRAYS)
+        self._scorer.load_scores(folder, num_docs=len(rows), mmap=True, **ARRAYS)
         self._scorer.nonoccurrence_array = None
-        self._vocabulary: dict[str, int] = orjson.loads((folder / _VOCABULARY).read_bytes())
+        self._vocabulary: dict[str, int] = orjson.loads((folder / VOCABULARY_FILE).read_bytes())
 
     def search(self, query: str, depth: int, where: Filter) -> ArmHits:
         term_ids = [self._vocabulary[term] for term in self._analyser.terms(query) if term in self._vocabulary]

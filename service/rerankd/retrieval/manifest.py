@@ -35,6 +35,7 @@ class Settings:
     query_prefix: str | None = None
     passage_prefix: str | None = None
     strong_model: str = defaults.STRONG_MODEL
+    vector_column: str | None = None
 
 
 @dataclass(frozen=True)

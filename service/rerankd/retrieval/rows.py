@@ -33,6 +33,9 @@ class Rows:
         """
         if depth <= 0:
             return ArmHits([], [])
+        if len(self) == len(self.doc_ids):  # each row is a document
+            doc_ids = self.doc_ids[best_rows(min(depth, len(self)))].tolist()
+            return ArmHits(doc_ids, [0] * len(doc_ids))
         per_document = len(self) / len(self.doc_ids)
         k = math.ceil(depth * min(1 + (per_document - 1) * _HEAD_SLACK, _MAX_FIRST_GUESS))
         while True:

@@ -1,0 +1,36 @@
+"""Vectors as a build keeps them: scaled for the inner product, in half precision, a row for each passage."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+STORED = np.float16
+
+Vectors = NDArray[np.float32]
+_Float = TypeVar("_Float", np.float32, np.float64)
+
+
+@dataclass(frozen=True)
+class VectorFile:
+    """Bare rows, with no header."""
+
+    path: Path
+    count: int
+    dimension: int
+
+    def batches(self, rows: int) -> Iterator[Vectors]:
+        with self.path.open("rb") as file:
+            while len(batch := np.fromfile(file, STORED, rows * self.dimension)):
+                yield batch.reshape(-1, self.dimension).astype(np.float32)
+
+
+def for_similarity(vectors: NDArray[_Float], similarity: str) -> NDArray[_Float]:
+    """Scaled so that the inner product gives the model's similarity."""
+    if similarity == "dot":
+        return vectors
+    scaled: NDArray[_Float] = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
+    return scaled
