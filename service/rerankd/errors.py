@@ -11,6 +11,10 @@ class InputError(RerankdError):
     """A request, a file or a setting is wrong."""
 
 
+class TooLargeError(InputError):
+    """A request has more bytes than the server takes."""
+
+
 class ModelError(RerankdError):
     """A model is missing or cannot do the job asked of it."""
 

@@ -52,7 +52,7 @@ class Pipeline:
     async def run(self, request: Request) -> Outcome:
         check(request, self.config)
         given = None if request.documents is None else len(request.documents)
-        target = resolve(request.options, self.config.options, self.config.plans, given, request.ranked)
+        target = resolve(request.options, request.defaults(self.config), self.config.plans, given, request.ranked)
         budget_s = target.budget_s if request.timeout_s is None else min(target.budget_s, request.timeout_s)
 
         with self.load.admit(request, budget_s, self.config) as claim:

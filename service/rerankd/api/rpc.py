@@ -11,6 +11,8 @@ from rerankd.api.backlog import Backlog
 from rerankd.api.failures import Failure, failure
 from rerankd.api.info import describe
 from rerankd.api.messages import read_filter, read_options, write_reply
+from rerankd.api.outline import check_protobuf
+from rerankd.config import Config
 from rerankd.errors import InputError, UnavailableError
 from rerankd.service import Service
 from rerankd.serving.request import MAX_REQUEST_ID_CHARS, Request, check_size
@@ -44,7 +46,7 @@ class Rpc:
 
     async def get_info(self, _: bytes, context: Context) -> bytes:
         try:
-            return describe(self._ready()).SerializeToString()
+            return describe(self.ready()).SerializeToString()
         except Exception as error:
             await _abort(context, failure(error, new_request_id()))
 
@@ -61,9 +63,9 @@ class Rpc:
         timeout_s = None if remaining_s is None else waited_s + remaining_s * _TIMEOUT_SHARE
         with self._observer.observing(call, headers_of(context.invocation_metadata())):
             try:
-                pipeline = self._ready().pipeline
-                check_size(len(data), pipeline.config)
-                outcome = await pipeline.run(_read(data, message, call, timeout_s=timeout_s, backlog_s=waited_s))
+                pipeline = self.ready().pipeline
+                request = _read(data, message, call, pipeline.config, timeout_s=timeout_s, backlog_s=waited_s)
+                outcome = await pipeline.run(request)
                 write_reply(reply, outcome)
                 answer, call.outcome = reply.SerializeToString(), outcome
                 return answer
@@ -77,14 +79,18 @@ class Rpc:
                 call.code, call.error = failed.code.name, error
         await _abort(context, failed)
 
-    def _ready(self) -> Service:
+    def ready(self) -> Service:
         if self.service is None:
             raise UnavailableError("the server is still loading its models")
         return self.service
 
 
-def _read(data: bytes, message: pb.SearchRequest | pb.RerankRequest, call: Call, **times: Any) -> Request:
+def _read(
+    data: bytes, message: pb.SearchRequest | pb.RerankRequest, call: Call, config: Config, **times: Any
+) -> Request:
+    check_size(len(data), config)
     try:
+        check_protobuf(data, message.DESCRIPTOR, config)
         message.ParseFromString(data)
     except DecodeError as error:
         raise InputError(f"request is not a valid {message.DESCRIPTOR.name} with text in UTF-8") from error

@@ -17,10 +17,11 @@ from grpc_reflection.v1alpha import reflection
 
 from rerankd.api.backlog import Backlog
 from rerankd.api.guard import Guard
+from rerankd.api.http.routes import Routes
+from rerankd.api.http.web import Web
 from rerankd.api.keys import Keys
 from rerankd.api.rpc import SERVICE_NAME, Rpc
 from rerankd.api.tls import load_tls
-from rerankd.api.web import Web
 from rerankd.config import Config
 from rerankd.errors import InputError
 from rerankd.service import Service
@@ -66,9 +67,11 @@ class Server:
         own_address = self._listen_privately() if self._tls else address
         await self._grpc.start()
         if self.observer.metrics and self.config.http_port is not None:
-            self._web = Web(self.observer.metrics.registry, lambda: self._serving)
+            routes = Routes(self.config, self._keys, self.observer, self.rpc.ready)
+            self._web = Web(self.observer.metrics.registry, lambda: self._serving, routes)
+            tls = self._tls.http if self._tls else None
             with _binding(self.config.host, self.config.http_port):
-                port = await self._web.start(self.config.host, self.config.http_port, self._tls and self._tls.http)
+                port = await self._web.start(self.config.host, self.config.http_port, tls)
             self.http_address = f"{host}:{port}"
             log.info("metrics on %s://%s/metrics", "https" if self._tls else "http", self.http_address)
         self.address = address
@@ -88,7 +91,9 @@ class Server:
         if service := self.rpc.service:
             log.info("draining")
             await asyncio.sleep(self.config.drain_delay_s)
-            await service.drain()
+            await asyncio.gather(
+                service.drain(), *([self._web.drain(self.config.drain_timeout_s)] if self._web else [])
+            )
         await self._backlog.close()
         await self._grpc.stop(grace=1)
         self._files.close()

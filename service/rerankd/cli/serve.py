@@ -11,7 +11,7 @@ def serve(
     config: Annotated[Path | None, Option(help="A TOML file. RERANKD_* variables override it, and flags both.")] = None,
     host: Annotated[str | None, Option(help="The address to bind.", show_default="127.0.0.1")] = None,
     port: Annotated[int | None, Option(help="The gRPC port; 0 picks a free one.", show_default="50051")] = None,
-    http_port: Annotated[int | None, Option(help="Serve /metrics and /health on this port.")] = None,
+    http_port: Annotated[int | None, Option(help="The port for /metrics, /health and the rerank routes.")] = None,
     request_log: Annotated[Path | None, Option(help="Write a record of each request in this folder.")] = None,
     tls_cert_file: Annotated[Path | None, Option(help="Serve TLS on both ports, with this PEM certificate.")] = None,
     tls_key_file: Annotated[Path | None, Option(help="The certificate's private key.")] = None,

@@ -45,7 +45,7 @@ class Load:
     @contextmanager
     def admit(self, request: Request, budget_s: float, config: Config) -> Iterator[Claim]:
         """The claim's deadline is when scoring must stop for the reply to reach the caller within the budget."""
-        if self.draining:
+        if self.draining and not request.accepted:
             raise UnavailableError("the server is shutting down")
         if self.in_flight >= config.max_requests_in_flight:
             message = f"max_requests_in_flight ({config.max_requests_in_flight}) reached"

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from rerankd.config import Config
-from rerankd.errors import InputError
+from rerankd.errors import InputError, TooLargeError
 from rerankd.ranking.target import Options
 from rerankd.retrieval.filters import AnyOf, Filter
 
@@ -40,11 +40,25 @@ class Request:
     size_bytes: int = 0
     # How long it waited for the transport to accept it. `arrived` is from before that.
     backlog_s: float = 0.0
+    # False for a caller that is owed every document, and has no way to unset min_relevance or max_context_tokens.
+    configured_cuts: bool = True
+    # Its transport took it on before any drain began, and is waited for.
+    accepted: bool = False
+
+    def defaults(self, config: Config) -> Options:
+        if self.configured_cuts:
+            return config.options
+        return replace(config.options, min_relevance=None, max_context_tokens=None)
 
 
 def check_size(size_bytes: int, config: Config) -> None:
     if size_bytes > config.max_request_bytes:
-        raise InputError(f"request has {size_bytes} bytes, and max_request_bytes is {config.max_request_bytes}")
+        raise TooLargeError(f"request has {size_bytes} bytes, and max_request_bytes is {config.max_request_bytes}")
+
+
+def check_document_count(count: int, config: Config) -> None:
+    if count > config.max_documents:
+        raise InputError(f"documents has {count} items, and max_documents is {config.max_documents}")
 
 
 def check(request: Request, config: Config) -> None:
@@ -53,8 +67,7 @@ def check(request: Request, config: Config) -> None:
         raise InputError(f"query has {len(request.query)} characters, and max_query_chars is {config.max_query_chars}")
     if not request.query.strip():
         raise InputError("query is empty")
-    if request.documents is not None and len(request.documents) > config.max_documents:
-        raise InputError(f"documents has {len(request.documents)} items, and max_documents is {config.max_documents}")
+    check_document_count(len(request.documents or ()), config)
     _within("retrieve_k", options.retrieve_k, config.max_documents)
     _within("cheap_k", options.cheap_k, config.max_documents)
     _within("strong_k", options.strong_k, config.max_documents)

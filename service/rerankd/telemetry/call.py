@@ -18,6 +18,13 @@ def new_request_id() -> str:
 
 
 @dataclass(slots=True)
+class HttpExchange:
+    route: str
+    # None if the caller left before a reply.
+    status: int | None = None
+
+
+@dataclass(slots=True)
 class Call:
     """A transport fills in the request id, and then either the outcome or the code and error."""
 
@@ -25,7 +32,9 @@ class Call:
     request_id: str
     arrived: float  # by time.monotonic, as is `ended`
     ended: float = 0.0
-    # The name of a gRPC status.
+    # None for a gRPC call.
+    http: HttpExchange | None = None
+    # The name of a gRPC status, on either port.
     code: str = "OK"
     error: BaseException | None = None
     outcome: "Outcome | None" = None

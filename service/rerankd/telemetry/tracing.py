@@ -41,7 +41,8 @@ class Tracing:
 
     def start(self, call: Call, headers: Mapping[str, str]) -> None:
         if self._tracer:
-            name, start_ns = f"{SERVICE}/{call.method.title()}", _clock_offset_ns() + round(call.arrived * 1e9)
+            name = f"POST {call.http.route}" if call.http else f"{SERVICE}/{call.method.title()}"
+            start_ns = _clock_offset_ns() + round(call.arrived * 1e9)
             call.span = self._tracer.start_span(name, _W3C.extract(headers), SpanKind.SERVER, start_time=start_ns)
         elif "traceparent" in headers:
             call.span = trace.get_current_span(_W3C.extract(headers))
@@ -110,13 +111,16 @@ def _clock_offset_ns() -> int:
     return time.time_ns() - time.monotonic_ns()
 
 
+def _transport_attributes(call: Call) -> dict[str, AttributeValue]:
+    if call.http is None:
+        method = f"{SERVICE}/{call.method.title()}"
+        return {"rpc.system.name": "grpc", "rpc.method": method, "rpc.response.status_code": call.code}
+    attributes: dict[str, AttributeValue] = {"http.request.method": "POST", "http.route": call.http.route}
+    return attributes | ({"http.response.status_code": call.http.status} if call.http.status else {})
+
+
 def _call_attributes(call: Call) -> dict[str, AttributeValue]:
-    attributes: dict[str, AttributeValue] = {
-        "rpc.system.name": "grpc",
-        "rpc.method": f"{SERVICE}/{call.method.title()}",
-        "rpc.response.status_code": call.code,
-        "rerankd.request_id": call.request_id,
-    }
+    attributes = _transport_attributes(call) | {"rerankd.request_id": call.request_id}
     if isinstance(call.error, OverloadedError):
         attributes["rerankd.refusal"] = str(call.error.reason)
     if outcome := call.outcome:

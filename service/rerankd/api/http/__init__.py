@@ -1,0 +1,1 @@
+"""The HTTP port: metrics, health, and the rerank routes of Cohere and TEI."""

@@ -1,0 +1,30 @@
+"""One scale for all three tiers, since callers of these routes sort by score and know nothing of tiers."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+from rerankd.ranking.cut import sigmoid
+from rerankd.ranking.order import Ranking, Stage
+
+_HEIGHTS = {Stage.STRONG: 2, Stage.CHEAP: 1, Stage.FIRST_STAGE: 0}
+# Keeps a tier beneath the one above, even for a caller that reads scores as 32-bit floats.
+_BENEATH = 0.99
+
+
+def scores(ranking: Ranking, page: Sequence[int], raw: bool) -> list[float]:
+    """The best tier gets its logits if `raw`, and otherwise their sigmoids. Each other lies beneath the one before."""
+
+    def key(hit: int) -> tuple[int, float]:
+        logit = ranking.logit(hit)
+        return _HEIGHTS[ranking.stage(hit)], -math.log(hit + 1) if logit is None else logit
+
+    # A pair that failed keeps its position, by sharing the key of the hit after it.
+    keys = list(accumulate(map(key, reversed(page)), max))[::-1]
+    values: list[float] = []
+    shift, scale = 0.0, 1.0
+    for position, (height, logit) in enumerate(keys):
+        if position and height != keys[position - 1][0]:
+            shift, scale = min(0.0, values[-1] - 1 - logit), values[-1] * _BENEATH
+        values.append(logit + shift if raw else scale * sigmoid(logit))
+    return values
