@@ -6,15 +6,31 @@ from rerankd.errors import RerankdError
 from rerankd_loadtest.bench.budgets import budgets
 from rerankd_loadtest.bench.finetune import finetune
 from rerankd_loadtest.bench.headroom import headroom
+from rerankd_loadtest.bench.indexing import indexing
 from rerankd_loadtest.bench.load import load
 from rerankd_loadtest.bench.overhead import overhead
 from rerankd_loadtest.bench.quality import quality
+from rerankd_loadtest.bench.scale import scale
+from rerankd_loadtest.bench.scale_build import scale_build
 from rerankd_loadtest.bench.shocks import shocks
 from rerankd_loadtest.bench.speed import speed
 from rerankd_loadtest.bench.tuning import tuning
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (quality, budgets, load, shocks, speed, overhead, headroom, tuning, finetune):
+for command in (
+    quality,
+    budgets,
+    load,
+    shocks,
+    speed,
+    overhead,
+    headroom,
+    tuning,
+    finetune,
+    indexing,
+    scale_build,
+    scale,
+):
     app.command()(command)
 
 try:

@@ -1,0 +1,69 @@
+"""Builds the generated collections' indexes, and notes what each build cost."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rerankd.defaults import EMBEDDING_MODEL
+from rerankd.errors import UnavailableError
+from rerankd_loadtest.bench.data import WORK
+from rerankd_loadtest.bench.table import header, row
+
+Sizes = Annotated[list[int] | None, Option("--size", help="Passages. Repeatable.", show_default="100000 and 1000000")]
+SIZES = (100_000, 1_000_000)
+
+_COST_FILE = "build.json"
+
+
+@dataclass(frozen=True)
+class Cost:
+    time_s: float
+    peak_bytes: int
+    disk_bytes: int
+
+
+def scale_build(sizes: Sizes = None) -> None:
+    """Time and peak memory of `rerankd index --vectors`. A size that is already built is only reported."""
+    header("passages", "build, s", "µs a passage", "peak memory, MB", "on disk, MB")
+    for size in sizes or SIZES:
+        cost = Cost(**json.loads((built(size) / _COST_FILE).read_text()))
+        figures = (cost.time_s, cost.time_s / size * 1e6, cost.peak_bytes / 1e6, cost.disk_bytes / 1e6)
+        row(*(f"{figure:,.0f}" for figure in (size, *figures)))
+
+
+def built(size: int) -> Path:
+    """The folder that holds the collection, and its index as `index`."""
+    from rerankd.scoring.loading import load_embedder
+    from rerankd_loadtest.bench.scale_data import CORPUS_FILE, QUERIES_FILE, VECTORS_FILE, generate
+
+    folder = WORK / f"scale-{size}"
+    if not (folder / QUERIES_FILE).exists():
+        generate(folder, size, load_embedder(EMBEDDING_MODEL, device="cpu"))
+    if not (folder / _COST_FILE).exists():
+        shutil.rmtree(folder / "index", ignore_errors=True)
+        arguments = [folder / CORPUS_FILE, "--vectors", folder / VECTORS_FILE, "--out", folder / "index"]
+        time_s, peak_bytes = _watched([sys.executable, "-m", "rerankd", "index", *map(str, arguments)])
+        disk_bytes = sum(file.stat().st_size for file in (folder / "index").rglob("*"))
+        (folder / _COST_FILE).write_text(json.dumps(asdict(Cost(time_s, peak_bytes, disk_bytes))))
+    return folder
+
+
+def _watched(command: list[str]) -> tuple[float, int]:
+    """Seconds and peak bytes. The peak is read from /proc, since getrusage's starts from this process's own."""
+    began, peak_kib = time.monotonic(), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None:
+            if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+                peak_kib = int(found[1])
+            time.sleep(0.05)
+        if process.returncode:
+            raise UnavailableError(f"the build failed: {process.communicate()[1]}")
+    return time.monotonic() - began, peak_kib * 1024
