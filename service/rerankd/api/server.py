@@ -63,7 +63,7 @@ class Server:
         await self._set_health(serving=False)
         with _binding(self.config.host, self.config.port):
             address = f"{host}:{self._listen(f'{host}:{self.config.port}')}"
-        self._warn_if_exposed()
+        warn_if_exposed(self.config)
         own_address = self._listen_privately() if self._tls else address
         await self._grpc.start()
         if self.observer.metrics and self.config.http_port is not None:
@@ -118,22 +118,22 @@ class Server:
             return None
         return address
 
-    def _warn_if_exposed(self) -> None:
-        host = self.config.host
-        places = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)
-        if self.config.tls_client_ca_file or all(ipaddress.ip_address(place[0]).is_loopback for *_, place in places):
-            return
-        if not self._keys.required:
-            lacks = "no API keys or client certificates" if self._tls else "neither TLS nor API keys"
-            log.warning("listening on %s with %s: anyone who can reach it can search and rerank", host, lacks)
-        elif not self._tls:
-            log.warning("listening on %s without TLS: API keys cross the network as plain text", host)
-
     async def _set_health(self, serving: bool) -> None:
         self._serving = serving
         status = health_pb2.HealthCheckResponse.SERVING if serving else health_pb2.HealthCheckResponse.NOT_SERVING
         for name in ("", SERVICE_NAME):
             await self._health.set(name, status)
+
+
+def warn_if_exposed(config: Config) -> None:
+    places = socket.getaddrinfo(config.host, 0, type=socket.SOCK_STREAM)
+    if config.tls_client_ca_file or all(ipaddress.ip_address(place[0]).is_loopback for *_, place in places):
+        return
+    if not (config.api_keys or config.api_keys_file):
+        lacks = "no API keys or client certificates" if config.tls_cert_file else "neither TLS nor API keys"
+        log.warning("listening on %s with %s: anyone who can reach it can search and rerank", config.host, lacks)
+    elif not config.tls_cert_file:
+        log.warning("listening on %s without TLS: API keys cross the network as plain text", config.host)
 
 
 @contextmanager
