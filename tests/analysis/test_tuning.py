@@ -70,7 +70,7 @@ def test_a_good_reranker_runs_as_deep_as_the_budget_allows_with_a_ladder_below(t
     assert [rung["cost_ms"] for rung in result["rungs"]] == pytest.approx(costs_ms)
     quality = {name: one["ndcg"] for name, one in result["held_out"].items()}
     assert quality["tuned"] > quality["default"] > quality["first_stage"] and quality["tuned"] > quality["fixed_depth"]
-    assert config.tuned_fingerprint == PARTS
+    assert config.tuned_fingerprint == PARTS and not result["notes"]
 
 
 def test_a_default_that_already_runs_the_best_plan_is_kept(tune):
@@ -79,10 +79,18 @@ def test_a_default_that_already_runs_the_best_plan_is_kept(tune):
     assert [(one["cheap_k"], one["strong_k"]) for one in result["rungs"] if one["served_share"]] == [(DEPTH, 8)]
 
 
-def test_a_harmful_reranker_is_not_run(tune):
+def test_a_harmful_reranker_is_not_run(tune, tmp_path):
     result, config = tune(*world(lambda rng: 1, -30, -30))
+    assert "not significant" not in (tmp_path / "tuned.toml").read_text()
     assert config.ladder == ((0, 0),) and result["held_out"]["tuned"]["ndcg"] == 1
     assert any("min_relevance" in note for note in result["notes"])
+
+
+def test_a_gain_over_no_reranking_that_may_be_luck_is_flagged(tune):
+    records = [swept(name, ids(5), strong=logits(5, d1=9, d5=20 * (name in ids(3, "q")))) for name in ids(30, "q")]
+    records = [replace(one, fingerprint_parts={"strong_model": "strong"}) for one in records]
+    result, config = tune(records, dict.fromkeys(ids(30, "q"), "d1") | dict.fromkeys(ids(3, "q"), "d5"))
+    assert config.ladder[0] == (0, 5) and "not significantly better than no reranking" in result["notes"][-1]
 
 
 def test_a_harmful_cheap_model_is_skipped(tune):
@@ -90,8 +98,9 @@ def test_a_harmful_cheap_model_is_skipped(tune):
     assert config.ladder[0][1] >= 8 and not any(cheap_k for cheap_k, _ in config.ladder)
 
 
-def test_among_equally_good_plans_the_cheapest_wins(tune):
+def test_among_equally_good_plans_the_cheapest_wins(tune, tmp_path):
     result, config = tune(*world(lambda rng: rng.randint(1, 3), 100, 100))
+    assert "The difference is not significant." in (tmp_path / "tuned.toml").read_text()
     assert result["held_out"]["tuned"]["ndcg"] == result["held_out"]["default"]["ndcg"] == 1
     assert config.ladder[0][0] + 10 * config.ladder[0][1] <= 20
 

@@ -42,10 +42,14 @@ def _frontier(tuning: Tuning, grid: Grid, figure: Figure) -> None:
     quality = [grid.alone(setting, Plan(one.cheap_k, one.strong_k)).ndcg.mean() for one in tuning.rungs]
     axes.plot([one.cost_ms for one in tuning.rungs], quality, "o-", color=BLUE, ms=4, label="ladder")
     target = tuning.rungs[0]
-    axes.plot(target.cost_ms, quality[0], "D", color=RED, label=f"target, {target.cheap_k} → {target.strong_k}")
+    label = f"target: {target.cheap_k} cheap, {target.strong_k} strong"
+    axes.plot(target.cost_ms, quality[0], "D", color=RED, label=label)
     scoring_ms = grid.scoring_ms(tuning.budget_ms)
-    axes.axvline(scoring_ms, color=ORANGE, linewidth=1, label="time left for scoring")
     widest_ms = min(np.nanmax(cost_ms), max(2 * scoring_ms, target.cost_ms))
+    # A budget far beyond every plan would squeeze them into a corner.
+    if scoring_ms <= 2 * widest_ms:
+        axes.axvline(scoring_ms, color=ORANGE, linewidth=1, label="time left for scoring")
+        widest_ms = max(widest_ms, scoring_ms)
     axes.set(xlabel="ms of scoring for the median query", ylabel="nDCG@10, as fitted")
     axes.set_xlim(-0.02 * widest_ms - 1, 1.05 * widest_ms + 1)
     figure.legend(loc="outside upper right", ncols=4)

@@ -77,6 +77,12 @@ def tune(grid: Grid, budget_ms: float) -> Tuning:
         found["fixed_depth"] = held_out(grid, budget_ms, fixed, everything)
     found["first_stage"] = grid.alone(grid.default, FIRST_STAGE)[:2]
 
+    notes = [*grid.swept.notes, *_notes(grid, setting, budget_ms)]
+    if enough and setting.ladder[0].depth:
+        gain = paired(found["default" if setting is grid.default else "tuned"][0], found["first_stage"][0])
+        if not (gain.significant and gain.mean > 0):
+            notes.append("This is not significantly better than no reranking, which takes no scoring time.")
+
     calibrations, check = calibrate(grid, setting, budget_ms) if enough else ({}, None)
     return Tuning(
         format_version=FORMAT_VERSION,
@@ -93,7 +99,7 @@ def tune(grid: Grid, budget_ms: float) -> Tuning:
         calibrations=calibrations,
         calibration_check=check,
         fingerprint_parts=grid.swept.fingerprint_parts,
-        notes=[*grid.swept.notes, *_notes(grid, setting, budget_ms)],
+        notes=notes,
     )
 
 

@@ -7,7 +7,7 @@ from rerankd.analysis.words import Section, counted, interval, ms, score, share,
 from rerankd.pages import Table
 
 _NAMES = {
-    "tuned": "tuning",
+    "tuned": "tuned",
     "default": "the default",
     "fixed_depth": "best single model at a fixed depth",
     "first_stage": "no reranking",
@@ -26,7 +26,8 @@ def headline(tuning: Tuning) -> str:
     tuned, default = (score(tuning.held_out[name].ndcg) for name in ("tuned", "default"))
     if tuning.decision == "default-wins":
         return f"Cross-validation favours no other plan, so the {kept}: nDCG@10 {default}."
-    return f"Held-out nDCG@10 is {tuned} at {tuning.budget_ms:g} ms, against {default} for the default."
+    doubt = "" if tuning.held_out["tuned"].against_default.significant else " The difference is not significant."
+    return f"Held-out nDCG@10 is {tuned} at {tuning.budget_ms:g} ms, against {default} for the default.{doubt}"
 
 
 def sections(tuning: Tuning, has_two_arms: bool) -> dict[str, Section]:
@@ -48,10 +49,12 @@ def _ladder(tuning: Tuning, has_two_arms: bool) -> Section:
     setting = tuning.setting
     weights = [f"{arm} weight {weight:g}" for arm, weight in setting.weights.items() if has_two_arms]
     rows = [[str(one.cheap_k), str(one.strong_k), ms(one.cost_ms), share(one.served_share)] for one in tuning.rungs]
+    headings = ["cheap depth", "strong depth", "scoring ms, median", "queries when idle"]
+    note = "A query gets the highest rung that fits. Those that an idle server never needs are for a busy one."
     return Section(
         "The ladder" if tuning.decision == "tuned" else "The default ladder, as deep as was swept",
         [", ".join([*weights, f"prior weight {setting.prior_weight:g}."]).capitalize()],
-        [Table("", ["cheap depth", "strong depth", "scoring ms, median", "queries when idle"], rows, text_columns=0)],
+        [Table("", headings, rows, note, text_columns=0)],
     )
 
 
