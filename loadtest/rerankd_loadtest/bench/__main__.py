@@ -7,6 +7,7 @@ from rerankd_loadtest.bench.budgets import budgets
 from rerankd_loadtest.bench.finetune import finetune
 from rerankd_loadtest.bench.headroom import headroom
 from rerankd_loadtest.bench.indexing import indexing
+from rerankd_loadtest.bench.limits import limits
 from rerankd_loadtest.bench.load import load
 from rerankd_loadtest.bench.overhead import overhead
 from rerankd_loadtest.bench.quality import quality
@@ -21,6 +22,7 @@ for command in (
     quality,
     budgets,
     load,
+    limits,
     shocks,
     speed,
     overhead,
