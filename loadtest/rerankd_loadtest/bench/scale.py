@@ -46,8 +46,8 @@ def scale(sizes: Sizes = None, rounds: int = 3) -> None:
             running_server(index=path, budget_ms=600_000, device="cpu") as server,
             Client(server.address) as client,
         ):
-            timers = [_timer(_bare(path, index, embedder)), _timer(partial(_in_turn, index)), partial(_served, client)]
-            bare_ms, in_turn_ms, served_ms = _medians_ms(timers, queries, rounds)
+            bare, in_turn = _timer(_bare(path, index, embedder)), _timer(partial(_in_turn, index))
+            bare_ms, in_turn_ms, served_ms = _medians_ms([bare, in_turn, partial(_served, client)], queries, rounds)
             recall = _recall(client, queries, embedder.embed(queries), folder / VECTORS_FILE)
             for query in queries[:_RERANKED_QUERIES]:
                 client.search(query)

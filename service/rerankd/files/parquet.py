@@ -10,13 +10,15 @@ import pyarrow.parquet as pq
 from rerankd.errors import InputError
 
 _BATCH_ROWS = 1024
+_BUFFER_BYTES = 65_536
 
 
 def read_parquet(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row with its number from 1."""
     try:
         with path.open("rb") as source:
-            batches = pq.ParquetFile(source).iter_batches(_BATCH_ROWS)
+            # Without a buffer, a whole row group is read at once, and that may be the whole file.
+            batches = pq.ParquetFile(source, buffer_size=_BUFFER_BYTES, pre_buffer=False).iter_batches(_BATCH_ROWS)
             yield from enumerate((row for batch in batches for row in _rows(batch)), 1)
     except (pa.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
         cause = " ".join(str(getattr(error, "strerror", None) or error).split())

@@ -56,7 +56,7 @@ def _stored(batch: list[Document], spec: DenseSpec) -> NDArray[np.float16]:
     return vectors
 
 
-def _refuse(batch: list[Document], faulty: NDArray[np.bool_], cause: str) -> None:
+def _refuse(batch: list[Document], faulty: NDArray[np.bool_] | np.bool_, cause: str) -> None:
     if faulty.any():
         raise InputError(f"the vector of document {batch[faulty.argmax()].id!r} {cause}")
 
