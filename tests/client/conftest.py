@@ -1,10 +1,13 @@
 import asyncio
+import contextvars
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
 from rerankd_client import AsyncClient, Client
-from tests.client.scripted import scripted_service
+from tests.client.scripted import KEY, scripted_service
+from tests.support.certificates import Certificates
 
 
 @pytest.fixture
@@ -14,19 +17,42 @@ def service():
 
 
 @pytest.fixture(params=["blocking", "asyncio"])
-def client(request, service):
-    """Each client behind the same blocking calls, so that one suite covers both."""
-    if request.param == "blocking":
-        with Client(service.target) as client:
-            yield client
-        return
-    client = AsyncClient(service.target)
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+def connect(request):
+    """Makes each client behind the same blocking calls, so that one suite covers both."""
 
-        def blocking(method):
-            return lambda *args, **kwargs: runner.run(method(*args, **kwargs))
+    def blocking(*args, **kwargs):
+        return stack.enter_context(Client(*args, **kwargs))
 
-        yield SimpleNamespace(
-            search=blocking(client.search), rerank=blocking(client.rerank), info=blocking(client.info)
-        )
-        runner.run(client.close())
+    def wrapped(*args, **kwargs):
+        client = AsyncClient(*args, **kwargs)
+        stack.callback(lambda: runner.run(client.close()))
+
+        def run(method):
+            # A copy, or the runner would keep the first call's context, and its span.
+            return lambda *args, **kwargs: runner.run(method(*args, **kwargs), context=contextvars.copy_context())
+
+        return SimpleNamespace(search=run(client.search), rerank=run(client.rerank), info=run(client.info))
+
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner, ExitStack() as stack:
+        yield blocking if request.param == "blocking" else wrapped
+
+
+@pytest.fixture
+def client(connect, service):
+    return connect(service.target)
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture(scope="session")
+def strangers(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("strangers"))
+
+
+@pytest.fixture
+def secured(start_server, certificates):
+    """A real server that asks for a client certificate and for KEY."""
+    return start_server(**certificates.settings(mutual=True), api_keys=[KEY])

@@ -10,6 +10,8 @@ import grpc
 from rerankd_client.v1 import search_pb2 as pb
 from rerankd_client.v1 import search_pb2_grpc
 
+KEY = "key-for-tests"
+
 
 class ScriptedService(search_pb2_grpc.SearchServiceServicer):
     def __init__(self):
@@ -19,6 +21,8 @@ class ScriptedService(search_pb2_grpc.SearchServiceServicer):
         self.reply = {}
         self.failure = None
         self.trailers = ()
+        self.failures_left = float("inf")
+        self.headers = {}
         self.stall = False
         self.called = threading.Event()
         self.call_ended = threading.Event()
@@ -26,11 +30,13 @@ class ScriptedService(search_pb2_grpc.SearchServiceServicer):
     def _answer(self, response_type, request, context):
         self.requests.append(request)
         self.time_remaining_s = context.time_remaining()
+        self.headers = dict(context.invocation_metadata())
         context.add_callback(self.call_ended.set)
         self.called.set()
         if self.stall:
             self.call_ended.wait(30)
-        if self.failure:
+        if self.failure and self.failures_left:
+            self.failures_left -= 1
             context.set_trailing_metadata(self.trailers)
             context.abort(*self.failure)
         return response_type(**self.reply)
@@ -46,12 +52,12 @@ class ScriptedService(search_pb2_grpc.SearchServiceServicer):
 
 
 @contextmanager
-def scripted_service():
+def scripted_service(host="127.0.0.1", port=0):
     service = ScriptedService()
     with ThreadPoolExecutor(2) as pool:
         server = grpc.server(pool, options=[("grpc.max_receive_message_length", -1), ("grpc.so_reuseport", 0)])
         search_pb2_grpc.add_SearchServiceServicer_to_server(service, server)
-        service.target = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        service.target = f"{host}:{server.add_insecure_port(f'{host}:{port}')}"
         server.start()
         try:
             yield service

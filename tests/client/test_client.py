@@ -53,9 +53,9 @@ def test_messages_past_64_mib_travel_both_ways(client, service):
 
 async def test_no_server_is_unavailable():
     with refusing_target() as target:
-        with Client(target) as client, pytest.raises(RerankdError, match=r"^UNAVAILABLE"):
+        with Client(target, retry_s=0.01) as client, pytest.raises(RerankdError, match=r"^UNAVAILABLE"):
             client.search("q")
-        async with AsyncClient(target) as client:
+        async with AsyncClient(target, retry_s=0.01) as client:
             with pytest.raises(RerankdError, match=r"^UNAVAILABLE"):
                 await client.search("q")
 
@@ -83,7 +83,8 @@ class OnlyGrpc:
 
 sys.meta_path.insert(0, OnlyGrpc())
 import rerankd_client
-rerankd_client.Client({service.target!r}).search("alone")
+rerankd_client.Client({service.target!r}).search("alone", traceparent="00-{"a" * 32}-{"b" * 16}-01")
 """
     subprocess.run([sys.executable, "-c", script], check=True)
     assert service.requests[0].query == "alone"
+    assert "a" * 32 in service.headers["traceparent"]

@@ -50,6 +50,7 @@ def test_a_full_reply(client, service):
     }
     result = client.search("q")
     assert asdict(result) == {
+        "error": None,
         "hits": ({**hit, "stage": "strong"},),
         "report": {
             **report,
@@ -83,6 +84,7 @@ def test_info(client, service):
         "max_tokens": 512,
         "parity_error": 0.1,
         "note": "n",
+        "calibrated": True,
     }
     index = {"generation": 3, "document_count": 150, "passage_count": 170}
     limits = {"max_documents": 1000, "max_request_bytes": 2**25, "max_query_chars": 4096}
@@ -98,7 +100,8 @@ def test_info(client, service):
     }
     ladder = ({"cheap_k": 100, "strong_k": 30}, {"cheap_k": 0, "strong_k": 0})
     models = {role: {"name": role, **model} for role in ("cheap_model", "strong_model", "embedding_model")}
-    common = {"version": "1.2", "fingerprint": "f", **models}
+    drift = ({"part": "chunking", "tuned": "a", "current": "b"},)
+    common = {"version": "1.2", "fingerprint": "f", "drift": drift, **models}
     service.reply = {
         **common,
         "index": {**index, "arms": [pb.ARM_LEXICAL, pb.ARM_DENSE]},
@@ -133,8 +136,9 @@ def test_enum_values_from_a_newer_server_are_unknown(client, service):
 
 @pytest.mark.parametrize("kind", [Arm, Degradation, Mode, Stage])
 def test_the_enums_keep_up_with_the_contract(kind):
+    ours = {"UNKNOWN", "CLIENT_FALLBACK"}
     on_wire = pb.DESCRIPTOR.enum_types_by_name[kind.__name__].values
-    assert {value.name.split("_", 1)[1] for value in on_wire if value.number} | {"UNKNOWN"} == set(kind.__members__)
+    assert {value.name.split("_", 1)[1] for value in on_wire if value.number} == set(kind.__members__) - ours
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ class Connection:
     """`client` is rerankd_client's, and `stub` the generated one."""
 
     def connect(self, address):
-        self.address, self.client = address, Client(address)
+        self.address, self.client = address, Client(address, retry_s=0)  # a retry would hide a failure
         self.channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
         self.stub = SearchServiceStub(self.channel)
 

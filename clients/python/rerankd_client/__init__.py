@@ -6,6 +6,7 @@ from rerankd_client._errors import RerankdError
 from rerankd_client._info import Defaults, Diagnostics, Drift, IndexInfo, Info, Limits, ModelInfo
 from rerankd_client._requests import Document, Filter, Options, Range
 from rerankd_client._results import Hit, Margins, Plan, Report, Result, Timings
+from rerankd_client._tls import Tls
 
 __all__ = [
     "DEFAULT_TARGET",
@@ -33,4 +34,5 @@ __all__ = [
     "Result",
     "Stage",
     "Timings",
+    "Tls",
 ]

@@ -1,52 +1,102 @@
 """The blocking client and the asyncio one."""
 
+import asyncio
+import itertools
+import math
+import time
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import Any, Self, Unpack
 
 import grpc
+from google.protobuf.message import Message
 
-from rerankd_client._errors import translated_errors
+from rerankd_client._attempts import Attempts
+from rerankd_client._connection import Connection
+from rerankd_client._errors import RerankdError, translated
+from rerankd_client._fallback import own_order
 from rerankd_client._info import Info, read_info
 from rerankd_client._requests import Documents, Filter, Options, rerank_request, search_request
 from rerankd_client._results import Result, read_result
+from rerankd_client._tls import Tls
+from rerankd_client._tracing import trace_headers
 from rerankd_client.v1.search_pb2 import GetInfoRequest
 from rerankd_client.v1.search_pb2_grpc import SearchServiceStub
 
-if TYPE_CHECKING:
-    from rerankd_client.v1.search_pb2_grpc import SearchServiceAsyncStub
-
 DEFAULT_TARGET = "127.0.0.1:50051"
 
-# Sizes are left to the server, whose refusal names its limit. A reply may be as large as the documents sent.
-_CHANNEL_OPTIONS = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
+
+class _Base:
+    def __init__(
+        self,
+        target: str | Sequence[str] = DEFAULT_TARGET,
+        *,
+        tls: Tls | None = None,
+        api_key: str | None = None,
+        timeout_s: float | None = None,
+        retry_s: float = 1.0,
+    ) -> None:
+        """`target` is HOST:PORT or a list of them, and calls go in turn to every address that they resolve to.
+
+        `timeout_s` is the deadline of a call that sets none. An UNAVAILABLE call is sent again for up to `retry_s`.
+        """
+        if timeout_s is not None and not 0 < timeout_s < math.inf:
+            raise ValueError(f"timeout_s must be a number above 0, or None; got {timeout_s}")
+        if not retry_s >= 0:
+            raise ValueError(f"retry_s must be 0 or more; got {retry_s}")
+        self._connection = Connection(target, tls, api_key)
+        self._timeout_s, self._retry_s = timeout_s, retry_s
+        self._turns = itertools.cycle(range(len(self._connection.targets)))
+        self._connect()
+
+    def _connect(self) -> None:
+        pass
+
+    def _prepare(self, options: Options) -> tuple[Attempts, tuple[tuple[str, str], ...]]:
+        timeout_s = self._timeout_s if (own := options.get("timeout_s")) is None else own
+        attempts = Attempts(self._turns, len(self._connection.targets), timeout_s, self._retry_s)
+        return attempts, self._connection.headers + trace_headers(options.get("traceparent"))
 
 
-class Client:
+class Client(_Base):
     """A connection to rerankd, made on the first call. Keep one, and share it between threads."""
 
-    def __init__(self, target: str = DEFAULT_TARGET) -> None:
-        self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
-        self._stub = SearchServiceStub(self._channel)
+    def _connect(self) -> None:
+        self._channels = self._connection.channels()
+        self._stubs = [SearchServiceStub(channel) for channel in self._channels]
 
     def search(self, query: str, *, filter: Filter | None = None, **options: Unpack[Options]) -> Result:
         """Search the server's index. `filter` maps a metadata field to a value, a list of values or a Range."""
-        request = search_request(query, filter, options)
-        with translated_errors():
-            return read_result(self._stub.Search(request, timeout=options.get("timeout_s")))
+        return read_result(self._call("Search", search_request(query, filter, options), options))
 
-    def rerank(self, query: str, documents: Documents, *, ranked: bool = False, **options: Unpack[Options]) -> Result:
-        """Order the caller's documents. Set `ranked` if they come in a first stage's order, to use it as a prior."""
+    def rerank(
+        self,
+        query: str,
+        documents: Documents,
+        *,
+        ranked: bool = False,
+        fallback: bool = False,
+        **options: Unpack[Options],
+    ) -> Result:
+        """Order the caller's documents. Set `ranked` if they come in a first stage's order, to use it as a prior.
+
+        With `fallback`, an outage returns them in the order given, and sets the result's `error`.
+        """
         request = rerank_request(query, documents, ranked, options)
-        with translated_errors():
-            return read_result(self._stub.Rerank(request, timeout=options.get("timeout_s")))
+        try:
+            return read_result(self._call("Rerank", request, options))
+        except RerankdError as error:
+            if not fallback:
+                raise
+            return own_order(request, error)
 
     def info(self, *, timeout_s: float | None = None) -> Info:
-        """Describe the server: its models, index, limits and defaults."""
-        with translated_errors():
-            return read_info(self._stub.GetInfo(GetInfoRequest(), timeout=timeout_s))
+        """Describe a server: its models, index, limits and defaults."""
+        return read_info(self._call("GetInfo", GetInfoRequest(), {"timeout_s": timeout_s}))
 
     def close(self) -> None:
-        self._channel.close()
+        for channel in self._channels:
+            channel.close()
 
     def __enter__(self) -> Self:
         return self
@@ -54,46 +104,76 @@ class Client:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
+    def _call(self, name: str, request: Message, options: Options) -> Any:
+        attempts, headers = self._prepare(options)
+        while True:
+            method = getattr(self._stubs[attempts.next_target()], name)
+            try:
+                return method(request, timeout=attempts.time_left_s(), metadata=headers)
+            except grpc.RpcError as error:
+                if (pause_s := attempts.pause_after(error.code())) is None:
+                    raise translated(error) from error
+            time.sleep(pause_s)
 
-class AsyncClient:
+
+class AsyncClient(_Base):
     """Client for asyncio. It belongs to the event loop of its first call, and cancelling a task cancels its call."""
-
-    def __init__(self, target: str = DEFAULT_TARGET) -> None:
-        self._target = target
 
     # A channel is tied to the loop that it is made in, and a client made at import time has none yet.
     @cached_property
-    def _channel(self) -> grpc.aio.Channel:
-        return grpc.aio.insecure_channel(self._target, _CHANNEL_OPTIONS)
+    def _channels(self) -> list[grpc.aio.Channel]:
+        return self._connection.aio_channels()
 
     @cached_property
-    def _stub(self) -> "SearchServiceAsyncStub":
-        return SearchServiceStub(self._channel)
+    def _stubs(self) -> list[Any]:
+        return [SearchServiceStub(channel) for channel in self._channels]
 
     async def search(self, query: str, *, filter: Filter | None = None, **options: Unpack[Options]) -> Result:
         """Search the server's index. `filter` maps a metadata field to a value, a list of values or a Range."""
-        request = search_request(query, filter, options)
-        with translated_errors():
-            return read_result(await self._stub.Search(request, timeout=options.get("timeout_s")))
+        return read_result(await self._call("Search", search_request(query, filter, options), options))
 
     async def rerank(
-        self, query: str, documents: Documents, *, ranked: bool = False, **options: Unpack[Options]
+        self,
+        query: str,
+        documents: Documents,
+        *,
+        ranked: bool = False,
+        fallback: bool = False,
+        **options: Unpack[Options],
     ) -> Result:
-        """Order the caller's documents. Set `ranked` if they come in a first stage's order, to use it as a prior."""
+        """Order the caller's documents. Set `ranked` if they come in a first stage's order, to use it as a prior.
+
+        With `fallback`, an outage returns them in the order given, and sets the result's `error`.
+        """
         request = rerank_request(query, documents, ranked, options)
-        with translated_errors():
-            return read_result(await self._stub.Rerank(request, timeout=options.get("timeout_s")))
+        try:
+            return read_result(await self._call("Rerank", request, options))
+        except RerankdError as error:
+            if not fallback:
+                raise
+            return own_order(request, error)
 
     async def info(self, *, timeout_s: float | None = None) -> Info:
-        """Describe the server: its models, index, limits and defaults."""
-        with translated_errors():
-            return read_info(await self._stub.GetInfo(GetInfoRequest(), timeout=timeout_s))
+        """Describe a server: its models, index, limits and defaults."""
+        return read_info(await self._call("GetInfo", GetInfoRequest(), {"timeout_s": timeout_s}))
 
     async def close(self) -> None:
-        await self._channel.close()
+        for channel in self._channels:
+            await channel.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.close()
+
+    async def _call(self, name: str, request: Message, options: Options) -> Any:
+        attempts, headers = self._prepare(options)
+        while True:
+            method = getattr(self._stubs[attempts.next_target()], name)
+            try:
+                return await method(request, timeout=attempts.time_left_s(), metadata=headers)
+            except grpc.RpcError as error:
+                if (pause_s := attempts.pause_after(error.code())) is None:
+                    raise translated(error) from error
+            await asyncio.sleep(pause_s)

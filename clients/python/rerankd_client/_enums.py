@@ -47,16 +47,18 @@ class Degradation(StrEnum):
     PAIR_FAILED = "pair-failed"
     THRESHOLD_NOT_APPLIED = "threshold-not-applied"
     DENSE_ARM_SKIPPED = "dense-arm-skipped"
+    CLIENT_FALLBACK = "client-fallback"  # no server answered
     UNKNOWN = "unknown"
 
 
 E = TypeVar("E", bound=StrEnum)
+_NEVER_SENT = ("UNKNOWN", "CLIENT_FALLBACK")
 
 
 @cache
 def _wire_numbers(kind: type[StrEnum]) -> dict[str, int]:
     prefix = kind.__name__.upper()
-    return {member.value: getattr(pb, f"{prefix}_{member.name}") for member in kind if member.name != "UNKNOWN"}
+    return {member.value: getattr(pb, f"{prefix}_{member.name}") for member in kind if member.name not in _NEVER_SENT}
 
 
 def to_wire(kind: type[StrEnum], value: str) -> int:

@@ -1,7 +1,6 @@
 """The one error that a failed call raises."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 import grpc
@@ -22,12 +21,8 @@ class RerankdError(Exception):
         return f"{self.code.name}: {self.message}"
 
 
-@contextmanager
-def translated_errors() -> Iterator[None]:
-    try:
-        yield
-    except grpc.RpcError as error:
-        raise RerankdError(error.code(), error.details() or "", _retry_after_s(error.trailing_metadata())) from error
+def translated(error: grpc.RpcError) -> RerankdError:
+    return RerankdError(error.code(), error.details() or "", _retry_after_s(error.trailing_metadata()))
 
 
 def _retry_after_s(trailers: Iterable[Any] | None) -> float | None:

@@ -34,6 +34,7 @@ class Options(TypedDict, total=False):
     bypass_cache: bool | None
     request_id: str | None
     timeout_s: float | None
+    traceparent: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +99,7 @@ def _option_fields(name: str, value: Any) -> dict[str, Any]:
     if name in ("budget_ms", "timeout_s") and not math.isfinite(value):
         raise ValueError(f"{value} is not a length of time")
     match name:
-        case "timeout_s":
+        case "timeout_s" | "traceparent":
             return {}
         case "budget_ms":
             return {"budget": timedelta(milliseconds=float(value))}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rerankd_client._enums import Degradation, Stage, from_wire
+from rerankd_client._errors import RerankdError
 from rerankd_client._fields import optional, plain, seconds
 from rerankd_client.v1 import search_pb2 as pb
 
@@ -79,10 +80,11 @@ class Report:
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """The hits, best first, and the report of what ran."""
+    """The hits, best first, and the report of what ran. `error` is set only if `rerank` fell back, and says why."""
 
     hits: tuple[Hit, ...]
     report: Report
+    error: RerankdError | None = None
 
 
 def read_result(response: pb.SearchResponse | pb.RerankResponse) -> Result:
