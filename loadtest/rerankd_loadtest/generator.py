@@ -5,7 +5,7 @@ import gc
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,19 +13,18 @@ import grpc
 
 from rerankd.errors import UnavailableError
 from rerankd_client import Degradation
+from rerankd_client._connection import Connection
 from rerankd_client._enums import from_wire
 from rerankd_client.v1 import search_pb2 as pb
+from rerankd_loadtest.advice import advice
 from rerankd_loadtest.workload import Workload
 
 # Far past any usual budget, so that a late reply is seen as late and not as an error.
 TIMEOUT_S = 30.0
 _CONNECT_S = 10.0
 _SERVICE = pb.DESCRIPTOR.services_by_name["SearchService"].full_name
-_CHANNEL_OPTIONS = [
-    ("grpc.max_send_message_length", -1),
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.enable_retries", 0),
-]
+# A retry would hide the failures that a test is there to count.
+_CHANNEL_OPTIONS = {"grpc.enable_retries": 0}
 _DEGRADATIONS = {number: from_wire(Degradation, number) for number in pb.Degradation.values()}
 
 
@@ -58,13 +57,14 @@ class Sample:
 
 
 async def run(
-    target: str,
+    target: str | Connection,
     workload: Workload,
     offsets_s: Sequence[float],
     timeout_s: float = TIMEOUT_S,
     on_sample: Callable[[Sample], bool | None] | None = None,
 ) -> list[Sample]:
     """One sample for each offset, in order. Once `on_sample` returns True, no more requests are sent."""
+    connection = Connection(target) if isinstance(target, str) else target
     samples: list[Sample] = []
     stopped = False
 
@@ -72,7 +72,7 @@ async def run(
         nonlocal stopped
         due = start + offset_s
         lag_s = time.monotonic() - due
-        call = method(request, timeout=timeout_s)
+        call = next(methods)(request, timeout=timeout_s, metadata=connection.headers)
         # Asking for the status first spares a refusal the cost of an exception.
         code = await call.code()
         head = (query_id, offset_s, lag_s, time.monotonic() - due, code.name)
@@ -81,9 +81,11 @@ async def run(
         if on_sample and on_sample(sample):
             stopped = True
 
-    async with grpc.aio.insecure_channel(target, _CHANNEL_OPTIONS) as channel:
-        await _connect(channel, target)
-        method: Any = channel.unary_unary(f"/{_SERVICE}/{workload.call}")
+    async with AsyncExitStack() as stack:
+        channels = [await stack.enter_async_context(one) for one in connection.aio_channels(_CHANNEL_OPTIONS)]
+        for channel, name in zip(channels, connection.targets, strict=True):
+            await _connect(channel, name, connection)
+        methods: Any = itertools.cycle([channel.unary_unary(f"/{_SERVICE}/{workload.call}") for channel in channels])
         with _collector_off():
             async with asyncio.TaskGroup() as calls:
                 start = time.monotonic()
@@ -96,10 +98,11 @@ async def run(
     return sorted(samples, key=lambda sample: sample.offset_s)
 
 
-async def _connect(channel: grpc.aio.Channel, target: str) -> None:
+async def _connect(channel: grpc.aio.Channel, target: str, connection: Connection) -> None:
     method: Any = channel.unary_unary(f"/{_SERVICE}/GetInfo")
-    if (code := await method(b"", timeout=_CONNECT_S).code()) is not grpc.StatusCode.OK:
-        raise UnavailableError(f"no rerankd server is ready at {target} ({code.name})")
+    call = method(b"", timeout=_CONNECT_S, metadata=connection.headers)
+    if (code := await call.code()) is not grpc.StatusCode.OK:
+        raise UnavailableError(advice(code.name, await call.details(), target))
 
 
 @contextmanager

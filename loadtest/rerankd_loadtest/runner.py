@@ -12,7 +12,9 @@ from rerankd.files.queries import read_queries
 from rerankd.files.trec import read_qrels, read_run
 from rerankd.ranking.target import BUDGET_S, RETRIEVE_K
 from rerankd_client import Client, Info, Options
+from rerankd_client._connection import Connection
 from rerankd_loadtest import arrivals, generator, inputs, sizing, workload
+from rerankd_loadtest.advice import advice
 from rerankd_loadtest.bound import Bound, bound_for
 from rerankd_loadtest.generator import Sample
 from rerankd_loadtest.results import RunResult, Setup, SizingResult
@@ -30,26 +32,40 @@ _SETTLE_S = 1.0
 
 
 def execute(settings: Settings, progress: Progress) -> RunResult | SizingResult:
+    connection = _connection(settings)
     try:
-        with Client(settings.target) as client, asyncio.Runner() as loop:
-            test = _Test(settings, client, loop, progress)
+        with Client(settings.target, tls=settings.tls, api_key=settings.api_key) as client, asyncio.Runner() as loop:
+            test = _Test(settings, connection, client, loop, progress)
             return test.size() if settings.size else test.run()
     except rerankd_client.RerankdError as error:
         raise _explained(error.code.name, error.message, settings.target) from error
 
 
+def _connection(settings: Settings) -> Connection:
+    try:
+        connection = Connection(settings.target, settings.tls, settings.api_key)
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    if settings.size:
+        # It counts replicas from what one can do, so a name with several addresses stands for the first.
+        if len(connection.targets) > 1:
+            raise InputError("--size measures one server; give one --target")
+        connection.options["grpc.lb_policy_name"] = "pick_first"
+    return connection
+
+
 def _explained(code: str, message: str, target: str) -> RerankdError:
     if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
-        cause = message.rpartition(": ")[2]
-        return UnavailableError(f"no server is ready at {target} ({cause}); start `rerankd serve`, or check --target")
-    if code == "UNIMPLEMENTED":
-        return InputError(f"the gRPC server at {target} is not rerankd; check --target")
-    return InputError(f"{message} ({code} from {target})")
+        return UnavailableError(advice("UNAVAILABLE", message, target))
+    return InputError(advice(code, message, target))
 
 
 class _Test:
-    def __init__(self, settings: Settings, client: Client, loop: asyncio.Runner, progress: Progress) -> None:
-        self.settings, self.client, self.loop, self.progress = settings, client, loop, progress
+    def __init__(
+        self, settings: Settings, connection: Connection, client: Client, loop: asyncio.Runner, progress: Progress
+    ) -> None:
+        self.settings, self.connection, self.client = settings, connection, client
+        self.loop, self.progress = loop, progress
         self.warnings: list[str] = []
         self.started_at = datetime.now(UTC).isoformat(timespec="seconds")
         # The fastest run's schedule is made first, so that one past the limit is refused before any work is done.
@@ -127,7 +143,7 @@ class _Test:
     def _send(
         self, requests: workload.Workload, offsets_s: Sequence[float], on_sample: Callable[[Sample], bool | None]
     ) -> list[Sample]:
-        return self.loop.run(generator.run(self.settings.target, requests, offsets_s, self.timeout_s, on_sample))
+        return self.loop.run(generator.run(self.connection, requests, offsets_s, self.timeout_s, on_sample))
 
     def _info(self) -> Info:
         return self.client.info(timeout_s=_INFO_TIMEOUT_S)

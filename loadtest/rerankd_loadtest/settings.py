@@ -1,11 +1,14 @@
 """What the command was asked to do."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from rerankd.errors import InputError
+
+if TYPE_CHECKING:
+    from rerankd_client import Tls
 
 _MAX_DEPTH = 2**31 - 1
 _MAX_MS = 86_400_000
@@ -16,6 +19,8 @@ class Settings:
     """One field for each flag of `rerankd loadtest`. None leaves the value to the server, or to the mode."""
 
     target: str
+    tls: "Tls | None"
+    api_key: str | None = field(repr=False)
     queries: Path
     qrels: Path | None
     run: Path | None

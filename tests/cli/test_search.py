@@ -205,3 +205,10 @@ def test_no_server_is_one_line_and_a_failing_exit():
     (line,) = done.stderr.splitlines()
     assert line.startswith(f"error: no server is ready at {target}")
     assert "rerankd serve" in line
+
+
+def test_a_target_that_is_down_is_passed_over(service):
+    with refusing_target() as down, refusing_target() as also_down:
+        arguments = ["search", "refund", "--target", f"{down},{service.target}", "--target", also_down]
+        assert CliRunner().invoke(app, arguments).exit_code == 0
+    assert received(service)["query"] == "refund"

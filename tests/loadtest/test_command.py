@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from rerankd.cli.main import app
 from rerankd_loadtest import runner
 from tests.client.scripted import refusing_target
+from tests.loadtest.samples import standing
 
 MARKUP = "<script>x</script>[bold]y[/red]"
 SIZING = "--size --rate 200 --rates 200,400 --duration-s 0.1"
@@ -25,7 +26,8 @@ def loadtest(stand, tmp_path, monkeypatch):
     Path("qrels.txt").write_text("q1 0 a 1\nq2 0 a 1\n")
 
     def run(flags="", exit_code=0):
-        usual = f"loadtest --target {stand.target} --queries queries.tsv --rate 200 --duration-s 0.1"
+        target = "" if "--target " in flags else f"--target {stand.target}"
+        usual = f"loadtest {target} --queries queries.tsv --rate 200 --duration-s 0.1"
         result = CliRunner().invoke(app, f"{usual} {flags}".split(), env={"COLUMNS": "200"})
         assert result.exit_code == exit_code, result.output
         return result
@@ -160,3 +162,13 @@ def test_the_manual_names_every_flag():
     manual = (Path(__file__).parents[2] / "docs/load-testing.md").read_text()
     flags = {flag for option in typer.main.get_command(app).commands["loadtest"].params for flag in option.opts}
     assert flags - set(re.findall(r"--[a-z-]+", manual)) == set()
+
+
+def test_several_targets_share_the_load_and_no_failure_is_retried(loadtest, stand):
+    with standing() as other:
+        other.before = lambda _, context: context.abort(grpc.StatusCode.UNAVAILABLE, "draining")
+        targets = f"--target {stand.target} --target {other.target}"
+        summary = json.loads(loadtest(f"{targets} --json", exit_code=1).stdout)["summary"]
+        assert (summary["sent"], summary["answered"], len(other.requests)) == (20, 10, 10)
+        assert "--size measures one server" in loadtest(f"{targets} --size", exit_code=2).stderr
+    assert f"ready at {other.target}" in loadtest(targets, exit_code=2).stderr

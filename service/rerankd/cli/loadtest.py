@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
+from rerankd.cli import connection
 from rerankd.errors import InputError, RerankdError
 from rerankd_loadtest.settings import Settings
 
@@ -26,8 +27,14 @@ def _option(panel: str, help: str, *names: str, metavar: str | None = None) -> A
 
 def loadtest(
     queries: Annotated[Path, _option(_LOAD, "The queries to send.", metavar="FILE")],
-    target: Annotated[str, _option(_LOAD, "The server.", metavar="HOST:PORT")] = "127.0.0.1:50051",
-    rate: Annotated[float, _option(_LOAD, "Requests a second to this one server.")] = 5,
+    target: connection.Targets = None,
+    tls: connection.UseTls = False,
+    tls_ca_file: connection.TlsCaFile = None,
+    tls_cert_file: connection.TlsCertFile = None,
+    tls_key_file: connection.TlsKeyFile = None,
+    tls_server_name: connection.TlsServerName = None,
+    api_key_file: connection.ApiKeyFile = None,
+    rate: Annotated[float, _option(_LOAD, "Requests a second, over all the targets.")] = 5,
     duration_s: Annotated[
         float | None, _option(_LOAD, f"Default: {_RUN_S:g}; in sizing, {_SIZING_RUN_S:g} at each rate.")
     ] = None,
@@ -64,7 +71,9 @@ def loadtest(
 
     try:
         settings = Settings(
-            target=target,
+            target=connection.join_targets(target),
+            tls=connection.read_tls(tls, tls_ca_file, tls_cert_file, tls_key_file, tls_server_name),
+            api_key=connection.read_api_key(api_key_file),
             queries=queries,
             qrels=qrels,
             run=run,

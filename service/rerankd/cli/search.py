@@ -14,7 +14,9 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from rerankd.cli import connection
 from rerankd.errors import InputError, RerankdError
+from rerankd_loadtest.advice import advice
 
 if TYPE_CHECKING:
     from rerankd_client import Filter, Hit, Report, Result
@@ -48,7 +50,13 @@ _DEGRADATIONS = {
 
 def search(
     query: Annotated[str, typer.Argument(help="What to search for.")],
-    target: Annotated[str, typer.Option(metavar="HOST:PORT", help="The server.")] = "127.0.0.1:50051",
+    target: connection.Targets = None,
+    tls: connection.UseTls = False,
+    tls_ca_file: connection.TlsCaFile = None,
+    tls_cert_file: connection.TlsCertFile = None,
+    tls_key_file: connection.TlsKeyFile = None,
+    tls_server_name: connection.TlsServerName = None,
+    api_key_file: connection.ApiKeyFile = None,
     filters: Annotated[
         list[str] | None,
         typer.Option("--filter", metavar="TEST", help="plan=pro, plan=pro,team or 'year>=2024'. Repeat to add tests."),
@@ -80,8 +88,10 @@ def search(
     import rerankd_client
 
     arm_names: Any = None if arms is None else [arm.strip() for arm in arms.lower().split(",")]
+    targets, api_key = connection.join_targets(target), connection.read_api_key(api_key_file)
+    secured = connection.read_tls(tls, tls_ca_file, tls_cert_file, tls_key_file, tls_server_name)
     try:
-        with rerankd_client.Client(target) as client:
+        with rerankd_client.Client(targets, tls=secured, api_key=api_key) as client:
             result = client.search(
                 query,
                 filter=_parse_filter(filters or []),
@@ -102,25 +112,17 @@ def search(
     except ValueError as error:
         raise InputError(str(error)) from error
     except rerankd_client.RerankdError as error:
-        raise RerankdError(_printable(_explain(error.code.name, error.message, target))) from error
+        raise RerankdError(_printable(_explain(error.code.name, error.message, targets))) from error
     if as_json:
-        print(json.dumps(asdict(result), indent=2))
+        print(json.dumps({"hits": [asdict(hit) for hit in result.hits], "report": asdict(result.report)}, indent=2))
     else:
         print_result(query, result)
 
 
 def _explain(code: str, message: str, target: str) -> str:
-    match code:
-        case "UNAVAILABLE":
-            # gRPC nests its reasons, and the last is the one that means something.
-            cause = message.rpartition(": ")[2]
-            return f"no server is ready at {target} ({cause}); start one with `rerankd serve`, or check --target"
-        case "DEADLINE_EXCEEDED":
-            return f"{target} did not answer in time; raise --timeout-s, or check --target"
-        case "UNIMPLEMENTED":
-            return f"the gRPC server at {target} is not rerankd; check --target"
-        case _:
-            return f"{message} ({code} from {target})"
+    if code == "DEADLINE_EXCEEDED":
+        return f"{target} did not answer in time; raise --timeout-s, or check --target"
+    return advice(code, message, target)
 
 
 def _parse_filter(conditions: list[str]) -> Filter:
