@@ -49,7 +49,8 @@ def _tokenizer(family):
         return transformers.XLMRobertaTokenizer([(token, -1.0) for token in tokens])
     pieces = [f"##{character}" for character in _CHARACTERS]
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *_CHARACTERS, *pieces, *_WORDS]
-    return transformers.BertTokenizer({token: number for number, token in enumerate(tokens)})
+    names = {"model_input_names": ["input_ids", "attention_mask"]} if family == "modernbert" else {}
+    return transformers.BertTokenizer({token: number for number, token in enumerate(tokens)}, **names)
 
 
 def save_model(folder, family="bert", labels=("LABEL_0",), alter=None, **settings):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from rerankd.errors import ModelError
-from rerankd.scoring import onnx_engine
+from rerankd.scoring import general_graph, onnx_engine
 from rerankd.scoring.loading import load_embedder, load_reranker
 from rerankd.scoring.torch_engine import batches
 from tests.scoring.models import (
@@ -58,22 +58,39 @@ def test_token_types_are_withheld_where_the_tokenizer_withholds_them(tmp_path):
     assert_allclose(score(load_reranker(folder, "onnx", "cpu", "fp32")), reference_logits(folder), atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("family", "config", "note"),
-    [
-        ("distilbert", {"hidden_dim": 48}, "does not cover distilbert"),
-        ("deberta-v2", {"pooler_hidden_size": 32}, "does not cover deberta-v2"),
-        ("bert", {"hidden_act": "relu"}, "only encoders with GELU"),
-    ],
-)
-def test_another_architecture_runs_on_torch_and_says_so(tmp_path, caplog, family, config, note):
-    folder = save_model(tmp_path, family, **config)
+def test_modernbert_is_traced_and_matches_the_reference(tmp_path):
+    # The sliding window is shorter than some of the pairs and longer than others.
+    tokens = {"bos_token_id": 2, "eos_token_id": 3, "cls_token_id": 2, "sep_token_id": 3}
+    folder = save_model(tmp_path, "modernbert", local_attention=32, **tokens)
+    expected = reference_logits(folder)
+    assert_allclose(score(load_reranker(folder, "onnx", "cpu", "fp32")), expected, atol=1e-4)
+
+    model = load_reranker(folder, "onnx", "cpu")
+    assert model.network.info.precision in ("int8", "int7")
+    assert 0 < abs(score(model) - expected).mean() < 0.1 * expected.std()
+
+
+def test_a_trace_that_holds_only_for_short_inputs_is_not_used(tmp_path, monkeypatch, caplog):
+    folder = save_model(tmp_path, hidden_act="relu", num_hidden_layers=1)
+    forward = general_graph._OneInput.forward
+    monkeypatch.setattr(
+        general_graph._OneInput, "forward", lambda self, ids, types: forward(self, ids[:50], types[:50])
+    )
     model = load_reranker(folder, device="cpu")
     assert model.network.info.engine == "torch"
-    assert note in model.network.info.note
-    assert note in caplog.text
+    assert "its trace differs from the model" in model.network.info.note
+    assert model.network.info.note in caplog.text
     assert_allclose(score(model), reference_logits(folder), atol=1e-4)
-    with pytest.raises(ModelError, match=f"cannot use the onnx engine: .*{note}"):
+
+
+def test_a_model_that_cannot_be_traced_runs_on_torch_unless_onnx_was_asked_for(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("no such operator")
+
+    folder = save_model(tmp_path, "distilbert", hidden_dim=48)
+    monkeypatch.setattr(general_graph, "trace", refuse)
+    assert_allclose(score(load_reranker(folder, device="cpu")), reference_logits(folder), atol=1e-4)
+    with pytest.raises(ModelError, match="cannot use the onnx engine: it could not be traced: no such operator"):
         load_reranker(folder, "onnx")
 
 

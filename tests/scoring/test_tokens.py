@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -49,8 +47,8 @@ def test_pairs_and_texts_are_laid_out_as_by_the_library(layout, query_count, pas
 
 def test_a_huge_text_is_cut_before_it_is_tokenised():
     encoder, seen = Encoder(tokenizer(), 16, sides=2), []
-    real = encoder.tokenizer.encode_batch_fast
-    encoder.tokenizer = SimpleNamespace(encode_batch_fast=lambda texts, **how: real(seen.extend(texts) or texts, **how))
+    real = encoder._ids
+    encoder._ids = lambda text: real(seen.append(text) or text)
     pair = encoder.pair(encoder.tokenise("q0 " * 1_000_000), encoder.tokenise("p0 " * 1_000_000))
     assert [len(text) for text in seen] == [16 * MAX_CHARS_PER_TOKEN] * 2
     assert (list(pair.types), pair.truncated) == ([0] * 8 + [1] * 8, True)

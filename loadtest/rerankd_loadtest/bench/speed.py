@@ -38,8 +38,8 @@ class _System:
 def speed(short_queries: int = 43, long_queries: int = 20) -> None:
     """Each request is a query's top 100. Every ratio is the median of the requests' own ratios."""
     for collection, count in ((DL19, short_queries), (SCIFACT, long_queries)):
-        requests = {name: (text, collection.candidates[name]) for name, text in collection.queries.items()}
-        if requests := dict(islice(requests.items(), count)):
+        queries = islice(collection.queries.items(), count)
+        if requests := {name: (text, collection.candidates[name]) for name, text in queries}:
             _compare(collection, requests)
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from rerankd.scoring.wordpiece import ids_function
+
 # A text is cut to this many characters for each token wanted, before it is tokenised. Prose has four or five.
 MAX_CHARS_PER_TOKEN = 12
 
@@ -45,6 +47,7 @@ class Encoder:
     def __init__(self, tokenizer: Tokenizer, max_tokens: int, sides: int, token_types: bool = True) -> None:
         self.tokenizer = tokenizer
         self.max_tokens = max_tokens
+        self._ids = ids_function(tokenizer)
         # Encoders with the same key give the same Tokens, so the cascade's models can share them.
         self.key = hashlib.sha256(f"{max_tokens}{tokenizer.to_str()}".encode()).digest()[:8]
         sample = tokenizer.encode(*["a"] * sides)
@@ -61,9 +64,7 @@ class Encoder:
     def tokenise(self, text: str, limit: int | None = None) -> Tokens:
         """The text's tokens, or at least `limit` of them (by default, the window)."""
         max_chars = (limit or self.max_tokens) * MAX_CHARS_PER_TOKEN
-        # Unlike encode, the batch call releases the GIL and skips the offsets.
-        [encoding] = self.tokenizer.encode_batch_fast([text[:max_chars]], add_special_tokens=False)
-        return Tokens(np.array(encoding.ids, np.int32), cut=len(text) > max_chars)
+        return Tokens(np.array(self._ids(text[:max_chars]), np.int32), cut=len(text) > max_chars)
 
     def single(self, text: Tokens) -> Encoded:
         return self._lay_out([text.ids[: self._room]], text.cut or len(text.ids) > self._room)
