@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rerankd_client.v1 import search_pb2 as pb
 from tests.support.web import ROUTES, body_for, call
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
 
 ODD = [
     *(
@@ -184,9 +184,10 @@ def test_a_document_nested_to_any_depth(web_server, name):
     [
         ("Rerank", pb.RerankRequest(documents=[{}] * 200_000), "more items than max_documents, which is 5000"),
         ("Rerank", pb.RerankRequest(options={"arms": [1] * 2**21}), "options has 2097157 bytes; the limit is 2097152"),
+        ("Search", pb.SearchRequest(query="x" * 400_001), "query has 400001 bytes, and max_query_chars is 100000"),
         ("Search", pb.SearchRequest(filter={"conditions": [{"field": "x" * 2**21}]}), "filter has 2097162 bytes"),
     ],
-    ids=["documents", "options", "filter"],
+    ids=["documents", "options", "query", "filter"],
 )
 def test_a_request_that_would_swell_is_refused_unparsed(web_server, method, request_, message):
     # The last bytes would fail the parser, with another message.

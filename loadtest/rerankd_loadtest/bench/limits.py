@@ -40,6 +40,7 @@ class Input:
 class Cost:
     status: str
     ms: float
+    server_cpu_ms: float
     peak_mib: float
 
 
@@ -50,10 +51,11 @@ def limits(cap_mib: int = 512, repeats: int = 5) -> None:
         build_index(sample.FOLDER, out=index)
     with _capped(index, cap_mib) as server:
         print(f"The server may grow by {cap_mib} MiB. Times are medians of {repeats}, and include sending.")
-        header("past a limit", "to", "MiB", "status", "ms", "peak growth, MiB")
+        header("past a limit", "to", "MiB", "status", "ms", "server's CPU ms", "peak growth, MiB")
         for name, one in _past_limits(Config()):
             cost = _measure(server, one, repeats)
-            row(name, one.to, f"{len(one.data) / _MIB:.1f}", cost.status, f"{cost.ms:.0f}", f"{cost.peak_mib:.0f}")
+            figures = (f"{figure:.0f}" for figure in (cost.ms, cost.server_cpu_ms, cost.peak_mib))
+            row(name, one.to, f"{len(one.data) / _MIB:.1f}", cost.status, *figures)
         print(f"\nA usual request afterwards: {_measure(server, _rerank('Rerank', _QUERY, _passages(10)), 1).status}")
 
     header("usual, then ten times", "to", "status", "ms", "ratio", "peak growth, MiB")
@@ -137,11 +139,12 @@ def _rerank(to: str, query: str, texts: list[str]) -> Input:
 
 def _measure(server: Running, one: Input, repeats: int) -> Cost:
     Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # resets VmHWM
-    before_kb = server.status("VmRSS")
+    before_kb, before_s = server.status("VmRSS"), server.cpu_s()
     results = [(_by_http if one.to.startswith("/") else _by_grpc)(server, one) for _ in range(repeats)]
     statuses = " or ".join(sorted({status for status, _ in results}))
     median_ms = statistics.median(seconds for _, seconds in results) * 1000
-    return Cost(statuses, median_ms, (server.status("VmHWM") - before_kb) / 1024)
+    cpu_ms = (server.cpu_s() - before_s) * 1000 / repeats
+    return Cost(statuses, median_ms, cpu_ms, (server.status("VmHWM") - before_kb) / 1024)
 
 
 def _by_grpc(server: Running, one: Input) -> tuple[str, float]:

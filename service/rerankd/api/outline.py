@@ -12,6 +12,7 @@ MAX_PART_BYTES = 2 * 2**20
 # Whatever a request this small holds, parsing it takes a few milliseconds.
 _HARMLESS_BYTES = 2**18
 _OTHER_FIELDS = 64
+_MAX_BYTES_PER_CHAR = 4
 _STRUCTURE_BYTES_PER_DOCUMENT = 200
 _MIN_STRUCTURE_BYTES = 10**6
 _VARINT, _LENGTH = 0, 2
@@ -30,6 +31,8 @@ def check_protobuf(data: bytes, message: Descriptor, config: Config) -> None:
             raise InputError(f"documents has more items than max_documents, which is {config.max_documents}")
         if count - documents > _OTHER_FIELDS:
             raise DecodeError("too many fields")
+        if name == "query" and size > config.max_query_chars * _MAX_BYTES_PER_CHAR:
+            raise InputError(f"query has {size} bytes, and max_query_chars is {config.max_query_chars}")
         if name in part_bytes:
             part_bytes[name] += size
             if part_bytes[name] > MAX_PART_BYTES:
@@ -61,14 +64,14 @@ def _varint(data: bytes, position: int) -> tuple[int, int]:
     raise DecodeError("unfinished number")
 
 
-def check_json(text: str, config: Config) -> None:
+def check_json(data: bytes | bytearray, config: Config) -> None:
     """Every value takes some bytes that are not within a string, so a limit on those bounds the values."""
     limit = max(config.max_documents * _STRUCTURE_BYTES_PER_DOCUMENT, _MIN_STRUCTURE_BYTES)
-    if len(text) <= limit:
+    if len(data) <= limit:
         return
-    plain = text.replace("\\\\", "").replace('\\"', "") if "\\" in text else text
-    quotes = plain.count('"')
-    if quotes > limit or quotes + sum(map(len, plain.split('"')[::2])) > limit:
+    plain = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b'\\"' in data else data
+    quotes = plain.count(b'"')
+    if quotes > limit or quotes + sum(map(len, plain.split(b'"')[::2])) > limit:
         raise InputError(
             f"request holds too many values: over {limit} bytes of JSON apart from its text, "
             f"where max_documents is {config.max_documents}"

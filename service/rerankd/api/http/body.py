@@ -24,11 +24,10 @@ class Body:
     """Unknown fields are ignored and null is unset, as in the services whose routes these are."""
 
     def __init__(self, data: bytes | bytearray, config: Config) -> None:
+        check_json(data, config)
         try:
-            text = data.decode("utf-8-sig")
-            check_json(text, config)
             # Unlike the faster parsers, this one takes a lone surrogate, so that it need not fail every document.
-            self._fields: dict[str, Any] = expect("request", json.loads(text), dict)
+            self._fields: dict[str, Any] = expect("request", json.loads(data.decode("utf-8-sig")), dict)
         except ValueError as error:
             raise InputError(f"request is not JSON in UTF-8: {error}") from None
         except RecursionError:
