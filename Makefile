@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+TYPESCRIPT := clients/typescript
+BUF := $(TYPESCRIPT)/node_modules/.bin/buf
 
-.PHONY: demo bench test lint stubs dashboard
+.PHONY: demo bench test lint stubs dashboard typescript proto proto-release
 
 demo: $(READY)
 	$(BIN)/rerankd demo
@@ -27,6 +29,18 @@ lint: $(READY)
 
 stubs: $(READY)
 	$(BIN)/python proto/generate.py
+
+typescript: $(TYPESCRIPT)/dist/index.js
+
+$(TYPESCRIPT)/dist/index.js: $(addprefix $(TYPESCRIPT)/,package-lock.json src/index.ts) proto/rerankd/v1/search.proto
+	cd $(TYPESCRIPT) && npm ci --no-audit --no-fund
+
+proto: typescript
+	$(BUF) lint proto
+	$(BUF) breaking proto --against proto/released.binpb
+
+proto-release: proto
+	$(BUF) build proto --exclude-source-info -o proto/released.binpb
 
 dashboard: $(READY)
 	$(BIN)/python service/deploy/grafana/make_dashboard.py

@@ -1,0 +1,111 @@
+/** The TypeScript client for rerankd. Requests and replies are the contract's messages, as plain objects. */
+
+import { setTimeout as sleep } from "node:timers/promises";
+
+import { type CallOptions, credentials, Metadata, type ServiceError, status } from "@grpc/grpc-js";
+
+import {
+  type DeepPartial,
+  type GetInfoResponse,
+  RerankRequest,
+  type RerankResponse,
+  SearchRequest,
+  type SearchResponse,
+  SearchServiceClient,
+} from "./generated/rerankd/v1/search.js";
+
+export { type ServiceError, status } from "@grpc/grpc-js";
+export * from "./generated/rerankd/v1/search.js";
+
+export interface ClientSettings {
+  /** PEM. Without `ca`, the public authorities are trusted; `cert` and `key` are for mutual TLS. */
+  tls?: { ca?: Buffer; cert?: Buffer; key?: Buffer; serverName?: string };
+  apiKey?: string;
+  /** The deadline of a call that sets none. */
+  timeoutMs?: number;
+  /** For how long an UNAVAILABLE call is sent again, within its deadline. Default: 1000. */
+  retryMs?: number;
+}
+
+export interface CallSettings {
+  timeoutMs?: number;
+  /** A W3C header, which puts the server's spans in the caller's trace. */
+  traceparent?: string;
+}
+
+type Method<Request, Reply> = (
+  request: Request,
+  headers: Metadata,
+  options: CallOptions,
+  done: (error: ServiceError | null, reply: Reply) => void,
+) => unknown;
+
+const PRINTABLE = /^[!-~]+$/;
+// A server that is stopping cancels the calls that reach it in its last moment. No call changes anything.
+const RETRIED = [status.UNAVAILABLE, status.CANCELLED];
+const LONGEST_PAUSE_MS = 50;
+
+/** A connection to rerankd, made on the first call. Calls go in turn to every address that the target resolves to. */
+export class Client {
+  readonly #stub: SearchServiceClient;
+  readonly #settings: ClientSettings;
+
+  constructor(target = "127.0.0.1:50051", settings: ClientSettings = {}) {
+    const { tls } = settings;
+    this.#settings = { ...settings, apiKey: settings.apiKey?.trim() };
+    // gRPC's own refusal would quote the key.
+    if (this.#settings.apiKey !== undefined && !PRINTABLE.test(this.#settings.apiKey)) {
+      throw new TypeError("an API key must be printable ASCII with no spaces, and not empty");
+    }
+    const secured = tls ? credentials.createSsl(tls.ca, tls.key, tls.cert) : credentials.createInsecure();
+    this.#stub = new SearchServiceClient(target, secured, {
+      "grpc.max_receive_message_length": -1,
+      "grpc.service_config": JSON.stringify({ loadBalancingConfig: [{ round_robin: {} }] }),
+      "grpc.initial_reconnect_backoff_ms": 100,
+      "grpc.max_reconnect_backoff_ms": 2000,
+      "grpc.dns_min_time_between_resolutions_ms": 1000,
+      ...(tls?.serverName && { "grpc.ssl_target_name_override": tls.serverName }),
+    });
+  }
+
+  /** Search the server's index. */
+  async search(request: DeepPartial<SearchRequest>, settings: CallSettings = {}): Promise<SearchResponse> {
+    return this.#call(this.#stub.search, SearchRequest.fromPartial(request), settings);
+  }
+
+  /** Order the caller's documents. */
+  async rerank(request: DeepPartial<RerankRequest>, settings: CallSettings = {}): Promise<RerankResponse> {
+    return this.#call(this.#stub.rerank, RerankRequest.fromPartial(request), settings);
+  }
+
+  /** Describe a server: its models, index, limits and defaults. */
+  async info(settings: CallSettings = {}): Promise<GetInfoResponse> {
+    return this.#call(this.#stub.getInfo, {}, settings);
+  }
+
+  close(): void {
+    this.#stub.close();
+  }
+
+  async #call<Request, Reply>(method: Method<Request, Reply>, request: Request, own: CallSettings): Promise<Reply> {
+    const { apiKey, timeoutMs, retryMs = 1000 } = this.#settings;
+    const deadline = Date.now() + (own.timeoutMs ?? timeoutMs ?? Infinity);
+    const headers = new Metadata();
+    if (apiKey) headers.set("authorization", `Bearer ${apiKey}`);
+    if (own.traceparent && PRINTABLE.test(own.traceparent)) headers.set("traceparent", own.traceparent);
+    let giveUp: number | undefined;
+    for (let pauseMs = 2; ; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
+      try {
+        return await new Promise<Reply>((resolve, reject) =>
+          method.call(this.#stub, request, headers, { deadline }, (error, reply) =>
+            error ? reject(error) : resolve(reply),
+          ),
+        );
+      } catch (error) {
+        giveUp ??= Math.min(Date.now() + retryMs, deadline);
+        if (!RETRIED.includes((error as ServiceError).code) || Date.now() + pauseMs >= giveUp) throw error;
+      }
+      await sleep(pauseMs * (0.5 + Math.random() / 2));
+    }
+  }
+}

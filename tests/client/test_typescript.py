@@ -1,0 +1,71 @@
+"""The built TypeScript client, run by Node.js against real servers."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from grpc import StatusCode
+
+from tests.client.manual import example
+from tests.client.scripted import KEY
+from tests.support.waiting import PATIENCE_S
+
+PACKAGE = Path(__file__).parents[2] / "clients/typescript"
+PRELUDE = """
+import { readFileSync as read } from "node:fs";
+import { Client, status } from "rerankd-client";
+const given = JSON.parse(process.argv[1]);
+const code = (call) => call.then(() => "OK", (error) => status[error.code]);
+"""
+
+pytestmark = pytest.mark.skipif(not (PACKAGE / "dist").exists(), reason="it is not built; run `make typescript`")
+
+
+def node(script, **given):
+    command = ["node", "--input-type=module", "-e", script, json.dumps(given, default=str)]
+    done = subprocess.run(command, cwd=PACKAGE, capture_output=True, text=True, timeout=PATIENCE_S)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_manuals_example_gets_what_python_gets(sample_server):
+    printed = node(example("ts", "client.search").replace("127.0.0.1:50051", sample_server.address))
+    hits = sample_server.client.search("how do I get a refund", filter={"plan": "pro"}, top_n=3).hits
+    assert len(hits) == 3
+    assert printed.splitlines() == [*(f"{hit.id} STAGE_STRONG {hit.metadata['plan']}" for hit in hits), "[ 1, 0 ]"]
+
+
+def test_mutual_tls_and_a_key(secured, certificates, strangers):
+    script = """
+    const [ca, cert, key, otherCa] = given.files.map((file) => read(file));
+    const tls = { ca, cert, key, serverName: "localhost" }, apiKey = given.key;
+    for (const wrong of [{}, { apiKey: "other" }, { tls: { ...tls, ca: otherCa } }, { tls: { ca } }]) {
+      const client = new Client(given.target, { tls, apiKey, retryMs: 0, ...wrong });
+      console.log(await code(client.info()));
+      client.close();
+    }
+    """
+    files = [certificates.ca, certificates.client_cert, certificates.client_key, strangers.ca]
+    printed = node(PRELUDE + script, target=secured.address, files=files, key=f"{KEY}\n")
+    assert printed.split() == ["OK", "UNAUTHENTICATED", "UNAVAILABLE", "UNAVAILABLE"]
+
+
+def test_retries_the_deadline_and_the_trace(service):
+    script = """
+    const client = new Client(given.target, { timeoutMs: 600_000, retryMs: 60_000 });
+    console.log(await code(client.search({ query: "q", options: { strongK: 0 } }, { traceparent: "00-a-b-01" })));
+    client.close();
+    """
+    service.failure, service.failures_left = (StatusCode.UNAVAILABLE, "loading"), 3
+    assert (node(PRELUDE + script, target=service.target), len(service.requests)) == ("OK\n", 4)
+    assert service.time_remaining_s == pytest.approx(600, abs=60)
+    assert service.headers["traceparent"] == "00-a-b-01"
+    assert [field.name for field, _ in service.requests[0].options.ListFields()] == ["strong_k"]
+    service.failure, service.failures_left = (StatusCode.RESOURCE_EXHAUSTED, "full"), 3
+    assert (node(PRELUDE + script, target=service.target), len(service.requests)) == ("RESOURCE_EXHAUSTED\n", 5)
+
+
+def test_the_lock_file_names_no_registry():
+    packages = json.loads((PACKAGE / "package-lock.json").read_text())["packages"]
+    assert [name for name, package in packages.items() if "resolved" in package] == []

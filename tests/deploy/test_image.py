@@ -1,0 +1,98 @@
+"""What can be checked of the image and the compose file with no container engine."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from rerankd import defaults
+from rerankd.scoring.onnx_engine import PRECISIONS
+from rerankd.scoring.source import find
+from tests.deploy.files import GRAFANA, PROMETHEUS, ROOT
+from tests.support.certificates import Certificates
+from tests.support.faults import Gate
+from tests.support.waiting import PATIENCE_S, wait_until
+
+DEPLOY = ROOT / "service/deploy"
+
+
+def python(*arguments, **variables):
+    command, env = [sys.executable, *arguments], {**os.environ, **variables}
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE_S)
+
+
+def test_all_that_the_dockerfile_copies_is_in_its_context():
+    copies = re.findall(r"^COPY (?!--from)(.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    sources = set(" ".join(copies).split())
+    assert sources == set(re.findall(r"^!(.*)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
+    assert all((ROOT / source).exists() for source in sources)
+
+
+def test_baked_models_load_at_every_precision_with_no_export(tmp_path):
+    # A copy, since baking sets its files' times. An embedding model may be any encoder.
+    model = shutil.copytree(find(defaults.CHEAP_MODEL).folder, tmp_path / "model")
+    cache = {"RERANKD_CACHE_DIR": str(tmp_path / "cache")}
+    baked = python(DEPLOY / "bake_models.py", "--rerankers", model, "--embedders", model, **cache)
+    assert baked.returncode == 0, baked.stderr
+    # As a reproducible build does.
+    for path in model.iterdir():
+        os.utime(path, (0, min(path.stat().st_mtime, 1)))
+    script = f"""
+import sys
+sys.modules["torch"] = sys.modules["transformers"] = None
+from rerankd.scoring.loading import load_embedder, load_reranker
+for load in (load_embedder, load_reranker):
+    for precision in {PRECISIONS}:
+        load({str(model)!r}, "onnx", "cpu", precision)
+"""
+    loaded = python("-c", script, **cache)
+    assert loaded.returncode == 0, loaded.stderr
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_the_health_check_passes_only_while_serving(start_server, tmp_path, tls):
+    settings = Certificates(tmp_path).settings(mutual=True) if tls else {}
+    server = start_server(http_port=0, api_keys=["key"], **settings)
+    port = server.server.http_address.rpartition(":")[2]
+    assert python(DEPLOY / "healthcheck.py", RERANKD_HTTP_PORT=port).returncode == 0
+    server.stop().result(PATIENCE_S)
+    assert "did not answer" in python(DEPLOY / "healthcheck.py", RERANKD_HTTP_PORT=port).stderr
+
+
+def test_the_health_check_fails_while_the_models_load(start_server):
+    gate = Gate()
+    server = start_server(http_port=0, open_service=lambda _: gate.hold(), wait=False)
+    port = wait_until(lambda: server.server.http_address).rpartition(":")[2]
+    checked = python(DEPLOY / "healthcheck.py", RERANKD_HTTP_PORT=port)
+    server.stop().result(PATIENCE_S)
+    gate.open()
+    assert (checked.returncode, checked.stderr) == (1, "/health answered 503\n")
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not on the PATH; conda-forge has it")
+def test_compose_accepts_the_file_and_its_mounts_exist():
+    command = ["docker-compose", "-f", DEPLOY / "compose.yaml", "config", "--format", "json"]
+    services = json.loads(subprocess.check_output(command))["services"]
+    mounts = [mount for service in services.values() for mount in service["volumes"] if mount["type"] == "bind"]
+    assert mounts and all(Path(mount["source"]).exists() for mount in mounts)
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
+    assert Path(services["rerankd"]["build"]["context"]) == ROOT.resolve()
+
+
+@pytest.mark.parametrize(
+    ("own", "shipped", "service"),
+    [
+        ("prometheus.yml", PROMETHEUS / "prometheus.yml", "rerankd"),
+        ("datasource.yml", GRAFANA / "provisioning/datasources/prometheus.yml", "prometheus"),
+    ],
+)
+def test_the_compose_settings_differ_from_the_tested_ones_only_in_a_host(own, shipped, service):
+    expected = yaml.safe_load(shipped.read_text().replace("127.0.0.1", service))
+    assert yaml.safe_load((DEPLOY / "compose" / own).read_text()) == expected
+    assert service in yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
