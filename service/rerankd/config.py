@@ -86,6 +86,8 @@ class Config(BaseSettings):
     host: Name = "127.0.0.1"
     port: Port = 50051
     http_port: Port | None = None
+    reload_interval_s: float = Field(2, ge=0, le=86_400)
+    max_connection_age_s: float | None = Field(None, ge=0.1, le=2_000_000)
     drain_delay_s: float = Field(0, ge=0)
     drain_timeout_s: float = Field(25, ge=0)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Word] = "info"

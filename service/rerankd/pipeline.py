@@ -68,7 +68,7 @@ class Pipeline:
             claim.deadline -= min(self._finishing_s(candidates, target), budget_s / 2)
             idle_first_stage_s = self.first_stage.pace.best_s(time.monotonic()) if given is None else 0.0
             idle_time_s = claim.deadline + claim.lag_s - request.arrived - idle_first_stage_s
-            scoring = await self.cascade.run(texts, len(candidates), target, claim, idle_time_s)
+            scoring = await self.cascade.run(texts, len(candidates), target, claim, idle_time_s, self.config)
             reasons = scoring.degradations | retrieved.degradations
 
             order = scoring.ranking.order

@@ -3,10 +3,13 @@
 import asyncio
 import logging
 import time
+from dataclasses import replace
 
 from rerankd.config import Config
 from rerankd.cores import usable_cores
+from rerankd.fingerprint import Drift
 from rerankd.pipeline import Pipeline
+from rerankd.ranking.fusion import fuse
 from rerankd.ranking.target import Mode, Options, resolve
 from rerankd.retrieval.index import Index, open_index
 from rerankd.scoring.loading import load_embedder, load_reranker
@@ -16,7 +19,7 @@ from rerankd.scoring.reranker import Reranker
 from rerankd.scoring.scheduler import Scheduler
 from rerankd.scoring.warm_up import measure_costs
 from rerankd.serving.cascade import Cascade
-from rerankd.serving.first_stage import FirstStage, arm_weights
+from rerankd.serving.first_stage import FirstStage, arm_weights, fetch_candidates
 from rerankd.serving.load import Load
 from rerankd.serving.request import Request
 
@@ -31,13 +34,32 @@ def worker_count(config: Config, model: Reranker) -> int:
     return config.workers or (cores if model.network.info.device == "cpu" else min(cores, _GPU_WORKERS))
 
 
+def warm_index(index: Index, config: Config) -> None:
+    """Pages it in, and fails if it cannot answer, before any request depends on it."""
+    for query, _ in PROBE_PAIRS[:4]:
+        hits = {name: arm.search(query, config.arm_depth, ()) for name, arm in index.arms.items()}
+        fetch_candidates(index.store, fuse(hits, dict.fromkeys(hits, 1.0), 10))
+
+
+def _check_arms(config: Config, index: Index | None) -> None:
+    if index:
+        arm_weights(index.arms, resolve(Options(), config.options, config.plans), config)
+
+
+def _warn_of(drift: list[Drift]) -> None:
+    for one in drift:
+        log.warning(
+            "%s has changed since the config was tuned, from %r to %r; sweep and tune again",
+            *(one.part, one.tuned, one.current),
+        )
+
+
 class Service:
     """Transports read `pipeline` once for each request."""
 
     def __init__(self, config: Config, cheap: Reranker, strong: Reranker, index: Index | None) -> None:
         cores, workers = usable_cores(), worker_count(config, strong)
-        if index:
-            arm_weights(index.arms, resolve(Options(), config.options, config.plans), config)
+        _check_arms(config, index)
         scorers = [Scorer(model, measure_costs(model, workers)) for model in (cheap, strong)]
         self.scheduler = Scheduler(workers, fair=config.adaptive)
         self.load = Load(self.scheduler)
@@ -55,11 +77,7 @@ class Service:
         )
 
     async def start(self) -> None:
-        for one in self.pipeline.drift:
-            log.warning(
-                "%s has changed since the config was tuned, from %r to %r; sweep and tune again",
-                *(one.part, one.tuned, one.current),
-            )
+        _warn_of(self.pipeline.drift)
         if self.pipeline.index:
             options = Options(mode=Mode.FIRST_STAGE, budget_s=self.pipeline.config.max_budget_ms / 1000)
             for query, _ in PROBE_PAIRS[:4]:
@@ -67,6 +85,12 @@ class Service:
                     Request(query[: self.pipeline.config.max_query_chars], "", time.monotonic(), options)
                 )
         self._tasks.append(asyncio.create_task(self.load.watch_lag()))
+
+    def switch(self, config: Config, index: Index | None) -> None:
+        """For the requests that follow. Those in flight end on the pipeline that they began on."""
+        _check_arms(config, index)
+        before, self.pipeline = self.pipeline, replace(self.pipeline, config=config, index=index)
+        _warn_of([one for one in self.pipeline.drift if one not in before.drift])
 
     async def drain(self) -> None:
         """Refuses new requests, and waits for those in flight."""

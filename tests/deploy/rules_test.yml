@@ -219,3 +219,18 @@ tests:
             exp_annotations:
               summary: "rerankd: chunking has changed since the config was tuned."
               runbook: docs/alerts.md#rerankddrift
+
+  - name: a refused reload must last
+    interval: 1m
+    input_series:
+      - {series: 'rerankd_reload_failed{job="rerankd", instance="a", part="index"}', values: 0x29 1x30}
+      - {series: 'rerankd_reload_failed{job="rerankd", instance="a", part="config"}', values: 0x29 1x4 0x25}
+    alert_rule_test:
+      - {alertname: RerankdReloadFailed, eval_time: 34m}
+      - alertname: RerankdReloadFailed
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {job: rerankd, part: index, severity: warning}
+            exp_annotations:
+              summary: rerankd has refused its newest index, and serves an older one.
+              runbook: docs/alerts.md#rerankdreloadfailed

@@ -153,3 +153,11 @@ groups:
         annotations:
           summary: "{{ $labels.job }}: {{ $labels.part }} has changed since the config was tuned."
           runbook: docs/alerts.md#rerankddrift
+      - alert: RerankdReloadFailed
+        expr: max by (job, part) (rerankd_reload_failed) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} has refused its newest {{ $labels.part }}, and serves an older one."
+          runbook: docs/alerts.md#rerankdreloadfailed

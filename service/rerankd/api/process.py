@@ -7,7 +7,9 @@ import signal
 import sys
 
 from rerankd.api.server import Server
+from rerankd.background import still_loading
 from rerankd.config import Config
+from rerankd.reloading import ConfigFile
 
 # How long a busy thread may keep the interpreter from the event loop. The default, 5 ms, adds up along a request.
 _SWITCH_INTERVAL_S = 0.0005
@@ -19,8 +21,8 @@ def tune_interpreter() -> None:
     gc.freeze()
 
 
-async def serve_until_signalled(config: Config) -> None:
-    server, signalled = Server(config), asyncio.Event()
+async def serve_until_signalled(config: Config, config_file: ConfigFile | None) -> None:
+    server, signalled = Server(config, config_file=config_file), asyncio.Event()
     starting = asyncio.create_task(server.start())
 
     def on_signal() -> None:
@@ -37,6 +39,6 @@ async def serve_until_signalled(config: Config) -> None:
             await signalled.wait()
     finally:
         await server.stop()
-    if starting.cancelled():
+    if still_loading():
         # The loading thread may be in native code, which aborts the process if the interpreter shuts down around it.
         os._exit(0)

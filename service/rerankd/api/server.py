@@ -6,10 +6,8 @@ import ipaddress
 import logging
 import socket
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryDirectory
-from threading import Thread
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -22,8 +20,10 @@ from rerankd.api.http.web import Web
 from rerankd.api.keys import Keys
 from rerankd.api.rpc import SERVICE_NAME, Rpc
 from rerankd.api.tls import load_tls
+from rerankd.background import in_background
 from rerankd.config import Config
 from rerankd.errors import InputError
+from rerankd.reloading import ConfigFile, Reloader
 from rerankd.service import Service
 from rerankd.telemetry.observer import Observer
 
@@ -37,8 +37,14 @@ _MIN_TRANSPORT_BYTES = 128 * 2**20
 class Server:
     """`start` binds the ports first, so that a clash shows at once and probes see NOT_SERVING while models load."""
 
-    def __init__(self, config: Config, open_service: Callable[[Config], Service] = Service.open) -> None:
-        self.config, self._open_service = config, open_service
+    def __init__(
+        self,
+        config: Config,
+        open_service: Callable[[Config], Service] = Service.open,
+        config_file: ConfigFile | None = None,
+    ) -> None:
+        self.config, self._open_service, self._config_file = config, open_service, config_file
+        self._reloading: asyncio.Task[None] | None = None
         self.address = self.http_address = ""
         self._keys, self._tls = Keys(config), load_tls(config)
         self.observer = Observer(config)
@@ -50,10 +56,13 @@ class Server:
         self._service: Service | None = None  # set before it is warm, unlike the Rpc's
         self._health = health.aio.HealthServicer()
         transport_bytes = max(config.max_request_bytes * _TRANSPORT_ALLOWANCE, _MIN_TRANSPORT_BYTES)
+        options = {"grpc.so_reuseport": 0, "grpc.max_receive_message_length": transport_bytes}
+        if config.max_connection_age_s:
+            options["grpc.max_connection_age_ms"] = round(config.max_connection_age_s * 1000)
         self._grpc = grpc.aio.server(
             handlers=[self.rpc.handler(), self._backlog.handler()],
             interceptors=[Guard(self._keys, self.observer)] if self._keys.required else [],
-            options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", transport_bytes)],
+            options=list(options.items()),
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
         reflection.enable_server_reflection([SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], self._grpc)
@@ -75,12 +84,14 @@ class Server:
             self.http_address = f"{host}:{port}"
             log.info("metrics on %s://%s/metrics", "https" if self._tls else "http", self.http_address)
         self.address = address
-        self._service = service = await _in_background(lambda: self._open_service(self.config))
+        self._service = service = await in_background(lambda: self._open_service(self.config))
         await service.start()
         if own_address:
             await self._backlog.connect(own_address)
+        reloader = Reloader(service, self._config_file)
+        self._reloading = asyncio.create_task(reloader.run())
         if self.observer.metrics:
-            self.observer.metrics.watch(service)
+            self.observer.metrics.watch(service, reloader.failures)
         self.rpc.service = service
         await self._set_health(serving=True)
         log.info("serving on %s, fingerprint %s", self.address, service.pipeline.fingerprint.digest)
@@ -88,6 +99,8 @@ class Server:
     async def stop(self) -> None:
         """Health checks keep being answered, NOT_SERVING, until the last accepted request has its reply."""
         await self._set_health(serving=False)
+        if self._reloading:
+            self._reloading.cancel()
         if service := self.rpc.service:
             log.info("draining")
             await asyncio.sleep(self.config.drain_delay_s)
@@ -156,18 +169,3 @@ def _check_free(host: str, port: int) -> None:
             # localhost often names ::1 as well, even where IPv6 is off.
             if error.errno == errno.EADDRINUSE or len(places) == 1:
                 raise
-
-
-async def _in_background(load: Callable[[], Service]) -> Service:
-    """On a daemon thread, unlike asyncio.to_thread, so that a signal during a long download ends the process."""
-    future: Future[Service] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(load())
-            except BaseException as error:
-                future.set_exception(error)
-
-    Thread(target=run, name="load", daemon=True).start()
-    return await asyncio.wrap_future(future)

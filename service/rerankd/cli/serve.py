@@ -36,5 +36,6 @@ def serve(
     configure_logging(settings.log_format, settings.log_level)
 
     from rerankd.api.process import serve_until_signalled
+    from rerankd.reloading import ConfigFile
 
-    asyncio.run(serve_until_signalled(settings))
+    asyncio.run(serve_until_signalled(settings, ConfigFile(config, flags) if config else None))

@@ -25,7 +25,6 @@ class Cascade:
         self.cheap, self.strong = cheap, strong
         self._scheduler, self._load = scheduler, load
         self._caches = Caches(config.score_cache_size) if config.score_cache_size else None
-        self._calibrations = config.calibrations
 
     def texts(
         self, query: str, candidates: Sequence[Candidate], target: Target, bypass_cache: bool, deadline: float
@@ -37,7 +36,9 @@ class Cascade:
         hash_until = now + max((deadline - now) * _HASHING_SHARE, _MIN_HASHING_S)
         return Texts(query, passages, window, None if bypass_cache else self._caches, hash_until)
 
-    async def run(self, texts: Texts, count: int, target: Target, claim: Claim, idle_time_s: float) -> Scoring:
+    async def run(
+        self, texts: Texts, count: int, target: Target, claim: Claim, idle_time_s: float, config: Config
+    ) -> Scoring:
         """`idle_time_s` is the time that scoring would have on an idle server."""
         ladder, now = target.ladder(count), time.monotonic()
         cheap = Pairs(self.cheap, texts, max(plan.cheap_k for plan in ladder), now)
@@ -80,5 +81,5 @@ class Cascade:
             | failure_reasons(strong_tier, ended.strong_k, Degradation.STRONG_MODEL_FAILED),
             workers=self._scheduler.workers,
             token_cache_hits=texts.token_cache_hits,
-            calibrations=self._calibrations,
+            calibrations=config.calibrations,
         )

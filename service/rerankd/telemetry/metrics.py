@@ -1,7 +1,7 @@
 """Feeds the metrics from finished calls and pairs, and reads the server's state when it is scraped."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
@@ -29,12 +29,14 @@ class Metrics(Collector):
         self.registry = CollectorRegistry()
         self._budget_s, self._request_log = config.budget_ms / 1000, request_log
         self._service: Service | None = None
+        self._reload_failures: Mapping[str, str | None] = {}
         # First, so that the gauges are read before formatting the histograms adds to the event loop's lag.
         self.registry.register(self)
         self._meters = Instruments(self.registry, self._budget_s)
         ProcessCollector(registry=self.registry)
 
-    def watch(self, service: Service) -> None:
+    def watch(self, service: Service, reload_failures: Mapping[str, str | None]) -> None:
+        self._reload_failures = reload_failures
         meters, strong = self._meters, service.pipeline.cascade.strong
 
         def on_pair(scorer: Scorer, result: Scored, predicted_s: float) -> None:
@@ -70,12 +72,13 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield InfoMetricFamily("rerankd_build", "The release.", {"version": __version__})
-        yield GaugeMetricFamily("rerankd_budget_seconds", "The configured budget.", self._budget_s)
+        service = self._service
+        budget_s = service.pipeline.config.budget_ms / 1000 if service else self._budget_s
+        yield GaugeMetricFamily("rerankd_budget_seconds", "The configured budget.", budget_s)
         records = CounterMetricFamily("rerankd_request_log_records", "Records written or dropped.", labels=["result"])
         for result in RESULTS:
             records.add_metric([result], self._request_log.counts[result] if self._request_log else 0)
         yield records
-        service = self._service
         accepting = service is not None and not service.load.draining
         yield GaugeMetricFamily("rerankd_accepting_requests", "1, or 0 while loading or draining.", int(accepting))
         if service is None:
@@ -87,6 +90,10 @@ class Metrics(Collector):
         for part in dict.fromkeys([*pipeline.fingerprint.parts, *pipeline.config.tuned_fingerprint]):
             drift.add_metric([part], any(one.part == part for one in pipeline.drift))
         yield drift
+        failed = GaugeMetricFamily("rerankd_reload_failed", "1 if the newest is not being served.", labels=["part"])
+        for part, failure in self._reload_failures.items():
+            failed.add_metric([part], failure is not None)
+        yield failed
         for name, help_, value in (
             ("workers", "Threads that score pairs.", scheduler.workers),
             ("requests_in_flight", "Requests admitted and not yet answered.", load.in_flight),
