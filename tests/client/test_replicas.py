@@ -84,6 +84,16 @@ def test_a_dns_name_is_shared_among_its_addresses_and_followed_when_they_change(
         wait_until(lambda: client.search("q") and third.requests)
 
 
+def test_a_server_that_ends_old_connections_lets_a_client_find_an_added_replica(connect, start_server):
+    addresses, server = ["127.0.0.1"], start_server(index=None, max_connection_age_s=0.2)
+    port = server.address.rpartition(":")[2]
+    with dns_name(addresses) as name, scripted_service("127.0.0.2", port) as added:
+        client = connect(f"{name}:{port}", retry_s=0)
+        assert client.rerank("refund", ["Ask for a refund."]).hits
+        addresses.append("127.0.0.2")
+        wait_until(lambda: client.rerank("refund", ["Ask for a refund."]) and added.requests)
+
+
 def test_stopping_one_replica_and_killing_another_under_load_fails_no_request(start_process):
     flags = ["--workers", 1, "--budget-ms", LONG_BUDGET_MS, "--strong-model", defaults.CHEAP_MODEL]
     replicas = [start_process(*flags) for _ in range(3)]

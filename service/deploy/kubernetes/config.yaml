@@ -1,0 +1,14 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: rerankd
+data:
+  # As it stands, Rerank only. For Search, add the keys in docs/engines.md.
+  rerankd.toml: |
+    budget_ms = 400
+    log_format = "json"
+    # Time for clients to hear that the pod is going, and then for its requests to end.
+    drain_delay_s = 10
+    drain_timeout_s = 25
+    # A client looks for new pods only when a connection ends.
+    max_connection_age_s = 60
