@@ -11,9 +11,12 @@ from rerankd_loadtest.bench.limits import limits
 from rerankd_loadtest.bench.load import load
 from rerankd_loadtest.bench.overhead import overhead
 from rerankd_loadtest.bench.quality import quality
+from rerankd_loadtest.bench.replicas import replicas
 from rerankd_loadtest.bench.scale import scale
 from rerankd_loadtest.bench.scale_build import scale_build
+from rerankd_loadtest.bench.service_cost import service_cost
 from rerankd_loadtest.bench.shocks import shocks
+from rerankd_loadtest.bench.soak import soak
 from rerankd_loadtest.bench.speed import speed
 from rerankd_loadtest.bench.tuning import tuning
 
@@ -32,6 +35,9 @@ for command in (
     indexing,
     scale_build,
     scale,
+    service_cost,
+    soak,
+    replicas,
 ):
     app.command()(command)
 

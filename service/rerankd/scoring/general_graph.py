@@ -1,4 +1,4 @@
-"""Exports any architecture by tracing it with torch, for one unpadded input. The lean graph is faster where it applies."""
+"""The general export: a trace of the model, for architectures that the lean graph does not cover."""
 
 import logging
 import tempfile

@@ -1,0 +1,92 @@
+"""What a call costs beyond its arms and models, and what a start costs."""
+
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import closing
+from itertools import cycle, islice
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from rerankd import sample
+from rerankd.cli.index import index as build_index
+from rerankd.ranking.fusion import fuse
+from rerankd_client.v1 import search_pb2 as pb
+from rerankd_client.v1.search_pb2_grpc import SearchServiceStub
+from rerankd_loadtest.bench.data import DL19, WORK
+from rerankd_loadtest.bench.servers import running_server
+from rerankd_loadtest.bench.table import header, row
+
+
+def service_cost(calls: int = 86, starts: int = 5) -> None:
+    """With metrics on. A call's own cost is the time at the client, less its retrieval and its two scoring stages."""
+    _calls(calls)
+    _starts(starts)
+
+
+def _calls(count: int) -> None:
+    options = pb.Options(strong_k=20)
+    reranks = [
+        pb.RerankRequest(
+            query=query,
+            documents=[pb.Document(id=one.id, text=one.text, title=one.title) for one in DL19.candidates[name]],
+            ranked=True,
+            options=options,
+        )
+        for name, query in DL19.queries.items()
+    ]
+    searches = [pb.SearchRequest(query=query, options=options) for query in DL19.queries.values()]
+    with (
+        running_server(index=DL19.index(), http_port=0, budget_ms=10_000) as server,
+        grpc.insecure_channel(server.address) as channel,
+    ):
+        stub, health = SearchServiceStub(channel), health_pb2_grpc.HealthStub(channel)
+        header("DL19, cascade 100 → 20", "whole call, ms", "the service's own, ms", "a health check, ms", "ratio")
+        for name, method, requests, fusion_s in (
+            ("Rerank", stub.Rerank, reranks, 0.0),
+            ("Search", stub.Search, searches, _fusion_s()),
+        ):
+            whole, own, bare = [], [], []
+            for request in islice(cycle(requests), count):
+                seconds, reply = _timed(method, request)
+                whole.append(seconds)
+                own.append(seconds - _stages_s(reply.report.timings) + fusion_s)
+                bare.append(_timed(health.Check, health_pb2.HealthCheckRequest())[0])
+            medians = [statistics.median(times) * 1000 for times in (whole, own, bare)]
+            row(name, *(f"{ms:.2f}" for ms in medians), f"{medians[1] / medians[2]:.1f}×")
+
+
+def _timed(method: Callable[..., Any], *arguments: object) -> tuple[float, Any]:
+    start = time.perf_counter()
+    reply = method(*arguments)
+    return time.perf_counter() - start, reply
+
+
+def _stages_s(times: pb.Timings) -> float:
+    return sum(stage.ToNanoseconds() for stage in (times.first_stage, times.cheap, times.strong)) / 1e9
+
+
+def _fusion_s() -> float:
+    """A reply counts this within its first stage, so it is timed here, on the same lists."""
+    from rerankd.retrieval.index import open_index
+    from rerankd.scoring.loading import load_embedder
+
+    with closing(open_index(DL19.index(), load_embedder)) as index:
+        lists = [
+            {name: arm.search(text, 1000, ()) for name, arm in index.arms.items()} for text in DL19.queries.values()
+        ]
+    return statistics.median(_timed(fuse, hits, {}, 100)[0] for hits in lists)
+
+
+def _starts(count: int) -> None:
+    if not (index := WORK / "sample").exists():
+        build_index(sample.FOLDER, out=index)
+    seconds, peaks_mb = [], []
+    for _ in range(count):
+        with running_server(index=index, http_port=0) as server:
+            seconds.append(server.start_s)
+            peaks_mb.append(server.status("VmHWM") / 1024)
+    header("a start from the cached exports", "s until SERVING", "peak MB")
+    row("with the sample's index", f"{statistics.median(seconds):.1f}", f"{max(peaks_mb):.0f}")
