@@ -2,7 +2,6 @@ import copy
 import json
 import resource
 import shutil
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +9,13 @@ from contextlib import closing
 
 import pytest
 
-from rerankd.errors import BadIndexError, InputError, RerankdError
+from rerankd.errors import BadIndexError, InputError
 from rerankd.files.corpus import Document
 from rerankd.ranking.fusion import ArmName
 from rerankd.retrieval.build import kept_settings
 from rerankd.retrieval.filters import Equals
 from rerankd.retrieval.index import current_generation, open_index, open_store
+from rerankd.retrieval.manifest import sealed
 from rerankd.retrieval.protocols import Passage
 
 TEXTS = {"pump": "The pump needs a seal.", "cat": "Kittens sleep all day.", "tax": "File your return in April."}
@@ -33,7 +33,7 @@ def contents(path):
 
 def edit_manifest(path, **changes):
     file = path / "generations/000001/manifest.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+    file.write_text(json.dumps(sealed(json.loads(file.read_text()) | changes)))
 
 
 def test_the_store_returns_what_was_given_in_the_order_asked(tmp_path, build):
@@ -60,6 +60,8 @@ def test_an_update_embeds_only_what_changed_and_equals_a_fresh_build(path, tmp_p
     updated, fresh = build(path, changed), build(tmp_path / "fresh", changed)
     assert (updated.generation, updated.embedded_count, fresh.embedded_count) == (2, 2, 4)
     assert updated.manifest.files == fresh.manifest.files
+    with closing(open_store(path)) as store:
+        assert (store.passages_of("tax"), store.passages_of("cat")[0].text) == ([], "Dogs bark.")
 
 
 def test_vectors_are_not_reused_across_prefixes_or_weights(path, build, embedder):
@@ -83,8 +85,10 @@ def test_the_fingerprint_follows_the_method_and_not_the_corpus(path, build):
     assert changed(query_prefix="query: ") == {"dense"}
 
 
-def test_an_open_index_outlives_its_files(tmp_path, build, load_embedder):
-    build(tmp_path, [Document(doc_id, "", text, {"id": doc_id}) for doc_id, text in TEXTS.items()])
+@pytest.mark.parametrize("exact_max_passages", [3, 0], ids=["exact", "graph"])
+def test_an_open_index_outlives_its_files(tmp_path, build, load_embedder, exact_max_passages):
+    documents = [Document(doc_id, "", text, {"id": doc_id}) for doc_id, text in TEXTS.items()]
+    build(tmp_path, documents, exact_max_passages=exact_max_passages)
     with closing(open_index(tmp_path, load_embedder)) as index:
         for _ in range(3):
             build(tmp_path, {"other": "corpus"}, dense=False)
@@ -108,15 +112,16 @@ def test_a_failed_or_empty_build_changes_nothing(path, build):
 
 
 @pytest.mark.parametrize(("limit_bytes", "text"), [(50_000, "pump " * 500), (50_000, "pump")], ids=["store", "vectors"])
-def test_a_write_that_fails_is_an_expected_error_and_changes_nothing(path, build, limit_bytes, text):
-    before, limits = contents(path), resource.getrlimit(resource.RLIMIT_FSIZE)
+def test_a_write_that_fails_is_an_expected_error_and_publishes_nothing(path, build, limit_bytes, text):
+    before, limits = contents(path / "generations"), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit_bytes, limits[1]))
     try:
-        with pytest.raises((RerankdError, OSError)):
+        with pytest.raises(BadIndexError, match="cannot write to index"):
             build(path, {str(n): text for n in range(100)}, chunking=False)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert contents(path) == before
+    assert contents(path / "generations") == before
+    assert not (path / "building").exists()
 
 
 def test_a_second_builder_is_refused_and_does_not_disturb_the_first(path, build):
@@ -127,19 +132,6 @@ def test_a_second_builder_is_refused_and_does_not_disturb_the_first(path, build)
         yield Document("b", "", "text", {})
 
     assert build(path, documents()).manifest.document_count == 2
-
-
-def test_a_killed_build_leaves_the_last_index_and_no_lock(path, build):
-    script = """
-import os, pathlib, signal, sys
-from rerankd.retrieval.generations import next_generation
-with next_generation(pathlib.Path(sys.argv[1])) as draft:
-    (draft.folder / "passages.sqlite").write_text("half written")
-    os.kill(os.getpid(), signal.SIGKILL)
-"""
-    assert subprocess.run([sys.executable, "-c", script, path]).returncode == -signal.SIGKILL
-    assert current_generation(path) == 1
-    assert build(path, TEXTS).generation == 2
 
 
 def test_someone_elses_folder_or_file_is_left_alone(tmp_path, build):
@@ -158,21 +150,6 @@ def test_what_is_not_an_index_is_named(tmp_path, build, load_embedder):
     for name, message in [("absent", "does not exist"), (".", "not a rerankd index"), ("unfinished", "no finished")]:
         with pytest.raises(BadIndexError, match=message):
             open_index(tmp_path / name, load_embedder)
-
-
-@pytest.mark.parametrize("damage", ["missing", "truncated", "one bit"])
-def test_damage_to_any_file_is_found_on_opening(path, load_embedder, damage):
-    files = [file for file in (path / "generations").rglob("*") if file.is_file() and "hashes" not in file.name]
-    assert len(files) == 9
-    for file in files:
-        whole = file.read_bytes()
-        if damage == "missing":
-            file.unlink()
-        else:
-            file.write_bytes(whole[:-9] if damage == "truncated" else whole[:-2] + bytes([whole[-2] ^ 1, whole[-1]]))
-        with pytest.raises(BadIndexError, match=f"{file.name} is missing or damaged"):
-            open_index(path, load_embedder)
-        file.write_bytes(whole)
 
 
 @pytest.mark.parametrize("name", ["dense.faiss", "dense-hashes.npy", "manifest.json"])

@@ -135,6 +135,8 @@ def index(
     manifest = built.manifest
     reused_count = manifest.passage_count - built.embedded_count
     dense_arm = f"{built.embedded_count:,} embedded, {reused_count:,} reused" if manifest.dense else "no dense arm"
+    if built.resumed_count:
+        dense_arm += f", {built.resumed_count:,} of them from an interrupted build"
     if precomputed:
         dense_arm = "precomputed vectors"
     print(

@@ -34,6 +34,7 @@ class Built:
     generation: int
     manifest: Manifest
     embedded_count: int
+    resumed_count: int = 0
 
 
 def kept_settings(path: Path) -> Settings:
@@ -60,8 +61,9 @@ def build_index(
     progress: Progress = lambda name, total: lambda count: None,
     exact_max_passages: int = EXACT_MAX_PASSAGES,
 ) -> Built:
-    """Publishes the documents, whose ids must be unique, as the next generation. On any failure nothing changes.
+    """Publishes the documents, whose ids must be unique, as the next generation. A failure publishes nothing.
 
+    The next build reuses the vectors that a failed one computed.
     With `precomputed`, each document brings its vector, and none is embedded.
     """
     if precomputed and not settings.dense:
@@ -76,7 +78,7 @@ def build_index(
         manifest = Manifest(FORMAT_VERSION, *counts, settings, staged.chunking, lexical, staged.dense, files)
         write_manifest(draft.folder, manifest)
         draft.publish()
-    return Built(draft.generation, manifest, staged.embedded_count)
+    return Built(draft.generation, manifest, staged.embedded_count, staged.resumed_count)
 
 
 def _write_arms(

@@ -1,4 +1,4 @@
-"""Gets each passage's vector at build time: from the previous generation if its text is there, else from the model."""
+"""Gets each passage's vector at build time: from the previous generation, an interrupted build, or the model."""
 
 import hashlib
 import logging
@@ -10,16 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rerankd.errors import BadIndexError, ModelError
+from rerankd.retrieval.arrays import save_array
 from rerankd.retrieval.dense import DENSE_FILE, read_dense
+from rerankd.retrieval.journal import Journal
 from rerankd.retrieval.manifest import DenseSpec, read_manifest, verified
 from rerankd.retrieval.protocols import Embedder
-from rerankd.retrieval.vectors import STORED, for_similarity
+from rerankd.retrieval.vectors import HASH, STORED, RowsByHash, for_similarity
 
 log = logging.getLogger(__name__)
 
 HASHES_FILE = "dense-hashes.npy"
 
-_HASH = np.dtype("S16")
 _BATCH_PASSAGES = 256
 
 
@@ -28,16 +29,14 @@ class KnownVectors:
 
     def __init__(self, hashes_path: Path, dense_path: Path) -> None:
         hashes = np.load(hashes_path)
-        self._rows = np.argsort(hashes)
-        self._hashes = hashes[self._rows]
+        self._rows = RowsByHash(hashes, np.arange(len(hashes)))
         self._index = read_dense(dense_path)
 
     def fill(self, vectors: NDArray[np.float16], hashes: NDArray[np.bytes_]) -> NDArray[np.bool_]:
         """Writes the vectors that it has, and says which they are."""
-        places = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
-        known: NDArray[np.bool_] = self._hashes[places] == hashes
-        if known.any():
-            vectors[known] = self._index.reconstruct_batch(self._rows[places[known]])
+        known, rows = self._rows.find(hashes)
+        if len(rows):
+            vectors[known] = self._index.reconstruct_batch(rows)
         return known
 
 
@@ -45,11 +44,11 @@ def known_vectors(folder: Path, spec: DenseSpec) -> KnownVectors | None:
     """None if the generation is damaged, or its vectors came from another model."""
     try:
         manifest = read_manifest(folder)
-        if manifest.dense is None or _recipe(manifest.dense) != _recipe(spec):
+        if manifest.dense is None or manifest.dense.vector_recipe() != spec.vector_recipe():
             return None
         return KnownVectors(verified(folder, manifest, HASHES_FILE), verified(folder, manifest, DENSE_FILE))
     except BadIndexError:
-        log.warning("%s is damaged, so every passage is embedded again", folder)
+        log.warning("%s is damaged, so its vectors are not reused", folder)
         return None
 
 
@@ -61,19 +60,24 @@ def embed_passages(
     vectors_path: Path,
     workers: int,
     advance: Callable[[int], None],
+    journal: Journal | None = None,
 ) -> int:
     """Streams a half-precision row for each (document id, text) to a file. Returns how many the model embedded."""
     embedded_count = 0
     with vectors_path.open("wb") as file:
         while batch := list(islice(passages, _BATCH_PASSAGES)):
             texts = [spec.passage_prefix + text for _, text in batch]
-            vectors = np.empty((len(batch), spec.dimension), STORED)
-            new = np.flatnonzero(~known.fill(vectors, _hashes(texts))) if known else np.arange(len(batch))
+            vectors, hashes = np.empty((len(batch), spec.dimension), STORED), _hashes(texts)
+            new = np.flatnonzero(~known.fill(vectors, hashes)) if known else np.arange(len(batch))
+            if journal:
+                new = journal.fill(vectors, hashes, new)
             if len(new):
                 with np.errstate(over="ignore", invalid="ignore"):
                     vectors[new] = for_similarity(embedder.embed([texts[i] for i in new], workers), spec.similarity)
             if len(bad := np.flatnonzero(~np.isfinite(vectors).all(axis=1))):
                 raise ModelError(f"model {spec.model} gave document {batch[bad[0]][0]!r} a vector that is not finite")
+            if journal and len(new):
+                journal.add(vectors[new], hashes[new])
             file.write(vectors.tobytes())
             embedded_count += len(new)
             advance(len(batch))
@@ -82,13 +86,8 @@ def embed_passages(
 
 def write_hashes(passages: Iterable[tuple[str, str]], spec: DenseSpec, path: Path) -> None:
     """Notes which text each vector stands for, so that the next build can reuse it."""
-    np.save(path, _hashes(spec.passage_prefix + text for _, text in passages))
+    save_array(path, _hashes(spec.passage_prefix + text for _, text in passages))
 
 
 def _hashes(texts: Iterable[str]) -> NDArray[np.bytes_]:
-    return np.fromiter((hashlib.sha256(text.encode()).digest()[: _HASH.itemsize] for text in texts), _HASH)
-
-
-def _recipe(spec: DenseSpec) -> tuple[object, ...]:
-    """What decides a vector, besides the text and its prefix, which the hash covers."""
-    return spec.weights_digest, spec.dimension, spec.max_tokens, spec.similarity
+    return np.fromiter((hashlib.sha256(text.encode()).digest()[: HASH.itemsize] for text in texts), HASH)

@@ -45,11 +45,22 @@ class Index:
 
 def open_index(path: Path, load_embedder: Callable[[str], Embedder]) -> Index:
     """`load_embedder` is given the manifest's model name, if the index has a dense arm."""
+    while True:
+        generation = current_generation(path)
+        try:
+            return _open_generation(path, generation, load_embedder)
+        except Exception:
+            # Builds may have removed it meanwhile, and each library has its own error for a file that has gone.
+            if current_generation(path) == generation:
+                raise
+
+
+def _open_generation(path: Path, generation: int, load_embedder: Callable[[str], Embedder]) -> Index:
     # Imported here so that reading passages, or polling for a generation, does not load bm25s and faiss.
     from rerankd.retrieval.dense import DENSE_FILE, DenseArm, read_dense
+    from rerankd.retrieval.embedding import HASHES_FILE
     from rerankd.retrieval.lexical import LEXICAL_FOLDER, LexicalArm
 
-    generation = current_generation(path)
     folder = generation_folder(path, generation)
     manifest = read_manifest(folder)
     with ExitStack() as resources:
@@ -60,6 +71,7 @@ def open_index(path: Path, load_embedder: Callable[[str], Embedder]) -> Index:
         arms: dict[ArmName, Arm] = {ArmName.LEXICAL: lexical}
         embedder = None
         if manifest.dense:
+            verified(folder, manifest, HASHES_FILE)
             # Opened before the model loads, which can take long enough for builds to remove this generation.
             vectors = read_dense(verified(folder, manifest, DENSE_FILE))
             embedder = load_embedder(manifest.dense.model)

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -76,6 +76,10 @@ class DenseSpec:
     passage_prefix: str
     backend: Literal["faiss"] = "faiss"
 
+    def vector_recipe(self) -> tuple[object, ...]:
+        """What decides a vector, besides the text and its prefix."""
+        return self.weights_digest, self.dimension, self.max_tokens, self.similarity
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -109,7 +113,13 @@ def digest(*values: object) -> str:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    (folder / MANIFEST_FILE).write_text(json.dumps(asdict(manifest), indent=1) + "\n")
+    (folder / MANIFEST_FILE).write_text(json.dumps(sealed(asdict(manifest)), indent=1) + "\n")
+
+
+def sealed(fields: dict[str, Any]) -> dict[str, Any]:
+    """With a checksum of the other fields, since damage to a prefix or a stopword still leaves valid JSON."""
+    others = {name: value for name, value in fields.items() if name != "checksum"}
+    return others | {"checksum": hashlib.sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()}
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -118,11 +128,13 @@ def read_manifest(folder: Path) -> Manifest:
         fields = json.loads(path.read_bytes())
         if fields["format_version"] > FORMAT_VERSION:
             raise NewerFormatError(
-                f"index {folder} has format version {fields['format_version']}, and this release reads up to "
+                f"index file {path} has format version {fields['format_version']}, and this release reads up to "
                 f"{FORMAT_VERSION}; upgrade rerankd"
             )
+        if "checksum" in fields and fields != sealed(fields):  # the field is optional in version 1
+            raise damaged(path)
         return TypeAdapter(Manifest).validate_python(fields)
-    except (FileNotFoundError, ValidationError, ValueError, KeyError, TypeError) as error:
+    except (FileNotFoundError, NotADirectoryError, ValidationError, ValueError, KeyError, TypeError) as error:
         raise damaged(path) from error
 
 

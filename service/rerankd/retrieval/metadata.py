@@ -17,6 +17,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from rerankd.retrieval.arrays import save_array
 from rerankd.retrieval.filters import AnyOf, Condition, Equals, Filter, Range, Scalar, kind_of
 from rerankd.retrieval.rows import Rows
 from rerankd.retrieval.store import open_database
@@ -63,7 +64,7 @@ class MetadataWriter:
         )
         database.executemany("INSERT INTO metadata_values VALUES (?, ?, ?, ?, ?)", self._spans())
         documents = self._scratch.execute("SELECT document FROM entries ORDER BY field, kind, value, document")
-        np.save(postings_path, np.fromiter((document for (document,) in documents), np.int32))
+        save_array(postings_path, np.fromiter((document for (document,) in documents), np.int32))
 
     def _spans(self) -> Iterator[tuple[Any, ...]]:
         start = 0

@@ -14,6 +14,8 @@ import numpy as np
 import orjson
 from numpy.typing import DTypeLike, NDArray
 
+from rerankd.retrieval.arrays import save_array
+
 # Named here, so that the format does not follow the library's defaults.
 ARRAYS = {"data_name": "data.npy", "indices_name": "indices.npy", "indptr_name": "indptr.npy"}
 VOCABULARY_FILE = "vocabulary.json"
@@ -54,7 +56,7 @@ def write_postings(
                 scores.write((idf[block["term"]] * saturated).astype(np.float32).tobytes())
                 rows.write(block["row"].tobytes())
     (scratch / "postings").unlink()
-    np.save(folder / ARRAYS["indptr_name"], starts)
+    save_array(folder / ARRAYS["indptr_name"], starts)
     (folder / VOCABULARY_FILE).write_bytes(orjson.dumps(vocabulary))
     (folder / PARAMS_FILE).write_bytes(orjson.dumps({"k1": k1, "b": b, "method": "lucene", "num_docs": len(lengths)}))
 

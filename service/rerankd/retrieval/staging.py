@@ -3,7 +3,6 @@
 The corpus is read once, into SQLite, so a bad row is found before any time is spent on embedding.
 """
 
-import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,11 +11,12 @@ from pathlib import Path
 import orjson
 from tokenizers import Tokenizer
 
-from rerankd.errors import BadIndexError, InputError
+from rerankd.errors import InputError
 from rerankd.files.corpus import Document
 from rerankd.retrieval.chunking import Chunker, embedder_window, reranker_window, with_title
 from rerankd.retrieval.embedding import HASHES_FILE, embed_passages, known_vectors, write_hashes
 from rerankd.retrieval.generations import Draft, generation_folder
+from rerankd.retrieval.journal import Journal
 from rerankd.retrieval.manifest import ChunkingSpec, DenseSpec, Settings
 from rerankd.retrieval.metadata import POSTINGS_FILE, MetadataWriter
 from rerankd.retrieval.precomputed import keeping_vectors
@@ -31,7 +31,10 @@ Progress = Callable[[str, int | None], Advance]
 
 @dataclass(frozen=True)
 class Staged:
-    """The passages and their vectors, on disk and in the same order. `embedded_count` is how many the model made."""
+    """The passages and their vectors, on disk and in the same order.
+
+    `embedded_count` is how many the model made now, and `resumed_count` how many an interrupted build had left.
+    """
 
     store_path: Path
     document_count: int
@@ -40,6 +43,7 @@ class Staged:
     dense: DenseSpec | None
     vectors: VectorFile | None
     embedded_count: int
+    resumed_count: int = 0
 
     def passages(self) -> Iterator[tuple[str, str]]:
         """Each passage's document id, and its text with its title."""
@@ -68,24 +72,23 @@ def stage_corpus(
     store_path, vectors_path = draft.folder / STORE_FILE, draft.scratch / "vectors"
     if embedder and dense and precomputed:
         documents = keeping_vectors(documents, dense, embedder, vectors_path)
-    try:
-        document_count, passage_count = _store(documents, chunker, draft, progress("Reading documents", None))
-    except sqlite3.OperationalError as error:
-        raise BadIndexError(f"cannot write to index {draft.path}: {error}") from error
+    document_count, passage_count = _store(documents, chunker, draft, progress("Reading documents", None))
 
-    vectors, embedded_count = None, 0
+    vectors, embedded_count, resumed_count = None, 0, 0
     if embedder and dense:
         vectors = VectorFile(vectors_path, passage_count, dense.dimension)
         write_hashes(_passages(store_path), dense, draft.folder / HASHES_FILE)
         if not precomputed:
             previous = generation_folder(draft.path, draft.generation - 1)
             known = known_vectors(previous, dense) if draft.generation > 1 else None
+            journal = Journal(draft.resume, dense)
             advance = progress("Embedding passages", passage_count)
             embedded_count = embed_passages(
-                _passages(store_path), dense, embedder, known, vectors_path, workers, advance
+                _passages(store_path), dense, embedder, known, vectors_path, workers, advance, journal
             )
+            resumed_count = journal.resumed_count
     chunking = chunker.spec if chunker else None
-    return Staged(store_path, document_count, passage_count, chunking, dense, vectors, embedded_count)
+    return Staged(store_path, document_count, passage_count, chunking, dense, vectors, embedded_count, resumed_count)
 
 
 def _dense_spec(settings: Settings, embedder: Embedder) -> DenseSpec:
