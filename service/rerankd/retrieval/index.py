@@ -13,7 +13,7 @@ from rerankd.retrieval.metadata import POSTINGS_FILE, MetadataIndex
 from rerankd.retrieval.protocols import Arm, Embedder, PassageStore
 from rerankd.retrieval.store import STORE_FILE, SqliteStore
 
-__all__ = ["Index", "current_generation", "open_index", "open_store"]
+__all__ = ["Index", "check_embedder", "current_generation", "open_generation", "open_index", "open_store"]
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ def open_index(path: Path, load_embedder: Callable[[str], Embedder]) -> Index:
     while True:
         generation = current_generation(path)
         try:
-            return _open_generation(path, generation, load_embedder)
+            return open_generation(path, generation, load_embedder)
         except Exception:
             # Builds may have removed it meanwhile, and each library has its own error for a file that has gone.
             if current_generation(path) == generation:
                 raise
 
 
-def _open_generation(path: Path, generation: int, load_embedder: Callable[[str], Embedder]) -> Index:
+def open_generation(path: Path, generation: int, load_embedder: Callable[[str], Embedder]) -> Index:
     # Imported here so that reading passages, or polling for a generation, does not load bm25s and faiss.
     from rerankd.retrieval.dense import DENSE_FILE, DenseArm, read_dense
     from rerankd.retrieval.embedding import HASHES_FILE
@@ -75,14 +75,14 @@ def _open_generation(path: Path, generation: int, load_embedder: Callable[[str],
             # Opened before the model loads, which can take long enough for builds to remove this generation.
             vectors = read_dense(verified(folder, manifest, DENSE_FILE))
             embedder = load_embedder(manifest.dense.model)
-            _check_embedder(path, manifest.dense, embedder)
+            check_embedder(path, manifest.dense, embedder)
             arms[ArmName.DENSE] = DenseArm(vectors, manifest.dense, embedder, store.rows, metadata)
         return Index(generation, manifest, arms, store, embedder, resources.pop_all())
 
 
-def open_store(path: Path) -> SqliteStore:
-    """The current generation's passages alone. No model is loaded."""
-    folder = generation_folder(path, current_generation(path))
+def open_store(path: Path, generation: int | None = None) -> SqliteStore:
+    """The passages alone, by default of the current generation. No model is loaded."""
+    folder = generation_folder(path, generation or current_generation(path))
     return _open_store(folder, read_manifest(folder))
 
 
@@ -94,7 +94,7 @@ def _open_store(folder: Path, manifest: Manifest) -> SqliteStore:
     return store
 
 
-def _check_embedder(path: Path, spec: DenseSpec, embedder: Embedder) -> None:
+def check_embedder(path: Path | str, spec: DenseSpec, embedder: Embedder) -> None:
     if (embedder.weights_digest, embedder.dimension) != (spec.weights_digest, spec.dimension):
         raise BadIndexError(
             f"index {path} was built with other weights of {spec.model} ({spec.weights_digest}, {spec.dimension} "
