@@ -2,15 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 TYPESCRIPT := clients/typescript
+OPENSEARCH_PREFIX ?= $(CURDIR)/.tools/opensearch
 BUF := $(TYPESCRIPT)/node_modules/.bin/buf
 
-.PHONY: demo bench test lint stubs dashboard typescript proto proto-release
+.PHONY: demo bench test test-engines lint stubs dashboard typescript proto proto-release
 
 demo: $(READY)
 	$(BIN)/rerankd demo
 
 test: $(READY)
 	$(BIN)/pytest
+
+test-engines: $(READY) $(if $(TEST_OPENSEARCH_URL),,$(OPENSEARCH_PREFIX)/bin/opensearch)
+	OPENSEARCH_PREFIX=$(OPENSEARCH_PREFIX) $(BIN)/pytest tests/engines
+
+$(OPENSEARCH_PREFIX)/bin/opensearch:
+	micromamba create --quiet --yes --prefix $(OPENSEARCH_PREFIX) --channel conda-forge opensearch=3.5.0
 
 bench: $(READY) .bench/peers/.installed
 	$(BIN)/python -m rerankd_loadtest.bench speed

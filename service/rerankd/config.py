@@ -36,7 +36,10 @@ _PREFIX = "RERANKD_"
 _OTHER_VARIABLES = {"cache_dir", "data", "target"}
 # Kubernetes sets these in every pod, for a Service whose name is or begins with rerankd.
 _SERVICE_LINK = re.compile(r"(\w+_)?(service_host|service_port\w*|port_\d+_(tcp|udp)\w*)")
-_PATHS = ("index", "request_log", "tls_cert_file", "tls_key_file", "tls_client_ca_file", "api_keys_file")
+_PATHS = ("index", "request_log")  # and each key that ends in _file
+_SECRETS = ("opensearch_password", "milvus_token")
+_ENGINE_URL = re.compile(r"https?://(\[[0-9a-f:.]+\]|[^\s/?#@:\[\]]+)(:([1-5]?\d{1,4}|6[0-5]\d{3}))?(/[^\s?#]*)?")
+_MAX_ENGINE_DEPTH = 10_000  # OpenSearch's result window
 _MODELS = ("cheap_model", "strong_model")
 _MAX_INT32 = 2**31 - 1  # GetInfo sends settings in fields of this size
 
@@ -59,6 +62,7 @@ Weight = Annotated[float, Field(ge=0, le=1000)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Count = Annotated[int, Field(ge=0, le=_MAX_INT32)]
 Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[tuple[Name, ...] | None, NoDecode, BeforeValidator(_keys)]
 
 
 class CalibrationSetting(BaseModel):
@@ -98,6 +102,26 @@ class Config(BaseSettings):
     tls_client_ca_file: Path | None = None
     api_keys_file: Path | None = None
     api_keys: Annotated[tuple[SecretStr, ...] | None, NoDecode, BeforeValidator(_keys)] = None
+
+    index_alias: str = Field("rerankd", pattern=r"^[a-z][a-z0-9_]{0,199}$")
+    engine_threads: int = Field(16, ge=1, le=1024)
+    opensearch_urls: Names = None
+    opensearch_username: Name | None = None
+    opensearch_password: SecretStr | None = None
+    opensearch_ca_file: Path | None = None
+    opensearch_cert_file: Path | None = None
+    opensearch_key_file: Path | None = None
+    opensearch_shards: int = Field(1, ge=1, le=1024)
+    opensearch_replicas: int = Field(1, ge=0, le=1024)
+    opensearch_existing_index: Name | None = None
+    opensearch_text_fields: Names = None
+    opensearch_title_field: Name | None = None
+    opensearch_metadata_fields: Names = None
+    milvus_url: Name | None = None
+    milvus_token: SecretStr | None = None
+    milvus_ca_file: Path | None = None
+    milvus_cert_file: Path | None = None
+    milvus_key_file: Path | None = None
 
     request_log: Path | None = None
     request_log_sample: float = Field(1, ge=0, le=1)
@@ -159,6 +183,51 @@ class Config(BaseSettings):
             raise ValueError("lexical_weight and dense_weight are both 0, which leaves no arm")
         return self
 
+    @model_validator(mode="after")
+    def _check_engines(self) -> Self:
+        self._check_engine("opensearch", "opensearch_urls", self.opensearch_urls or ())
+        self._check_engine("milvus", "milvus_url", (self.milvus_url,) if self.milvus_url else ())
+        if bool(self.opensearch_username) != bool(self.opensearch_password):
+            raise ValueError("opensearch_username and opensearch_password must be set together")
+        if self.milvus_cert_file and not self.milvus_ca_file:
+            raise ValueError("milvus_cert_file needs milvus_ca_file")
+        if self.milvus_url and not (self.opensearch_urls or self.index):
+            raise ValueError("milvus_url needs opensearch_urls or index, for the lexical arm and the passages")
+        if (self.opensearch_urls or self.milvus_url) and self.arm_depth > _MAX_ENGINE_DEPTH:
+            raise ValueError(f"arm_depth can be at most {_MAX_ENGINE_DEPTH} with OpenSearch or Milvus")
+        if self.opensearch_existing_index:
+            if not self.opensearch_text_fields:
+                raise ValueError("opensearch_existing_index needs opensearch_text_fields")
+            if self.index or self.milvus_url:
+                raise ValueError("opensearch_existing_index is searched alone; unset index and milvus_url")
+        elif self.opensearch_text_fields or self.opensearch_title_field or self.opensearch_metadata_fields:
+            raise ValueError("the names of OpenSearch's fields have no effect without opensearch_existing_index")
+        return self
+
+    def _check_engine(self, engine: str, url_key: str, urls: tuple[str, ...]) -> None:
+        given = [key for key, value in self if key.startswith(engine) and value != Config.model_fields[key].default]
+        if given and not urls:
+            raise ValueError(f"{url_key} is empty" if url_key in given else f"{given[0]} needs {url_key}")
+        if not all(map(_ENGINE_URL.fullmatch, urls)):  # not shown, since it may hold a password
+            raise ValueError(f"{url_key} must be like https://HOST:PORT, with no credentials")
+        if (f"{engine}_cert_file" in given) != (f"{engine}_key_file" in given):
+            raise ValueError(f"{engine}_cert_file and {engine}_key_file must be set together")
+        for key in [key for key in given if key.endswith("_file")]:
+            if not all(url.startswith("https:") for url in urls):
+                raise ValueError(f"{key} has no effect unless {url_key} begins with https://")
+            if not getattr(self, key).is_file():
+                raise ValueError(f"{key}: {getattr(self, key)} is not a file")
+
+    @property
+    def searches(self) -> bool:
+        """Whether there is a first stage, without which a server offers Rerank alone."""
+        return bool(self.index or self.opensearch_urls)
+
+    @property
+    def embedded_store(self) -> bool:
+        """Passages are read from the folder whenever an arm is, which spares a call to OpenSearch."""
+        return not self.opensearch_urls or bool(self.index and not self.milvus_url)
+
     @cached_property
     def options(self) -> Options:
         return Options(
@@ -212,6 +281,8 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
         place = "--" + key.replace("_", "-") if key in given else place
         if key == "api_keys":
             raise InputError(f"{place} must be a list of strings") from None
+        if key in _SECRETS:
+            raise InputError(f"{place} must be a string") from None
         if key == "ladder":
             raise InputError(f"{place} must be a list of [cheap_k, strong_k] pairs, each 0 or more") from error
         if key.endswith("_calibration"):
@@ -251,7 +322,8 @@ def _read(file: Path) -> dict[str, Any]:
         if isinstance(value, bool) and Config.model_fields[key].annotation is not bool:  # pydantic would read 0 or 1
             raise InputError(f"{file}: {key} cannot be true or false")
         # A path in a file is relative to the file, so that it works from any folder.
-        if isinstance(value, str) and (key in _PATHS or (key in _MODELS and value.startswith("."))):
+        is_path = key in _PATHS or key.endswith("_file")
+        if isinstance(value, str) and (is_path or (key in _MODELS and value.startswith("."))):
             value = str(file.absolute().parent / os.path.expanduser(value))
         values[key] = value
     return values

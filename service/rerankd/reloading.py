@@ -13,13 +13,13 @@ from typing import Any
 
 from rerankd.background import in_background
 from rerankd.config import Config, load_config
+from rerankd.engines.opening import open_first_stage, published_now
 from rerankd.errors import InputError, RerankdError
-from rerankd.retrieval.generations import current_generation, generation_folder
-from rerankd.retrieval.index import Index, open_index
-from rerankd.retrieval.manifest import Manifest, read_manifest
+from rerankd.retrieval.index import Index
+from rerankd.retrieval.manifest import Manifest
 from rerankd.retrieval.protocols import Embedder
 from rerankd.scoring.loading import load_embedder
-from rerankd.service import Service, warm_index
+from rerankd.service import Service, check_arms, warm_index
 
 log = logging.getLogger(__name__)
 
@@ -93,11 +93,11 @@ class Reloader:
 
     async def _check_index(self) -> None:
         config, old = self._service.pipeline.config, self._service.pipeline.index
-        if old is None or config.index is None:
+        if old is None or not config.searches:
             return
         # The number alone would miss a folder that was replaced whole.
-        published = await asyncio.to_thread(_published, config.index)
-        if published != (old.generation, old.manifest):
+        published = await asyncio.to_thread(published_now, config)
+        if published and published != (old.generation, old.manifest):
             if published == self._refused and time.monotonic() < self._retry_at:
                 return
             try:
@@ -118,20 +118,19 @@ class Reloader:
             await asyncio.to_thread(_close, unused)
 
 
-def _published(path: Path) -> tuple[int, Manifest]:
-    generation = current_generation(path)
-    return generation, read_manifest(generation_folder(path, generation))
-
-
 def _open(config: Config, manifest: Manifest, loaded: Embedder | None) -> Index:
     def embedder(name: str) -> Embedder:
         if loaded and manifest.dense and loaded.weights_digest == manifest.dense.weights_digest and loaded.name == name:
             return loaded
         return load_embedder(name, config.engine, config.device, config.precision)
 
-    assert config.index
-    index = open_index(config.index, embedder)
-    warm_index(index, config)
+    index = open_first_stage(config, embedder)
+    try:
+        check_arms(config, index)
+        warm_index(index, config)
+    except Exception:
+        index.close()  # it may hold connections
+        raise
     return index
 
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from rerankd.config import Config
 from rerankd.cores import usable_cores
+from rerankd.engines.opening import open_first_stage
 from rerankd.fingerprint import Drift
 from rerankd.pipeline import Pipeline
 from rerankd.ranking.fusion import fuse
 from rerankd.ranking.target import Mode, Options, resolve
-from rerankd.retrieval.index import Index, open_index
+from rerankd.retrieval.index import Index
 from rerankd.scoring.loading import load_embedder, load_reranker
 from rerankd.scoring.pairs import Scorer
 from rerankd.scoring.parity import PROBE_PAIRS
@@ -41,7 +42,7 @@ def warm_index(index: Index, config: Config) -> None:
         fetch_candidates(index.store, fuse(hits, dict.fromkeys(hits, 1.0), 10))
 
 
-def _check_arms(config: Config, index: Index | None) -> None:
+def check_arms(config: Config, index: Index | None) -> None:
     if index:
         arm_weights(index.arms, resolve(Options(), config.options, config.plans), config)
 
@@ -59,19 +60,19 @@ class Service:
 
     def __init__(self, config: Config, cheap: Reranker, strong: Reranker, index: Index | None) -> None:
         cores, workers = usable_cores(), worker_count(config, strong)
-        _check_arms(config, index)
+        check_arms(config, index)
         scorers = [Scorer(model, measure_costs(model, workers)) for model in (cheap, strong)]
         self.scheduler = Scheduler(workers, fair=config.adaptive)
         self.load = Load(self.scheduler)
         cascade = Cascade(scorers[0], scorers[1], self.scheduler, self.load, config)
-        self.pipeline = Pipeline(config, index, FirstStage(threads=max(2, cores // 2)), cascade, self.load)
+        self.pipeline = Pipeline(config, index, FirstStage(config, threads=max(2, cores // 2)), cascade, self.load)
         self._tasks: list[asyncio.Task[None]] = []
 
     @classmethod
     def open(cls, config: Config) -> "Service":
         """Blocks while the index and the models load. The index goes first, since it is the quickest to fail."""
         engine = (config.engine, config.device, config.precision)
-        index = open_index(config.index, lambda name: load_embedder(name, *engine)) if config.index else None
+        index = open_first_stage(config, lambda name: load_embedder(name, *engine)) if config.searches else None
         return cls(
             config, load_reranker(config.cheap_model, *engine), load_reranker(config.strong_model, *engine), index
         )
@@ -88,7 +89,7 @@ class Service:
 
     def switch(self, config: Config, index: Index | None) -> None:
         """For the requests that follow. Those in flight end on the pipeline that they began on."""
-        _check_arms(config, index)
+        check_arms(config, index)
         before, self.pipeline = self.pipeline, replace(self.pipeline, config=config, index=index)
         _warn_of([one for one in self.pipeline.drift if one not in before.drift])
 

@@ -4,6 +4,7 @@ import typer
 
 from rerankd.errors import RerankdError
 from rerankd_loadtest.bench.budgets import budgets
+from rerankd_loadtest.bench.engines import engines
 from rerankd_loadtest.bench.finetune import finetune
 from rerankd_loadtest.bench.headroom import headroom
 from rerankd_loadtest.bench.indexing import indexing
@@ -33,6 +34,7 @@ for command in (
     tuning,
     finetune,
     indexing,
+    engines,
     scale_build,
     scale,
     service_cost,

@@ -15,6 +15,7 @@ from rerankd.files.table import find_table
 from rerankd.files.trec import read_qrels
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.target import RETRIEVE_K
+from rerankd.retrieval.index import Index
 
 DEEPEST = 1000
 
@@ -27,7 +28,7 @@ class Options:
     records: Sequence[Path] = ()
     qrels: Path | None = None
     queries: Path | None = None
-    index: Path | None = None
+    index: Index | None = None
     corpus: Path | None = None
     sweep: Path | None = None
     depth: int | None = None

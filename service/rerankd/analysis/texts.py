@@ -1,15 +1,12 @@
 """The few documents whose presence, length or words the report needs, from an index or a corpus."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from rerankd.files.corpus import Columns, read_corpus
 from rerankd.records.record import Record
-from rerankd.retrieval.generations import current_generation, generation_folder
-from rerankd.retrieval.index import open_store
-from rerankd.retrieval.manifest import read_manifest
+from rerankd.retrieval.index import Index
 
 # English prose under a WordPiece vocabulary, for when no record shows the real figure.
 ASSUMED_CHARS_PER_TOKEN = 4.5
@@ -30,14 +27,13 @@ class Texts:
         return found[min(number, len(found) - 1)] if found else None
 
 
-def from_index(path: Path, wanted: Collection[str]) -> Texts:
-    manifest = read_manifest(generation_folder(path, current_generation(path)))
-    with closing(open_store(path)) as store:
-        passages = {
-            doc_id: [f"{one.title} {one.text}".strip() for one in store.passages_of(doc_id)]
-            for doc_id in wanted
-            if doc_id in store
-        }
+def from_index(index: Index, wanted: Collection[str]) -> Texts:
+    manifest = index.manifest
+    passages = {
+        doc_id: [f"{one.title} {one.text}".strip() for one in found]
+        for doc_id in wanted
+        if (found := index.store.passages_of(doc_id))
+    }
     return Texts(passages, manifest.chunking is not None, manifest.dense.max_tokens if manifest.dense else None)
 
 

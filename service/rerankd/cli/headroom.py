@@ -2,6 +2,8 @@
 
 import math
 import sys
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +27,9 @@ def headroom(
     qrels: Annotated[Path | None, Option(help="The judgments. A request log can do without.", metavar="FILE")] = None,
     index: Annotated[Path | None, Option(help="Look documents up in this index.", metavar="DIR")] = None,
     corpus: Annotated[Path | None, Option(help="Look documents up in this corpus.", metavar="PATH")] = None,
+    config: Annotated[
+        Path | None, Option(help="Look documents up in this server config's index or engines.", metavar="FILE")
+    ] = None,
     queries: Annotated[
         Path | None,
         Option(help="Ids and texts, to join a log by text.", metavar="FILE", show_default="those of a BEIR --corpus"),
@@ -87,6 +92,8 @@ def headroom(
     from rerankd.analysis import exports, report, terminal
     from rerankd.analysis.sections.baseline import conclusion, read_earlier
     from rerankd.analysis.study import Options, gather
+    from rerankd.config import Config, load_config
+    from rerankd.engines.opening import open_first_stage
     from rerankd.files.lines import write_lines
 
     for flag, value in (("--prior-weight", prior_weight), ("--pair-ms", pair_ms)):
@@ -94,7 +101,9 @@ def headroom(
             raise InputError(f"{flag} must be a finite number, got {value}")
     if (baseline or export_runs or to_judge) and qrels is None:
         raise InputError("--baseline, --export-runs and --to-judge need --qrels FILE")
-    inputs = [path for path in (*(run or ()), *(records or ()), qrels, queries, corpus, sweep, baseline) if path]
+    inputs = [
+        path for path in (*(run or ()), *(records or ()), qrels, queries, corpus, sweep, baseline, config) if path
+    ]
     check_outputs({"--html": html, "--to-judge": to_judge}, inputs)
     earlier = read_earlier(baseline, report.FORMAT_VERSION) if baseline else None
 
@@ -103,7 +112,6 @@ def headroom(
         records=records or (),
         qrels=qrels,
         queries=queries,
-        index=index,
         corpus=corpus,
         sweep=sweep,
         depth=depth,
@@ -113,7 +121,12 @@ def headroom(
         context_tokens=context_tokens,
         window_tokens=window_tokens,
     )
-    study = gather(options)
+    settings = load_config(config, index=index) if config else Config.model_construct(index=index)
+    if config and (corpus or not settings.searches):
+        raise InputError("--config is for looking documents up: it must name an index or engines, without --corpus")
+    with ExitStack() as stack:
+        opened = stack.enter_context(closing(open_first_stage(settings, None))) if settings.searches else None
+        study = gather(replace(options, index=opened))
     result = report.against(report.build(study), earlier) if earlier else report.build(study)
     if as_json:
         print(report.as_json(result))

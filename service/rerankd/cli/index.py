@@ -1,19 +1,25 @@
 """`rerankd index`."""
 
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from rerankd import defaults
 from rerankd.cores import usable_cores
 from rerankd.errors import InputError
+
+if TYPE_CHECKING:
+    from rerankd.config import Config
+    from rerankd.retrieval.manifest import Settings
 
 
 def _option(panel: str, text: str, default: str | bool = False, metavar: str | None = None) -> Any:
@@ -28,7 +34,12 @@ def index(
     corpus: Annotated[
         Path, Argument(help="A BEIR folder; a .jsonl, .csv, .tsv or .parquet file; or a folder of .txt and .md files.")
     ],
-    out: Annotated[Path, Option(help="The index: a new or empty folder, or an index to update.", metavar="DIR")],
+    out: Annotated[
+        Path | None, Option(help="The index: a new or empty folder, or an index to update.", metavar="DIR")
+    ] = None,
+    config: Annotated[
+        Path | None, Option(help="The server's TOML file, to load its index, OpenSearch or Milvus.", metavar="FILE")
+    ] = None,
     id_column: Annotated[str | None, _column("The column of unique ids.")] = None,
     title_column: Annotated[str | None, _column("The column of titles.")] = None,
     text_column: Annotated[list[str] | None, _column("A column of text. Repeat it to join several.")] = None,
@@ -71,9 +82,13 @@ def index(
 
     An update embeds only what changed, and keeps the last build's value for each option that is not given.
     """
+    from rerankd.config import load_config
+    from rerankd.engines.publishing import publish
     from rerankd.files.corpus import Columns, read_corpus
     from rerankd.files.vectors import with_vectors
     from rerankd.retrieval.build import build_index, kept_settings
+    from rerankd.retrieval.dense import EXACT_MAX_PASSAGES
+    from rerankd.retrieval.generations import generation_folder
     from rerankd.scoring.loading import load_embedder, load_window
 
     started_s = time.monotonic()
@@ -94,7 +109,16 @@ def index(
     }
     if vectors and vector_column:
         raise InputError("give --vectors or --vector-column, not both")
-    settings = kept_settings(out)
+    # Variables alone never name an engine here, or a trial build in the wrong shell would replace what is served.
+    server = load_config(config, index=out) if config else None
+    out = server.index if server else out
+    engines = server if server and (server.opensearch_urls or server.milvus_url) else None
+    if engines:
+        settings = _settings_for_engines(engines, dense)
+    elif out:
+        settings = kept_settings(out)
+    else:
+        raise InputError("give --out DIR, or a --config that sets index or opensearch_urls")
     if given["embedding_model"] not in (None, settings.embedding_model):
         settings = replace(settings, query_prefix=None, passage_prefix=None)  # they belonged to the old model
     if vectors or vector_column:
@@ -120,17 +144,25 @@ def index(
         documents = with_vectors(documents, vectors)
     # Reading one document now reports a wrong path or column before a folder is made or a model is loaded.
     first = list(islice(documents, 1))
-    with _progress_bar() as progress:
+    with _progress_bar() as progress, ExitStack() as stack:
+        folder = out or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rerankd-index-")))
         built = build_index(
             chain(first, documents),
-            out,
+            folder,
             settings,
             partial(load_embedder, engine=engine, device=device),
             load_window,
             precomputed=precomputed,
             workers=usable_cores(),
             progress=progress,
+            # Milvus builds a graph of its own.
+            exact_max_passages=sys.maxsize if engines and engines.milvus_url else EXACT_MAX_PASSAGES,
         )
+        places = [f"{out}, generation {built.generation}"] if out else []
+        if engines:
+            edition = publish(engines, generation_folder(folder, built.generation), progress)
+            names = ["OpenSearch"] * bool(engines.opensearch_urls) + ["Milvus"] * bool(engines.milvus_url)
+            places.append(f"{engines.index_alias} in {' and '.join(names)}, generation {edition.generation}")
 
     manifest = built.manifest
     reused_count = manifest.passage_count - built.embedded_count
@@ -141,8 +173,23 @@ def index(
         dense_arm = "precomputed vectors"
     print(
         f"Indexed {_count(manifest.document_count, 'document')} as {_count(manifest.passage_count, 'passage')} "
-        f"({dense_arm}) in {time.monotonic() - started_s:.1f} s: {out}, generation {built.generation}"
+        f"({dense_arm}) in {time.monotonic() - started_s:.1f} s: {'; '.join(places)}"
     )
+
+
+def _settings_for_engines(config: "Config", dense: bool | None) -> "Settings":
+    """Those of the build that they serve, or else of the folder's. It fails early if an engine cannot be loaded."""
+    from rerankd.engines.publishing import check_engines
+    from rerankd.retrieval.build import kept_settings
+    from rerankd.retrieval.manifest import Settings
+
+    if config.milvus_url and dense is False:
+        raise InputError("--no-dense leaves nothing for Milvus; unset milvus_url")
+    if dense and not (config.milvus_url or config.index):
+        raise InputError("--dense needs a place for the vectors: set milvus_url, or give --out DIR")
+    served = check_engines(config)
+    settings = served.manifest.settings if served else kept_settings(config.index) if config.index else Settings()
+    return replace(settings, dense=bool(config.milvus_url or (config.index and settings.dense)))
 
 
 def _located(model: str | None) -> str | None:

@@ -28,7 +28,7 @@ def sweep(
         Option(min=1, help="Score only what strong depths up to this need.", metavar="K", show_default="--depth"),
     ] = None,
     mode: Annotated[Mode, Option(help="Which models run.", case_sensitive=False)] = Mode.CASCADE,
-    config: Annotated[Path | None, Option(help="The server's TOML file, for its models and weights.")] = None,
+    config: Annotated[Path | None, Option(help="The server's TOML file, for its engines, models and weights.")] = None,
     prior_weight: Annotated[float | None, Option(help="For the recorded order.", show_default="1")] = None,
     cheap_model: Annotated[str | None, Option(help="By name or path.", metavar="MODEL")] = None,
     strong_model: Annotated[str | None, Option(help="By name or path.", metavar="MODEL")] = None,
@@ -42,8 +42,8 @@ def sweep(
     started_s = time.monotonic()
     flags = {"index": index, "prior_weight": prior_weight, "cheap_model": cheap_model, "strong_model": strong_model}
     settings = load_config(config, **flags)
-    if (run is None) != (corpus is None) or (run and index) or not (run or settings.index):
-        raise InputError("give either --index DIR, or --run RUN with --corpus CORPUS")
+    if (run is None) != (corpus is None) or (run and index) or not (run or settings.searches):
+        raise InputError("give either --index DIR, a --config that names engines, or --run RUN with --corpus CORPUS")
     if (queries := queries or (corpus if corpus and corpus.is_dir() else None)) is None:
         raise InputError("give the queries' texts with --queries FILE")
     if depth > settings.max_documents:
@@ -61,7 +61,7 @@ def sweep(
         texts = texts if qrels else answered
     texts = dict(list(texts.items())[:limit])
 
-    from rerankd.retrieval.index import open_index
+    from rerankd.engines.opening import open_first_stage
     from rerankd.scoring.loading import load_embedder
     from rerankd.sweep.run import run_sweep
     from rerankd.sweep.sources import IndexSource, RunSource, Source
@@ -70,9 +70,8 @@ def sweep(
     if corpus:
         source = RunSource(ranked, texts, corpus, depth)
     else:
-        assert settings.index
         engine = (settings.engine, settings.device, settings.precision)
-        source = IndexSource(open_index(settings.index, lambda name: load_embedder(name, *engine)), settings)
+        source = IndexSource(open_first_stage(settings, lambda name: load_embedder(name, *engine)), settings)
     try:
         swept = run_sweep(source, texts, out, settings, mode, depth, strong_depth or depth, overwrite)
     except KeyboardInterrupt:

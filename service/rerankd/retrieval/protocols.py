@@ -1,6 +1,8 @@
 """What the request path needs from a first stage, embedded or remote, and what the first stage needs from a model."""
 
+import math
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,6 +12,9 @@ from tokenizers import Tokenizer
 
 from rerankd.ranking.fusion import ArmHits
 from rerankd.retrieval.filters import Filter
+
+# When, by time.monotonic, the request that an arm or a store is working for stops waiting. Remote ones give up then.
+DEADLINE: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +26,11 @@ class Passage:
     title: str
     text: str
     metadata: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class PartialHits(ArmHits):
+    """From a remote arm, some of whose shards did not answer."""
 
 
 class Arm(Protocol):
@@ -35,7 +45,10 @@ class PassageStore(Protocol):
     """The indexed text. Safe to call from several threads."""
 
     def fetch(self, keys: Sequence[tuple[str, int]]) -> list[Passage]:
-        """The passage for each (document id, number), in order. KeyError if one is not in the index."""
+        """The passage for each (document id, number), in order. KeyError if one is not in the index.
+
+        A remote store leaves out those whose shards did not answer.
+        """
         ...
 
     def passages_of(self, doc_id: str) -> list[Passage]:

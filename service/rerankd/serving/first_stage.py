@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from rerankd.config import Config
-from rerankd.errors import InputError, NotConfiguredError, OverloadedError, Refusal, UnavailableError
+from rerankd.errors import InputError, NotConfiguredError, OverloadedError, Refusal, RerankdError, UnavailableError
 from rerankd.ranking.fusion import ArmHits, ArmName, Fused, fuse
 from rerankd.ranking.target import Target
-from rerankd.retrieval.protocols import Arm, PassageStore
+from rerankd.retrieval.protocols import DEADLINE, Arm, PassageStore
 from rerankd.serving.outcome import Candidate, Retrieved, Span
 from rerankd.serving.request import Request
 
@@ -57,12 +57,23 @@ class Pace:
 
 
 class FirstStage:
-    def __init__(self, threads: int) -> None:
+    """Each arm has its own threads, and so has the store, so one that hangs cannot hold up the others."""
+
+    def __init__(self, config: Config, threads: int) -> None:
+        """`threads` is for work done in this process. A thread that calls an engine mostly waits, so more are kept."""
+
+        def pool(name: str, remote: object) -> ThreadPoolExecutor:
+            return ThreadPoolExecutor(config.engine_threads if remote else threads, name)
+
         self.pace = Pace()
         # Of searches that skip the dense arm, whose query embedding is most of the first stage's work.
         self.lexical_pace = Pace()
-        self._arm_pools = {name: ThreadPoolExecutor(threads, f"{name}-arm") for name in ArmName}
-        self._fetch_pool = ThreadPoolExecutor(threads, "fetch")
+        self._arm_pools = {
+            ArmName.LEXICAL: pool("lexical-arm", config.opensearch_urls),
+            ArmName.DENSE: pool("dense-arm", config.milvus_url),
+        }
+        self._remote_store = not config.embedded_store
+        self._fetch_pool = pool("fetch", self._remote_store)
         self._failure_logged = -math.inf
 
     async def retrieve(
@@ -84,6 +95,7 @@ class FirstStage:
 
         def search(name: ArmName) -> ArmHits:
             began = time.monotonic()
+            DEADLINE.set(deadline)
             found = arms[name].search(request.query[:_MAX_QUERY_CHARS], config.arm_depth, request.where)
             spans[name] = Span(began, time.monotonic())
             return found
@@ -93,14 +105,15 @@ class FirstStage:
         pace.pending += 1
         try:
             hits = await self._gather(futures, start, deadline)
-            candidates = await loop.run_in_executor(self._fetch_pool, _fetch, store, hits, weights, target.retrieve_k)
+            candidates, lost = await self._candidates(store, hits, weights, target.retrieve_k, deadline)
         finally:
             pace.pending -= 1
             for future in futures.values():
                 future.cancel()
         end = time.monotonic()
         pace.ended(start, end)
-        return Retrieved(candidates, Span(start, end), hits, {name: spans[name] for name in hits}, weights, skipped)
+        arm_spans = {name: spans[name] for name in hits}
+        return Retrieved(candidates, Span(start, end), hits, arm_spans, weights, skipped, lost)
 
     def close(self) -> None:
         for pool in (*self._arm_pools.values(), self._fetch_pool):
@@ -125,12 +138,46 @@ class FirstStage:
                 hits[name] = future.result()
             elif isinstance(error, InputError):
                 raise error
-            elif time.monotonic() > self._failure_logged + _FAILURE_LOG_INTERVAL_S:
-                self._failure_logged = time.monotonic()
-                log.error("the %s arm failed", name, exc_info=error)
+            else:
+                self._log_failure(f"the {name} arm", error)
         if not hits:
             raise UnavailableError(f"the {' and '.join(futures)} arm failed; the server's log has the cause")
         return hits
+
+    async def _candidates(
+        self,
+        store: PassageStore,
+        hits: Mapping[ArmName, ArmHits],
+        weights: Mapping[ArmName, float],
+        depth: int,
+        deadline: float,
+    ) -> tuple[list[Candidate], bool]:
+        """The fused head with its passages, and whether the store lost any."""
+
+        def fetch() -> tuple[list[Candidate], bool]:
+            DEADLINE.set(deadline)
+            fused = fuse(hits, weights, depth)
+            candidates = fetch_candidates(store, fused)
+            return candidates, len(candidates) < len(fused)
+
+        fetching = asyncio.get_running_loop().run_in_executor(self._fetch_pool, fetch)
+        if not self._remote_store:
+            return await fetching
+        try:
+            return await asyncio.wait_for(fetching, min(deadline - time.monotonic(), 86_400))
+        except TimeoutError:
+            raise OverloadedError("the passages did not arrive within the budget", Refusal.FIRST_STAGE_LATE) from None
+        except UnavailableError as error:
+            self._log_failure("the passage store", error)
+            raise UnavailableError("the passage store failed; the server's log has the cause") from error
+
+    def _log_failure(self, part: str, error: BaseException) -> None:
+        if time.monotonic() > self._failure_logged + _FAILURE_LOG_INTERVAL_S:
+            self._failure_logged = time.monotonic()
+            if isinstance(error, RerankdError):
+                log.error("%s failed: %s", part, error)
+            else:
+                log.error("%s failed", part, exc_info=error)
 
 
 def arm_weights(arms: Mapping[ArmName, Arm], target: Target, config: Config) -> dict[ArmName, float]:
@@ -142,15 +189,12 @@ def arm_weights(arms: Mapping[ArmName, Arm], target: Target, config: Config) -> 
     return {name: config.arm_weights[name] or 1.0 for name in names}
 
 
-def _fetch(
-    store: PassageStore, hits: Mapping[ArmName, ArmHits], weights: Mapping[ArmName, float], depth: int
-) -> list[Candidate]:
-    return fetch_candidates(store, fuse(hits, weights, depth))
-
-
 def fetch_candidates(store: PassageStore, fused: Sequence[Fused]) -> list[Candidate]:
-    passages = store.fetch([(one.doc_id, one.passage) for one in fused])
+    """A candidate whose passage a remote store could not read is left out."""
+    fetched = store.fetch([(one.doc_id, one.passage) for one in fused])
+    passages = {(passage.doc_id, passage.number): passage for passage in fetched}
     return [
         Candidate(one.doc_id, passage.title, passage.text, one.passage, passage.metadata, one.ranks)
-        for one, passage in zip(fused, passages, strict=True)
+        for one in fused
+        if (passage := passages.get((one.doc_id, one.passage)))
     ]

@@ -11,6 +11,7 @@ from rerankd.ranking.ladder import Plan
 from rerankd.ranking.order import Margins, Ranking, Stage
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target
+from rerankd.retrieval.protocols import PartialHits
 from rerankd.scoring.cache import Scored
 from rerankd.serving.request import Request
 
@@ -51,6 +52,8 @@ class Retrieved:
     # For the arms that were asked.
     weights: Mapping[ArmName, float] = field(default_factory=dict)
     dense_skipped: bool = False
+    # The store could not read some of the candidates.
+    passages_lost: bool = False
 
     @property
     def began(self) -> float:
@@ -59,7 +62,9 @@ class Retrieved:
 
     @property
     def failed_arms(self) -> list[ArmName]:
-        return [name for name in self.weights if name not in self.arms]
+        """In whole or in part. A remote store is the lexical arm's engine, so its failure counts as that arm's."""
+        failed = {name for name in self.weights if name not in self.arms or isinstance(self.arms[name], PartialHits)}
+        return [name for name in ArmName if name in failed or (self.passages_lost and name is ArmName.LEXICAL)]
 
     @property
     def degradations(self) -> set[Degradation]:

@@ -17,6 +17,7 @@ from rerankd.records.coverage import FUSIONS
 from rerankd.records.record import ArmRecord
 from rerankd.retrieval.index import Index
 from rerankd.retrieval.manifest import digest
+from rerankd.retrieval.protocols import PartialHits
 from rerankd.serving.first_stage import FirstStage, arm_weights, fetch_candidates
 from rerankd.serving.outcome import Candidate, Retrieved, Span
 from rerankd.serving.request import Request
@@ -46,7 +47,7 @@ class Source(Protocol):
 class IndexSource:
     def __init__(self, index: Index, config: Config) -> None:
         self.index, self.digest = index, digest(index.manifest.files, config.arm_depth)
-        self._config, self._first_stage = config, FirstStage(threads=1)
+        self._config, self._first_stage = config, FirstStage(config, threads=1)
 
     def weights(self, target: Target) -> dict[ArmName, float]:
         return arm_weights(self.index.arms, target, self._config)
@@ -65,6 +66,8 @@ class IndexSource:
         positions = {(one.id, one.passage): position for position, one in enumerate(retrieved.candidates)}
         others = {(one.doc_id, one.passage): one for fused in fusions for one in fused}
         extras = fetch_candidates(store, [one for key, one in others.items() if key not in positions])
+        if len(extras) < len(others.keys() - positions) or any(isinstance(one, PartialHits) for one in hits.values()):
+            raise UnavailableError(f"some of OpenSearch's shards failed on query {shown(request.request_id)}")
         positions |= {(one.id, one.passage): position for position, one in enumerate(extras, len(positions))}
         orders = [[positions[one.doc_id, one.passage] for one in fused] for fused in fusions]
         return Found(

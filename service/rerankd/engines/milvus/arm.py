@@ -1,0 +1,84 @@
+"""The dense arm, on a generation that `rerankd index` loaded."""
+
+from typing import Any
+
+import numpy as np
+
+from rerankd.config import Config
+from rerankd.engines.breaker import Breaker
+from rerankd.engines.edition import Edition, generation_name
+from rerankd.engines.keys import best_documents
+from rerankd.engines.milvus.client import CONNECT_S, connect, translated
+from rerankd.engines.milvus.layout import METRIC, expression, read_edition
+from rerankd.engines.timeouts import time_left_s
+from rerankd.errors import BadIndexError, ModelError, UnavailableError
+from rerankd.ranking.fusion import ArmHits
+from rerankd.retrieval.filters import Filter
+from rerankd.retrieval.protocols import Embedder
+from rerankd.retrieval.vectors import Vectors, for_similarity
+
+_MAX_TOP_K = 16_384
+_MIN_EF = 256
+
+
+class MilvusArm:
+    """If Milvus is down when it is made, it fails each search at once, and starts to answer when Milvus does."""
+
+    def __init__(self, config: Config, edition: Edition, embedder: Embedder) -> None:
+        assert edition.manifest.dense
+        self._config, self._edition, self._spec, self._embedder = config, edition, edition.manifest.dense, embedder
+        self._name = generation_name(config.index_alias, edition.generation)
+        self._client: Any = None
+        self._breaker = Breaker("Milvus", self._probe)
+        try:
+            self._probe()
+        except UnavailableError as error:
+            self._breaker.trip(error)
+        except BaseException:
+            self.close()
+            raise
+
+    def search(self, query: str, depth: int, where: Filter) -> ArmHits:
+        if (passing := expression(where, self._edition.list_lengths)) is None:
+            return ArmHits([], [])
+        self._breaker.check()
+        [vector] = for_similarity(self._embedder.embed([self._spec.query_prefix + query]), self._spec.similarity)
+        if not np.isfinite(vector).all():
+            raise ModelError(f"model {self._spec.model} gave the query a vector that is not finite")
+
+        def best_keys(k: int) -> list[str]:
+            timeout_s = time_left_s("Milvus")
+            with self._breaker.watching():
+                return self._nearest(vector, k, passing, timeout_s)
+
+        return best_documents(best_keys, depth, self._edition.manifest, _MAX_TOP_K)
+
+    def close(self) -> None:
+        self._breaker.close()
+        if self._client:
+            self._client.close()
+
+    def _nearest(self, vector: Vectors, k: int, passing: str, timeout_s: float) -> list[str]:
+        with translated(f"search {self._name}"):
+            [hits] = self._client.search(
+                self._name,
+                [vector.tolist()],
+                filter=passing,
+                limit=k,
+                anns_field="vector",
+                search_params={"metric_type": METRIC, "params": {"ef": max(k, _MIN_EF)}},  # Milvus refuses ef < k
+                consistency_level="Eventually",  # a generation is complete before it is published
+                timeout=timeout_s,
+            )
+        return list(hits.ids)
+
+    def _probe(self) -> None:
+        self._client = self._client or connect(self._config)
+        with translated(f"look up {self._name}"):
+            edition = read_edition(self._client, self._name, CONNECT_S)
+        if edition != self._edition:
+            raise BadIndexError(
+                f"Milvus has no {self._name} from the build that is being served; "
+                "run `rerankd index` again with milvus_url set"
+            )
+        self._nearest(np.ones(self._spec.dimension, np.float32), 1, "", CONNECT_S)
