@@ -92,6 +92,12 @@ def test_numeric_ids_become_exact_text(save):
     assert [document.id for document in read(path)] == ["7", "8", "009", str(2**70)]
 
 
+def test_ids_that_only_resemble_a_spreadsheets_damage_are_kept(save):
+    ids = ["1E10", "1e+10", "7.0", "#12", "N/A"]
+    assert [document.id for document in read(save("a.csv", delimited([{"id": n, "text": ""} for n in ids])))] == ids
+    assert read(save("a.jsonl", '{"id": "1E+10", "text": ""}'))[0].id == "1E+10"
+
+
 def test_beir_metadata_is_flattened_without_loss(save):
     row = {"_id": "1", "text": "t", "lang": "en", "metadata": {"lang": "de", "tags": ["a"], "x": float("nan")}}
     folder = save("beir/corpus.jsonl", jsonl([row])).parent
@@ -190,6 +196,8 @@ BAD = [
     ("a.csv", "id;text;n\n1;a;1.250\n", "line 2: .*may mean 1.25 or 1250"),
     ("a.csv", "id,text\n1,café\n".encode("cp1252"), "save it as UTF-8"),
     ("a.csv", "id,text\n1,a\n".encode("utf-16"), "save it as UTF-8"),
+    ("a.csv", "id;text\n1;a\n9,78031E+12;b\n", r"line 3: the id '9,78031E\+12' .* format the column as text"),
+    ("a.csv", "id,text\n#REF!,a\n", "line 2: the id '#REF!' is a spreadsheet's error"),
     ("a.csv", "id,text\n", "no documents"),
     ("a.tsv", "", "no documents"),
     ("a.parquet", "id,text", "cannot be read as Parquet"),

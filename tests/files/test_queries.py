@@ -13,6 +13,8 @@ SAVED = {
     "topics.txt": "1\treset, please\n2\tcafé hours\n",
     "plain.txt": "reset, please\r\n\r\ncafé hours",
     "column.csv": 'query\n"reset, please"\ncafé hours\n',
+    "excel.csv": "\ufeffQueries, 2024;\r\n;\r\nQID;QUERY\r\n1;reset, please\r\n;\r\n2;café hours\r\n",
+    "windows.jsonl": '\ufeff{"ID": 1.0, "Text": "reset, please"}\r\n\r\n{"ID": 2, "Text": "café hours"}\r\n',
     "typed.csv": "reset, please\ncafé hours\n",
 }
 
@@ -43,6 +45,7 @@ def test_plain_lines_are_taken_as_typed(save):
         ("a.csv", "number,query\n5,a\n", "line 1: no query id column"),
         ("a.csv", "qid,wording\n5,a\n", "line 1: no query text column"),
         ("a.csv", "qid\n5\n", "line 1: no query text column"),
+        ("a.csv", "qid,query\n1.23457E+11,a\n", "line 2: .*a spreadsheet rewrote"),
         ("a.csv", "qid,query\n", "no queries"),
         ("a.txt", "\n", "no queries"),
         ("a.txt", "ab\n".encode("utf-16-le"), "UTF-8"),

@@ -26,6 +26,7 @@ RUNS = {
     "trec": "1 Q0 a 1 1.5 t\n2 Q0 z 1 -3 t\n1 Q0 9 2 2e0 t and more\n1 Q0 10 3 2 t\n",
     "no tag.gz": "1\tQ0\ta\t1\t1.5\r\n1\tQ0\t10\t2\t2\r\n1\tQ0\t9\t3\t2\r\n2\tQ0\tz\t1\t0\r\n",
     "excel.csv": "Run 7\nQuery ID;Doc ID;Rank;Score\n1;a;1;1,5\n1;10;2;2\n1;9;3;2\n2;z;1;0\n",
+    "notepad": "\ufeff1 Q0 a 1 1.5 t\r\n\r\n1 Q0 9 2 2E+00 t\r\n1 Q0 10 3 2 t \r\n2 Q0 z 1 0 t",
     "ms marco": "1\t9\t1\n1\t10\t2\n1\ta\t3\n2\tz\t1\n",
     "ranks.csv": "qid,pid,rank\n1,a,3\n1,9,1\n1,10,2\n2,z,1\n",
     "scores": "1 a 0.5\n1 10 2\n1 9 3\n2 z 1\n",
@@ -61,6 +62,11 @@ def test_ids_may_hold_spaces_between_tabs(save):
         (read_qrels, "1 Q0 a 1 2 t\n", "line 1: expected qrels"),
         (read_qrels, "qid docid rank score\n1 a 1 2\n", "it is a run"),
         (read_qrels, "qid docid rel\n", "no judgments"),
+        (read_qrels, "qid,docid,rel\n1,a,\n", "line 2: the grade is empty"),
+        (read_qrels, "1,a,1\n#N/A,b,1\n", "line 2: the id '#N/A' is a spreadsheet's error"),
+        (read_qrels, "#N/A\ta\t1\n1\tb\t1\n", "line 1: the id '#N/A' is a spreadsheet's error"),
+        (read_qrels, "1;9,78031E+12;1\n", "line 1: .*a spreadsheet rewrote"),
+        (read_run, "qid,docid,score\n1,a,1E+00\n1,9.78031E+12,0.5\n", "line 3: .*a spreadsheet rewrote"),
         (read_qrels, "# nothing\n", "empty"),
         (read_run, "1 0 a 1\n", "line 1: expected a run"),
         (read_run, "1 Q0 a 1 2 t\n2 Q0 a 1 2 t\n1 Q0 a 2 1 t\n", "line 3: duplicate id 'a', first used on line 1"),
@@ -74,6 +80,14 @@ def test_ids_may_hold_spaces_between_tabs(save):
 def test_faults(save, read, content, message):
     with pytest.raises(InputError, match=message):
         read(save("a.txt", content))
+
+
+@pytest.mark.parametrize(("read", "line"), [(read_qrels, "1,{},1\n"), (read_run, "1 Q0 {} 1 2 t\n")])
+def test_ids_saved_as_floats_get_a_warning(save, caplog, read, line):
+    assert set(read(save("sections", line.format("7.0") + line.format("7.1")))["1"]) == {"7.0", "7.1"}
+    assert not caplog.messages
+    read(save("floats", line.format("7.0") + line.format("8.0")))
+    assert "floats: every document id ends in .0" in caplog.text
 
 
 def test_order_is_trec_evals(save):

@@ -14,7 +14,7 @@ from rerankd.files.cell_types import Parser, column_parsers, typed
 from rerankd.files.folder import text_files, title_and_text
 from rerankd.files.lines import bad_row, format_of, shown
 from rerankd.files.table import Row, find_name, missing_column
-from rerankd.files.values import BadValueError, as_id, as_json, as_text, as_vector
+from rerankd.files.values import BadValueError, as_id, as_json, as_text, as_vector, check_id_cell
 
 ID_NAMES = ("_id", "id", "doc_id", "document_id", "docno", "corpus_id", "passage_id", "pid")
 TITLE_NAMES = ("title",)
@@ -88,9 +88,12 @@ def _from_table(path: Path, columns: Columns) -> Iterator[Document]:
     rows = _open(path, columns)
     _check_named(path, rows(), columns)
     seen: dict[str, int] = {}
+    is_delimited = format_of(path) in table.DELIMITED_FORMATS
     for number, row in rows():
         try:
             document = _document(row, columns)
+            if is_delimited:
+                check_id_cell(document.id)
         except BadValueError as error:
             raise bad_row(path, number, error) from None
         table.note_id(seen, document.id, path, number)

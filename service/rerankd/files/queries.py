@@ -8,7 +8,7 @@ from rerankd.errors import InputError
 from rerankd.files import table
 from rerankd.files.lines import bad_row, format_of, read_lines, shown
 from rerankd.files.table import Head, Header, Row, find_name, missing_column
-from rerankd.files.values import BadValueError, as_id, as_text
+from rerankd.files.values import BadValueError, as_id, as_text, check_id_cell
 
 ID_NAMES = ("_id", "query_id", "qid", "id", "topic_id", "question_id")
 TEXT_NAMES = ("text", "query", "query_text", "question", "title")
@@ -24,10 +24,13 @@ def read_queries(path: Path) -> dict[str, str]:
         raise InputError(f"{path}: this folder has no queries.jsonl")
     queries: dict[str, str] = {}
     seen: dict[str, int] = {}
+    is_delimited = format_of(source) in table.DELIMITED_FORMATS
     for number, row in _rows(source):
         try:
             id_name, text_name = _roles(tuple(row))
             query_id = as_id(row[id_name]) if id_name else str(len(queries) + 1)
+            if is_delimited:
+                check_id_cell(query_id)
             text = as_text(row[text_name]).strip()
         except BadValueError as error:
             raise bad_row(source, number, error) from None

@@ -1,7 +1,9 @@
 """Judgments (qrels) and rankings (runs), read as trec_eval reads them and as people save them."""
 
+import logging
+import re
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +11,8 @@ from rerankd.errors import InputError
 from rerankd.files.lines import bad_row, shown, write_lines
 from rerankd.files.table import find_name, note_id
 from rerankd.files.trec_lines import Kind, Layout, open_lines
+
+log = logging.getLogger(__name__)
 
 _QRELS = Kind(
     value="grade",
@@ -52,6 +56,7 @@ def read_qrels(path: Path) -> dict[str, dict[str, int]]:
             raise bad_row(path, number, f"{pair} has grade {int(grade)} here and {earlier} on line {first}")
     if not qrels:
         raise InputError(f"{path}: holds no judgments")
+    _warn_if_floats(path, (doc for grades in qrels.values() for doc in grades))
     return qrels
 
 
@@ -68,6 +73,7 @@ def read_run(path: Path, depth: int | None = None) -> dict[str, list[str]]:
         found.lines.append(number)
     if not results:
         raise InputError(f"{path}: holds no results")
+    _warn_if_floats(path, (doc for found in results.values() for doc in found.docs))
     by_rank = _holds_ranks(path, layout, results)
     return {query: _ordered(path, results.pop(query), by_rank)[:depth] for query in list(results)}
 
@@ -91,6 +97,12 @@ def write_run(path: Path, run: Mapping[str, Sequence[str]], tag: str) -> None:
             for rank, doc in enumerate(docs, 1)
         ),
     )
+
+
+def _warn_if_floats(path: Path, docs: Iterable[str]) -> None:
+    """As pandas saves a column of whole numbers that once had a gap. Every measure would then silently be 0."""
+    if all(re.fullmatch(r"\d+[.,]0+", doc) for doc in docs):
+        log.warning("%s: every document id ends in .0, and the id 7.0 does not match 7; save the ids as text", path)
 
 
 def _holds_ranks(path: Path, layout: Layout, results: Mapping[str, _Results]) -> bool:

@@ -11,7 +11,7 @@ from rerankd.errors import InputError
 from rerankd.files.delimited import is_code, split_line
 from rerankd.files.lines import bad_row, read_lines, shown
 from rerankd.files.table import HEAD_LINES, Head, find_name, is_blank
-from rerankd.files.values import BadValueError
+from rerankd.files.values import SPREADSHEET_ERROR, BadValueError, check_id_cell
 
 _QUERY_NAMES = ("query_id", "qid", "topic_id", "topic", "query", "request_id")
 _DOC_NAMES = ("corpus_id", "doc_id", "document_id", "docno", "passage_id", "pid", "document", "doc")
@@ -120,13 +120,14 @@ def _parse(path: Path, lines: Iterator[tuple[int, str]], layout: Layout, kind: K
     for number, line in lines:
         # A run has millions of lines, so the plain ones take a short way round `_odd_line`.
         cells = line.split(separator)
-        if len(cells) == width and '"' not in line:
+        if len(cells) == width and '"' not in line and "E+" not in line:
             query, doc = cells[at_query].strip(), cells[at_doc].strip()
             try:
                 value = float(cells[at_value])
             except ValueError:
                 value = math.nan
-            if query and doc and value == value and cells[0].lstrip()[:1] not in ("#", "\ufeff"):
+            has_ids = query[:1] not in ("", "#") and doc[:1] not in ("", "#")
+            if has_ids and value == value and cells[0].lstrip()[:1] not in ("#", "\ufeff"):
                 yield number, query, doc, value
                 continue
         try:
@@ -143,7 +144,13 @@ def _odd_line(line: str, layout: Layout, kind: Kind) -> tuple[str, str, float] |
         return None
     if layout.separator == "\t" and len(cells) < layout.width == len(line.split()):
         cells = line.split()
-    return _fields(cells, layout, kind)
+    elif layout.separator and len(split_line(line, layout.separator)) >= layout.width:
+        cells += [""] * (layout.width - len(cells))  # so that an empty last cell is named
+    query, doc, value = _fields(cells, layout, kind)
+    if layout.separator:
+        check_id_cell(query)
+        check_id_cell(doc)
+    return query, doc, value
 
 
 def _fields(cells: list[str], layout: Layout, kind: Kind) -> tuple[str, str, float]:
@@ -159,6 +166,8 @@ def _fields(cells: list[str], layout: Layout, kind: Kind) -> tuple[str, str, flo
 
 
 def _number(cell: str, separator: str | None, kind: Kind) -> float:
+    if not cell:
+        raise BadValueError(f"the {kind.value} is empty")
     if separator != ";" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
         raise BadValueError(f"the comma in the {kind.value} {shown(cell)} may mark decimals or thousands; use a point")
     try:
@@ -180,4 +189,5 @@ def _cells(line: str, separator: str | None) -> list[str]:
 
 
 def _is_noise(line: str) -> bool:
-    return is_blank(line) or line.isspace() or line.lstrip().startswith("#")
+    is_comment = line.lstrip().startswith("#") and not SPREADSHEET_ERROR.match(line.lstrip())
+    return is_blank(line) or line.isspace() or is_comment

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from rerankd.files.lines import shown
 
 MAX_NESTING = 20
+SPREADSHEET_ERROR = re.compile(r"#(?:N/A|(?:REF|VALUE|NUM|NULL|DIV/0)!|NAME\?)")
+_EXPONENT_FORM = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")
 
 
 class BadValueError(Exception):
@@ -30,6 +32,14 @@ def as_id(value: object) -> str:
     if re.search(r"[\x00-\x1f]", text):
         raise BadValueError(f"the id {shown(text)} holds a control character")
     return text
+
+
+def check_id_cell(cell: str) -> None:
+    """Refuses what a spreadsheet leaves in place of an id, which would silently match nothing."""
+    if _EXPONENT_FORM.fullmatch(cell):
+        raise BadValueError(f"the id {shown(cell)} is a number that a spreadsheet rewrote; format the column as text")
+    if SPREADSHEET_ERROR.fullmatch(cell):
+        raise BadValueError(f"the id {shown(cell)} is a spreadsheet's error")
 
 
 def as_text(value: object) -> str:
