@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from rerankd.errors import BadIndexError
 from rerankd.files.corpus import Document
+from rerankd.retrieval.arrays import save_array
 from rerankd.retrieval.build import build_index
 from rerankd.retrieval.index import current_generation, open_index
 from rerankd.retrieval.manifest import Settings
@@ -82,6 +84,17 @@ def test_no_room_for_any_one_file_is_reported_and_nothing_is_published(
         build_index(NEW, path, Settings(chunking=False), load_embedder, load_window, progress=lambda *_: fill_disk)
     assert (served(path), current_generation(path)) == (old, 1)
     assert build(path, NEW, chunking=False).manifest.files == served(path) != old
+
+
+@pytest.mark.parametrize("length", [100, 100_000])
+def test_an_array_that_only_partly_fits_is_an_error(tmp_path, length):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            save_array(tmp_path / "array.npy", np.arange(length))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_the_command_reports_a_full_disk_in_one_line_and_then_what_it_reused(path, tmp_path, served):

@@ -1,0 +1,117 @@
+"""version-1/ holds what rerankd wrote in format version 1. Every later release must read it, so it is never rewritten.
+
+`index` is corpus.jsonl with the default options, and `graph-index` the same with the graph of a large index.
+tuned.toml is `rerankd tune` on a sweep of the sample corpus.
+"""
+
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from scipy.special import expit
+
+from rerankd.cli.index import index
+from rerankd.config import load_config
+from rerankd.errors import BadIndexError, InputError
+from rerankd.files.corpus import read_corpus
+from rerankd.ranking.cut import Calibration
+from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.ladder import Plan
+from rerankd.ranking.order import Stage
+from rerankd.retrieval.build import build_index, kept_settings
+from rerankd.retrieval.filters import Equals, Range
+from rerankd.retrieval.index import current_generation, open_index
+from rerankd.retrieval.manifest import Settings
+from rerankd.retrieval.protocols import Passage
+from rerankd.scoring.loading import load_window
+from tests.support.servers import LONG_BUDGET_MS
+
+FOLDER = Path(__file__).parent / "version-1"
+MANIFEST = "generations/000001/manifest.json"
+
+
+@pytest.fixture
+def load_embedder(sample_index):
+    return lambda name: sample_index.embedder
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(FOLDER / "index", tmp_path / "index")
+
+
+@pytest.mark.parametrize("name", ["index", "graph-index"])
+def test_the_index_opens_whole_and_gives_its_known_results(load_embedder, name):
+    with closing(open_index(FOLDER / name, load_embedder)) as opened:
+        lexical, dense = opened.arms[ArmName.LEXICAL], opened.arms[ArmName.DENSE]
+        assert (opened.document_count, opened.passage_count) == (4, 5)
+        assert lexical.search("leaking pumps", 9, ()).doc_ids == ["007", "manual"]
+        assert lexical.search("cafe", 9, ()).doc_ids == lexical.search("東京", 9, ()).doc_ids == ["café"]
+        assert lexical.search("pump", 9, (Range("year", gte=2022),)).doc_ids == ["manual"]
+        assert dense.search("young felines resting", 1, ()).doc_ids == ["cat"]
+        assert dense.search("anything", 9, (Equals("tags", "pets"),)).doc_ids == ["cat"]
+        assert lexical.search("warranty", 9, ()) == dense.search("how long is the guarantee", 1, ())
+        assert opened.store.passages_of("007") == [
+            Passage("007", 0, "Pump", "A leaking pump needs a new seal.", {"year": 2021, "public": True})
+        ]
+        assert opened.store.fetch([("manual", 1)])[0].text.endswith("The warranty lasts two years.")
+
+
+def test_an_update_keeps_its_options_and_reuses_every_vector(copy, load_embedder):
+    built = build_index(read_corpus(FOLDER / "corpus.jsonl"), copy, kept_settings(copy), load_embedder, load_window)
+    assert (built.generation, built.embedded_count, built.manifest.passage_count) == (2, 0, 5)
+
+
+def test_the_manifests_own_checksum_is_optional(copy, load_embedder):
+    fields = json.loads((copy / MANIFEST).read_text())
+    del fields["checksum"]
+    (copy / MANIFEST).write_text(json.dumps(fields))
+    open_index(copy, load_embedder).close()
+
+
+def test_a_later_index_is_neither_served_nor_overwritten(copy, load_embedder):
+    (copy / MANIFEST).write_text('{"format_version": 2, "shards": []}')
+    corpus = FOLDER / "corpus.jsonl"
+    for use in (
+        lambda: open_index(copy, load_embedder),
+        lambda: index(corpus, out=copy),
+        lambda: build_index(read_corpus(corpus), copy, Settings(), load_embedder, load_window),
+    ):
+        with pytest.raises(BadIndexError, match="format version 2, and this release reads up to 1; upgrade rerankd"):
+            use()
+    assert current_generation(copy) == 1
+
+
+def test_the_tuned_config_gives_its_known_settings():
+    config = load_config(FOLDER / "tuned.toml")
+    assert (config.options.budget_s, config.options.prior_weight) == (0.4, 2)
+    assert config.arm_weights == {ArmName.LEXICAL: 0, ArmName.DENSE: 1}
+    assert (len(config.plans), config.plans[0], config.plans[4]) == (11, Plan(cheap_k=20, strong_k=5), Plan(0, 5))
+    assert config.calibrations == {
+        Stage.CHEAP: Calibration(slope=0.1511, intercept=-0.9237),
+        Stage.STRONG: Calibration(slope=0.1566, intercept=-0.5124),
+    }
+
+
+def test_a_server_takes_the_index_and_the_tuned_config_together(start_server, load_embedder):
+    settings = load_config(FOLDER / "tuned.toml").model_dump(exclude_unset=True) | {"budget_ms": LONG_BUDGET_MS}
+    with closing(open_index(FOLDER / "index", load_embedder)) as kept:
+        result = start_server(index=kept, **settings).client.search("how long is the guarantee on the pump")
+    assert ([hit.id for hit in result.hits[:2]], result.report.degradations) == (["manual", "007"], ())
+    assert result.hits[0].relevance == pytest.approx(expit(0.1566 * result.hits[0].strong_logit - 0.5124))
+
+
+def test_the_tuned_config_has_not_drifted_from_a_new_index_or_the_kept_one(sample_index, load_embedder):
+    tuned = load_config(FOLDER / "tuned.toml").tuned_fingerprint
+    first_stage = {part: tuned[part] for part in ("chunking", "lexical", "dense")}
+    with closing(open_index(FOLDER / "index", load_embedder)) as kept:
+        assert kept.fingerprint_parts() == sample_index.fingerprint_parts() == first_stage
+
+
+def test_a_later_config_is_refused(tmp_path):
+    later = (FOLDER / "tuned.toml").read_text().replace("format_version = 1", "format_version = 2\nnew_key = 1")
+    (tmp_path / "tuned.toml").write_text(later)
+    with pytest.raises(InputError, match=r"tuned\.toml has format_version 2, and this release reads up to 1"):
+        load_config(tmp_path / "tuned.toml")
