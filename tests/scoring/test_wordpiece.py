@@ -12,7 +12,9 @@ _FILLER = " The U.S. ferry's 3.5-knot (slow) crossing" * 30
 _ODD = st.one_of(
     st.text(max_size=4),
     st.text(st.characters(max_codepoint=0x7F), max_size=8),
-    st.sampled_from(["[SEP]", "[sep]", "É", "e\u0301", "İ", "ΟΣ", "東京", "\u00a0", "\u200b", "—", "≠", "K", "x" * 101]),
+    st.sampled_from(
+        ["[SEP]", "[sep]", "É", "e\u0301", "İ", "ΟΣ", "東京", "\u00a0", "\u200b", "—", "≠", "K", "x" * 101]
+    ),
 )
 
 

@@ -47,7 +47,8 @@ def _grid(collection: Collection, split: str, strong_depth: int, swept_depth: in
     out, qrels = WORK / f"{collection.name}-{split}.jsonl", collection.folder / collection.qrels_file
     run, corpus = (collection.folder / collection.run_file, collection.folder) if collection.run_file else (None, None)
     index = None if run else collection.index(chunking=False)
-    sweep(out, index, run, corpus, collection.folder, qrels, strong_depth=swept_depth or strong_depth)
+    queries = collection.folder / "queries.train.jsonl" if split == "train" else collection.folder
+    sweep(out, index, run, corpus, queries, qrels, strong_depth=swept_depth or strong_depth)
     return Grid(read_swept(out, qrels, strong_depth=strong_depth))
 
 
