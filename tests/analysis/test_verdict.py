@@ -38,6 +38,12 @@ def test_a_run_that_is_already_in_order_should_not(report):
     assert actions(report(run=run(), qrels=judged("d1"))) == ["do-not-rerank"]
 
 
+def test_document_ids_that_never_match_are_pointed_out(report):
+    [note] = report(run=run(), qrels=judged("001"))["notes"]
+    assert "it has 'd1', and they have '001'" in note
+    assert not report(run=run(), qrels=judged("001", "d1"))["notes"]
+
+
 def test_answers_that_are_never_found_blame_the_first_stage_or_ingestion(report):
     qrels = judged("d1", "d2", "x")
     assert actions(report(run=run(), qrels=qrels))[0] == "fix-first-stage"

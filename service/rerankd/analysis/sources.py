@@ -103,6 +103,17 @@ def load_records(path: Path, judgments: Judgments | None, join_hint: str = "") -
     return Source(path, kind, cases, records, [*_join_notes(path, kind, cases, count, judgments), *notes])
 
 
+def unlike_ids(source: Source) -> str | None:
+    """A note, if no result is judged for any query. A spreadsheet that saves 007 as 7 does that."""
+    cases = [case for case in source.cases if case.ranked and case.grades]
+    if not cases or any(not case.grades.keys().isdisjoint(case.ranked) for case in cases):
+        return None
+    return (
+        f"No document in {source.path.name} is judged. Check first that its ids are written as in the judgments: it has"
+        f" {shown(cases[0].ranked[0])}, and they have {shown(next(iter(cases[0].grades)))}."
+    )
+
+
 class _Join:
     """By request id, or else by text. Judgments may also name a query by its text."""
 

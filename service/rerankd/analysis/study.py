@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rerankd.analysis.core.cases import Case, Cases, under_weights
 from rerankd.analysis.core.measures import CUTOFF
-from rerankd.analysis.sources import Judgments, Kind, Source, load_records, load_run
+from rerankd.analysis.sources import Judgments, Kind, Source, load_records, load_run, unlike_ids
 from rerankd.analysis.texts import Texts, from_corpus, from_index
 from rerankd.analysis.trials import Trials
 from rerankd.errors import InputError
@@ -65,6 +65,7 @@ def gather(options: Options) -> Study:
         raise InputError("--sweep compares a request log, given as --records, with a sweep of the same queries")
     depth, notes = _depth(source, others, options.depth)
     notes = [*source.notes, *notes, *(note for other in others for note in other.notes)]
+    notes = [*filter(None, map(unlike_ids, (source, *others))), *notes]
     study = Study(options=options, source=source, depth=depth, notes=notes, full_depth=full_depth)
     if not source.cases:
         return study
