@@ -91,7 +91,10 @@ class MilvusProxy(grpc.GenericRpcHandler):
         def relay(request, context):
             if dict(details.invocation_metadata).get("authorization") != _encoded(self._token):
                 context.abort(grpc.StatusCode.UNAUTHENTICATED, "wrong token")
-            return self._channel.unary_unary(details.method)(request)
+            try:
+                return self._channel.unary_unary(details.method)(request)
+            except grpc.RpcError as error:
+                context.abort(error.code(), error.details())
 
         return grpc.unary_unary_rpc_method_handler(relay)
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import grpc
 import pytest
 
-from rerankd.config import Config
 from rerankd.errors import UnavailableError
 from rerankd.retrieval.protocols import DEADLINE
 from rerankd_client import RerankdError
@@ -35,8 +34,6 @@ def is_lexical(result):
 
 
 def test_with_milvus_frozen_or_stopped_replies_are_lexical_until_it_returns(both, build, serve, milvus, caplog):
-    from rerankd.engines.milvus.client import connect
-
     build(animals(), both)
     # Were the one thread shared, the hung call would take it from the lexical arm.
     server = serve({**both, "engine_threads": 1})
@@ -60,16 +57,7 @@ def test_with_milvus_frozen_or_stopped_replies_are_lexical_until_it_returns(both
     finally:
         milvus.start()
         milvus.wait()
-    with closing(wait_until(lambda: _or_none(connect, Config(**both)))) as client:
-        client.load_collection(both["index_alias"])  # a cluster does this by itself, and Milvus Lite does not
     wait_until(lambda: is_hybrid(search(server)) and is_hybrid(search(started_meanwhile)))
-
-
-def _or_none(function, *arguments):
-    try:
-        return function(*arguments)
-    except UnavailableError:
-        return None
 
 
 def test_a_hung_opensearch_costs_its_arm_or_the_request_but_never_the_deadline(both, build, serve):

@@ -9,13 +9,13 @@ from rerankd.config import load_config
 from rerankd.engines.publishing import publish
 from rerankd.errors import InputError, UnavailableError
 from rerankd.retrieval.generations import current_generation, generation_folder
-from rerankd_client import Client
+from rerankd_client import Arm, Client
 from rerankd_loadtest.bench.data import SCIFACT
 from rerankd_loadtest.bench.engine_servers import MilvusLite, OpenSearchNode
 from rerankd_loadtest.bench.servers import running_server
 from rerankd_loadtest.bench.table import header, row
 
-_RANKINGS = {"lexical arm": ["lexical"], "dense arm": ["dense"], "fused": ["lexical", "dense"]}
+_RANKINGS = {"lexical arm": [Arm.LEXICAL], "dense arm": [Arm.DENSE], "fused": [Arm.LEXICAL, Arm.DENSE]}
 
 
 def engines(opensearch_prefix: Path = Path(".tools/opensearch")) -> None:
@@ -43,7 +43,7 @@ def engines(opensearch_prefix: Path = Path(".tools/opensearch")) -> None:
 def _measure(flags: list[str]) -> dict[str, float]:
     with running_server(flags=flags, budget_ms=600_000) as server, Client(server.address) as client:
 
-        def ranking(query: str, arms: list[str]) -> list[str]:
+        def ranking(query: str, arms: list[Arm]) -> list[str]:
             result = client.search(query, mode="first-stage", arms=arms)
             if result.report.degradations:
                 raise UnavailableError(f"a reply was degraded: {', '.join(result.report.degradations)}")

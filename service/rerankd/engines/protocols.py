@@ -12,6 +12,8 @@ class Engine(Protocol):
 
     @property
     def title(self) -> str: ...
+    @property
+    def holds_vectors(self) -> bool: ...
 
     def published(self) -> Edition | None:
         """What the alias points to, or None if there is no such name. It is an error if rerankd did not make it."""

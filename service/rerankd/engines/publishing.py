@@ -31,10 +31,12 @@ def publish(config: Config, folder: Path, progress: Progress = lambda name, tota
     list_lengths = survey(folder, for_milvus=bool(config.milvus_url))
     with ExitStack() as stack:
         engines = _engines(config, stack)
-        served = [engine.published() for engine in engines][-1]
+        for engine in engines:
+            engine.published()  # for its errors
         generation = 1 + max((number for engine in engines for number in engine.generations()), default=0)
         edition = Edition(FORMAT_VERSION, generation, manifest, list_lengths)
         _load(engines, edition, folder, progress)
+        served = engines[-1].published()
         for engine in engines:
             engine.switch(generation)
         for engine in engines:
@@ -57,7 +59,7 @@ def _load(engines: list[Engine], edition: Edition, folder: Path, progress: Progr
             engine.create(edition)
             undo.callback(_try_to_drop, engine, edition.generation)
         for engine in engines:
-            rows = read_rows(folder, manifest, with_vectors=engine.title == "Milvus")
+            rows = read_rows(folder, manifest, engine.holds_vectors)
             engine.load(edition, _counted(rows, progress(f"Loading {engine.title}", manifest.passage_count)))
         # A build that began later and ended sooner removes this one's generation, and its own must stay.
         if any(engine.edition(edition.generation) != edition for engine in engines):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from pymilvus.client.types import LoadState
 
 from rerankd.config import Config
 from rerankd.engines.breaker import Breaker
@@ -81,4 +82,8 @@ class MilvusArm:
                 f"Milvus has no {self._name} from the build that is being served; "
                 "run `rerankd index` again with milvus_url set"
             )
+        with translated(f"load {self._name}"):
+            # As it is after Milvus Lite restarts.
+            if self._client.get_load_state(self._name, timeout=CONNECT_S)["state"] == LoadState.NotLoad:
+                self._client.load_collection(self._name, timeout=CONNECT_S)
         self._nearest(np.ones(self._spec.dimension, np.float32), 1, "", CONNECT_S)

@@ -17,6 +17,7 @@ _ROWS_PER_INSERT = 500
 
 class MilvusEngine:
     title = "Milvus"
+    holds_vectors = True
 
     def __init__(self, config: Config) -> None:
         self._client, self._alias = connect(config), config.index_alias

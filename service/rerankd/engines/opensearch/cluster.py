@@ -1,5 +1,6 @@
 """The connection to a cluster, and a search that keeps to the deadline when a node or a shard fails."""
 
+import base64
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,7 +43,11 @@ class _Serializer(opensearchpy.JSONSerializer):  # type: ignore[misc]
 
 
 def connect(config: Config, retries: int) -> Any:
-    password = config.opensearch_password
+    headers = {}
+    if password := config.opensearch_password:
+        # The client's own http_auth would send Latin-1, and OpenSearch reads UTF-8.
+        credentials = f"{config.opensearch_username}:{password.get_secret_value()}".encode()
+        headers["authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
     files = {
         "ca_certs": config.opensearch_ca_file,
         "client_cert": config.opensearch_cert_file,
@@ -50,7 +55,7 @@ def connect(config: Config, retries: int) -> Any:
     }
     return opensearchpy.OpenSearch(
         list(config.opensearch_urls or ()),
-        http_auth=(config.opensearch_username, password.get_secret_value()) if password else None,
+        headers=headers,
         serializer=_Serializer(),
         pool_maxsize=2 * config.engine_threads,
         timeout=WRITE_S,
@@ -83,6 +88,12 @@ def _cause(error: Any) -> str:
     return str(error)[:500]
 
 
+def _worth_another_node(error: Any) -> bool:
+    if isinstance(error, opensearchpy.ConnectionError):
+        return not isinstance(error, opensearchpy.ConnectionTimeout)
+    return bool(error.status_code == 429 or error.status_code >= 500)
+
+
 class Searcher:
     """Safe to call from several threads. It retries by itself, since the client gives each try the whole timeout."""
 
@@ -109,9 +120,7 @@ class Searcher:
                 try:
                     return self._once(body)
                 except opensearchpy.TransportError as error:
-                    if not isinstance(error, opensearchpy.ConnectionError) and error.status_code < 429:
-                        raise
-                    if isinstance(error, opensearchpy.ConnectionTimeout):
+                    if not _worth_another_node(error):
                         raise
             return self._once(body)
 

@@ -24,6 +24,7 @@ _MAX_BACKOFF_S = 60
 
 class OpenSearchEngine:
     title = "OpenSearch"
+    holds_vectors = False
 
     def __init__(self, config: Config) -> None:
         self._client = connect(config, retries=len(config.opensearch_urls or ()))
