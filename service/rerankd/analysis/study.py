@@ -89,8 +89,6 @@ def gather(options: Options) -> Study:
 def _sources(options: Options) -> list[Source]:
     if bool(options.runs) == bool(options.records):
         raise InputError("give either --run RUN or --records RECORDS")
-    if options.index and options.corpus:
-        raise InputError("give either --index DIR or --corpus CORPUS, not both")
     if options.qrels is None:
         if options.runs or len(options.records) > 1:
             raise InputError("a run, or a comparison, needs judgments: give --qrels FILE")

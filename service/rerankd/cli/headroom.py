@@ -99,6 +99,8 @@ def headroom(
     for flag, value in (("--prior-weight", prior_weight), ("--pair-ms", pair_ms)):
         if value is not None and not math.isfinite(value):
             raise InputError(f"{flag} must be a finite number, got {value}")
+    if index and corpus:
+        raise InputError("give either --index DIR or --corpus CORPUS, not both")
     if (baseline or export_runs or to_judge) and qrels is None:
         raise InputError("--baseline, --export-runs and --to-judge need --qrels FILE")
     inputs = [
