@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _PREFIX = "RERANKD_"
-_OTHER_VARIABLES = {"cache_dir", "data", "target"}
+_OTHER_VARIABLES = {"api_key", "cache_dir", "data", "target"}
 # Kubernetes sets these in every pod, for a Service whose name is or begins with rerankd.
 _SERVICE_LINK = re.compile(r"(\w+_)?(service_host|service_port\w*|port_\d+_(tcp|udp)\w*)")
 _PATHS = ("index", "request_log")  # and each key that ends in _file
@@ -119,6 +119,7 @@ class Config(BaseSettings):
     opensearch_metadata_fields: Names = None
     milvus_url: Name | None = None
     milvus_token: SecretStr | None = None
+    milvus_replicas: int | None = Field(None, ge=1, le=1024)
     milvus_ca_file: Path | None = None
     milvus_cert_file: Path | None = None
     milvus_key_file: Path | None = None
@@ -290,6 +291,10 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
         raise InputError(f"{place}: {first['msg']}, not {first['input']!r}") from error
 
 
+def key_of(written: str) -> str:
+    return written.lower().replace("-", "_")
+
+
 def _variables() -> set[str]:
     """The keys that RERANKD_* variables set. Like pydantic, it ignores letter case and empty values."""
     keys = set()
@@ -313,7 +318,7 @@ def _read(file: Path) -> dict[str, Any]:
         raise InputError(f"{file} has format_version {version}, and this release reads up to {FORMAT_VERSION}")
     values: dict[str, Any] = {}
     for written, value in table.items():
-        key = written.lower().replace("-", "_")
+        key = key_of(written)
         if key not in Config.model_fields:
             hint = "keys go at the top, with no [section]" if isinstance(value, dict) else _unknown(key)
             raise InputError(f"{file}: unknown key {written!r}: {hint}")

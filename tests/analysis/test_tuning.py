@@ -183,7 +183,7 @@ def test_repeats_of_a_query_count_once_and_share_a_fold(tune, tmp_path):
     result, _ = tune(
         records + repeats, {one.request_id: qrels[one.request_id.split("-")[0]] for one in records + repeats}
     )
-    assert (result["query_count"], result["telling_count"], result["decision"]) == (40, 10, "too-few-queries")
+    assert (result["query_count"], result["usable_query_count"], result["decision"]) == (40, 10, "too-few-queries")
 
     grid = Grid(read_swept(tmp_path / "sweep.jsonl", tmp_path / "qrels.txt"))
     originals = np.array([name.split("-")[0] for name in grid.query_ids])
@@ -216,7 +216,18 @@ def test_a_config_is_replaced_only_when_told(tune, tmp_path):
     with pytest.raises(InputError, match="--overwrite"):
         tune(*world(anywhere, 5, 30, count=3))
     assert tomllib.loads((tmp_path / "tuned.toml").read_text()) == {"top_n": 3}
-    assert tune(*world(anywhere, 5, 30, count=3), 400, "--overwrite")[1].top_n is None
+    assert tune(*world(anywhere, 5, 30, count=3), 400, "--overwrite")[1].ladder
+
+
+def test_retuning_keeps_a_server_s_own_settings_and_the_file_s_permissions(tune, tmp_path):
+    path = tmp_path / "tuned.toml"
+    path.write_text('API-Keys = [\n"a\\"ü",\n]\nindex = "here"\nadaptive = false\nprior_weight = 3\nstrong_k = 5')
+    path.chmod(0o600)
+    for _ in range(2):
+        config = tune(*world(anywhere, 5, 30, count=3), 400, "--overwrite")[1]
+        assert [key.get_secret_value() for key in config.api_keys] == ['a"ü']
+        assert (config.index, config.adaptive) == (tmp_path / "here", False)
+        assert (config.prior_weight, config.strong_k, path.stat().st_mode & 0o777) == (None, None, 0o600)
 
 
 @pytest.mark.parametrize(

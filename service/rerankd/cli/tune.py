@@ -29,7 +29,7 @@ def tune(
     ] = 1,
     html: Annotated[Path | None, Option(help="Also write a page with plots.", metavar="FILE")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the config if it exists.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Retune an existing config.")] = False,
 ) -> None:
     """Choose the arms' weights, the prior weight and the ladder, and calibrate relevance. It loads no model."""
     import msgspec
@@ -38,7 +38,7 @@ def tune(
 
     from rerankd.analysis.terminal import show_sections
     from rerankd.analysis.tuning import view
-    from rerankd.analysis.tuning.config_file import config_lines
+    from rerankd.analysis.tuning.config_file import config_lines, kept_lines, other_settings
     from rerankd.analysis.tuning.grid import Grid
     from rerankd.analysis.tuning.inputs import read_swept
     from rerankd.analysis.tuning.tuning import tune as run_tuning
@@ -56,7 +56,8 @@ def tune(
     bar = partial(track, description="Replaying", console=console, transient=True, disable=not console.is_terminal)
     grid = Grid(swept, bar)
     tuning = run_tuning(grid, budget_ms)
-    write_lines(out, (f"{line}\n" for line in config_lines(tuning, swept.has_two_arms)))
+    kept = other_settings(out) if out.is_file() else {}
+    write_lines(out, (f"{line}\n" for line in (*config_lines(tuning, swept.has_two_arms), *kept_lines(kept))))
     if as_json:
         print(json.dumps(msgspec.to_builtins(tuning), indent=2))
     else:
@@ -66,4 +67,4 @@ def tune(
 
         write_lines(html, [page(tuning, grid)])
         print(f"Wrote {html}", file=sys.stderr)
-    print(f"Wrote {out}", file=sys.stderr)
+    print(f"Wrote {out}" + f", keeping its {', '.join(kept)}" * bool(kept), file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -39,6 +40,8 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
             with opener(path, "wt", encoding="utf-8", newline="\n") as file:
                 return file.writelines(lines)
         with opener(draft, "wt", encoding="utf-8", newline="\n") as file:
+            if path.exists():
+                shutil.copymode(path, draft)  # a config may hold secrets
             file.writelines(lines)
         draft.replace(path)
     except (OSError, UnicodeEncodeError) as error:

@@ -17,7 +17,7 @@ from rerankd.ranking.ladder import Plan
 class Swept:
     cases: Sequence[Case]
     # The different queries with a relevant candidate. Every plan scores 0 on the rest.
-    telling_count: int
+    usable_query_count: int
     # The deepest that each model may go; 0 if it was not swept.
     limit: Plan
     fingerprint_parts: dict[str, str]
@@ -50,7 +50,7 @@ def read_swept(
         raise InputError(f"no candidate in {records_path} is relevant by {qrels}; {_ids_of_each(source.cases)}")
     return Swept(
         cases=source.cases,
-        telling_count=len(telling),
+        usable_query_count=len(telling),
         limit=Plan(depth if "cheap_model" in parts else 0, min(strong_depth or swept_strong, depth)),
         fingerprint_parts=parts,
         workers=max(records[0].workers, 1),

@@ -46,7 +46,7 @@ class Tuning:
     budget_ms: float
     query_count: int
     # The different queries with a relevant candidate.
-    telling_count: int
+    usable_query_count: int
     decision: Decision
     setting: Setting
     rungs: Sequence[Rung]
@@ -65,7 +65,7 @@ class Tuning:
 
 def tune(grid: Grid, budget_ms: float) -> Tuning:
     everything, default = np.ones(len(grid.query_ids), bool), grid.serve(grid.default, budget_ms)
-    enough = grid.swept.telling_count >= MIN_QUERIES
+    enough = grid.swept.usable_query_count >= MIN_QUERIES
     found: dict[str, tuple[Values, Values]] = {}
     setting = grid.default
     if enough:
@@ -78,6 +78,10 @@ def tune(grid: Grid, budget_ms: float) -> Tuning:
     found["first_stage"] = grid.alone(grid.default, FIRST_STAGE)[:2]
 
     notes = [*grid.swept.notes, *_notes(grid, setting, budget_ms)]
+    if setting is not grid.default and found["tuned"][0].mean() < default.ndcg.mean():
+        notes.append(
+            "Cross-validation favoured this plan, and the outer check did not. Judge more queries to settle it."
+        )
     if enough and setting.ladder[0].depth:
         gain = paired(found["default" if setting is grid.default else "tuned"][0], found["first_stage"][0])
         if not (gain.significant and gain.mean > 0):
@@ -88,7 +92,7 @@ def tune(grid: Grid, budget_ms: float) -> Tuning:
         format_version=FORMAT_VERSION,
         budget_ms=budget_ms,
         query_count=len(everything),
-        telling_count=grid.swept.telling_count,
+        usable_query_count=grid.swept.usable_query_count,
         decision="too-few-queries" if not enough else "default-wins" if setting is grid.default else "tuned",
         setting=setting,
         rungs=_rungs(grid, setting, budget_ms),

@@ -9,7 +9,7 @@ from rerankd.pages import Table
 _NAMES = {
     "tuned": "tuned",
     "default": "the default",
-    "fixed_depth": "best single model at a fixed depth",
+    "fixed_depth": "best single model at a fixed depth, no prior",
     "first_stage": "no reranking",
 }
 
@@ -20,8 +20,8 @@ def headline(tuning: Tuning) -> str:
         kept += ", with the ladder cut to the depths measured ({} cheap, {} strong)".format(*tuning.setting.ladder[0])
     if tuning.decision == "too-few-queries":
         queries = counted(tuning.query_count, "judged query", "judged queries")
-        if tuning.telling_count < tuning.query_count:
-            queries += f", or {tuning.telling_count} without repeats and those with no relevant candidate"
+        if tuning.usable_query_count < tuning.query_count:
+            queries += f", or {tuning.usable_query_count} without repeats and those with no relevant candidate"
         return f"Too few to tell plans apart: {queries}, and it takes {MIN_QUERIES}. The {kept}."
     tuned, default = (score(tuning.held_out[name].ndcg) for name in ("tuned", "default"))
     if tuning.decision == "default-wins":
