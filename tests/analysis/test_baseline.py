@@ -42,6 +42,14 @@ def test_only_a_significant_loss_fails(compare, found, exit_code):
     assert ("No significant loss" if exit_code == 0 else "A significant loss") in result.stdout
 
 
+def test_a_worse_cheap_model_is_a_loss(command, compare, tmp_path):
+    def cascade(cheap_logit):
+        return [swept(name, ids(10), logits(10, d3=cheap_logit), logits(10, d3=9), plan=(10, 2)) for name in QRELS]
+
+    (tmp_path / "baseline.json").write_text(command("--json", records=cascade(9), qrels=QRELS))
+    assert json.loads(compare(cascade(-9), "--json").stdout)["baseline"]["lost"] == ["ndcg_cascade"]
+
+
 def test_the_json_has_the_corrected_test_and_what_changed(compare):
     baseline = json.loads(compare(sweep(5, "128 tokens"), "--json").stdout)["baseline"]
     before, after = ([1.0] * found + [gain(3)] * (20 - found) for found in (15, 5))

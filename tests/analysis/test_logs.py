@@ -5,7 +5,7 @@ from pytest import approx
 
 from rerankd.errors import InputError
 from rerankd.records.record import PlanRecord
-from tests.analysis.made import gain, ids, logits, record, swept
+from tests.analysis.made import fused, gain, ids, logits, record, swept
 
 QRELS = {"q1": {"d1": 1}, "q2": {"d2": 1}, "never-asked": {"d1": 1}}
 
@@ -80,6 +80,12 @@ def test_degraded_replies_against_a_sweep(report, words):
         ("load-shed", 1, 0.75, 0, 0),
     ]
     assert compared["skipped_count"] == 2 and "another fingerprint" in words(**inputs)
+
+
+def test_full_depth_is_under_the_weights_that_the_request_had(report):
+    log = [record("q", ids(4, "x"), arm_weights={"dense": 1.0})]
+    compared = report(records=log, sweep=[fused("q", ids(4), ids(4, "x"), 8)])["against_full_depth"]
+    assert [tuple(group.values()) for group in compared["groups"]] == [("undegraded", 1, 1, 1, 1)]
 
 
 @pytest.mark.parametrize(

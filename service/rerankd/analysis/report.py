@@ -164,6 +164,7 @@ def _per_query(main: Trials) -> dict[str, dict[str, float]]:
         "recall": cases.recall(candidates),
         "hit_rate": cases.hit_rate(candidates),
         **({"ndcg_reranked": main.headline[1].ndcg} if main.headline else {}),
+        **({"ndcg_cascade": main.swept_cascade.ndcg} if main.swept_cascade else {}),
     }
     return {
         query_id: {name: float(values[number]) for name, values in columns.items()}

@@ -65,6 +65,12 @@ class Trials:
         eligible = [pair for pair in self.at_depth if pair[1].prior_weight in (None, self.prior_weight)]
         return max(eligible, key=lambda pair: (pair[1].plan is None, pair[1].depth), default=None)
 
+    @cached_property
+    def swept_cascade(self) -> Replayed | None:
+        """A sweep's own order, if both models had a part in it. Its headline is the strong model's alone."""
+        swept = bool(self._records and self._records[0].sweep)
+        return self.replayer.replay(self.target, self.prior_weight) if swept and all(self.target) else None
+
     def _curves(self) -> Iterator[Curve]:
         scored = {role for role in ROLES if self.replayer.scored(role)}
         weights = dict.fromkeys([0.0, self.prior_weight])

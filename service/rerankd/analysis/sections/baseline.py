@@ -16,7 +16,12 @@ from rerankd.files.lines import read_lines, shown
 from rerankd.fingerprint import Drift, Fingerprint
 from rerankd.pages import Table
 
-_LABELS = {"ndcg_reranked": "nDCG@10 after reranking", "ndcg_now": "nDCG@10 before reranking", "recall": "recall"}
+_LABELS = {
+    "ndcg_reranked": "nDCG@10 after reranking",
+    "ndcg_cascade": "nDCG@10 of the cascade",
+    "ndcg_now": "nDCG@10 before reranking",
+    "recall": "recall",
+}
 
 PerQuery = Mapping[str, Mapping[str, float]]
 

@@ -9,8 +9,9 @@ from rerankd.analysis.words import Section, share
 from rerankd.errors import InputError
 from rerankd.files.lines import shown
 from rerankd.pages import Table
+from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan
-from rerankd.records.coverage import covers
+from rerankd.records.coverage import candidates_under, covers
 from rerankd.records.record import Record
 from rerankd.records.replay import rank_candidates
 
@@ -66,10 +67,14 @@ def _full_page(record: Record, swept: Record) -> list[str] | None:
     plan = Plan(record.target.cheap_k, record.target.strong_k)
     if record.filtered or plan.depth > len(swept.candidates):
         return None
-    ranking = rank_candidates(swept.candidates, plan, record.prior_weight)
-    if not covers(swept.candidates, plan, ranking.cheap.order):
+    candidates = swept.candidates
+    if swept.sweep and record.arm_weights and swept.arm_weights and record.arm_weights != swept.arm_weights:
+        weights = {name: record.arm_weights.get(name, 0.0) for name in ArmName}
+        candidates = candidates_under(swept, weights, len(candidates))
+    ranking = rank_candidates(candidates, plan, record.prior_weight)
+    if not covers(candidates, plan, ranking.cheap.order):
         return None
-    return [swept.candidates[position].id for position in ranking.order[: len(record.hits)]]
+    return [candidates[position].id for position in ranking.order[: len(record.hits)]]
 
 
 def _agreement(name: str, pages: Sequence[tuple[list[str], list[str]]]) -> Agreement:
