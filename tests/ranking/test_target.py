@@ -73,6 +73,11 @@ def test_a_configured_ladder_gives_the_target_and_the_depth_to_retrieve():
     assert target.ladder(9) == ((9, 9), (0, 8), (0, 0))
 
 
+def test_documents_in_no_order_are_all_scored_whatever_the_configured_ladder():
+    assert resolve(UNSET, UNSET, (Plan(20, 5),), documents=100, ranked=False).plan == (100, 30)
+    assert resolve(UNSET, UNSET, (Plan(20, 5),), documents=100).plan == (20, 5)
+
+
 def test_retrieve_k_widens_a_configured_ladder():
     assert resolve(Options(retrieve_k=300), UNSET, TUNED).ladder(300) == ((300, 20), *TUNED, (0, 0))
 

@@ -75,15 +75,15 @@ def resolve(
 ) -> Target:
     """`documents` is the number given to a Rerank, or None for a Search.
 
-    A configured ladder starts with its own target. Setting a mode or a model's depth steps outside what it was
-    measured for, so the default ladder applies instead.
+    A configured ladder starts with its own target. An unranked order, or setting a mode or a model's depth, steps
+    outside what it was measured for, so the default ladder applies instead.
     """
     if documents is None:
         retrieve_k = _first(asked.retrieve_k, configured.retrieve_k, max([RETRIEVE_K, *(p.depth for p in ladder)]))
     else:
         retrieve_k = min(documents, _first(asked.retrieve_k, None, documents))
 
-    if ladder and not asked.sets_plan and not configured.sets_plan:
+    if ladder and ranked and not asked.sets_plan and not configured.sets_plan:
         plan, rungs = ladder[0], ladder
         if plan.cheap_k and asked.retrieve_k is not None:
             plan = Plan(retrieve_k, plan.strong_k)
