@@ -136,3 +136,12 @@ def test_a_batch_takes_pairs_from_several_requests():
     simulation.add("a", 0.1, [1.0] * 3, batch_tokens=40)
     simulation.add("b", 0.2, [1.0] * 3, batch_tokens=40)
     assert [job.owner for job, _ in simulation.run().batches[1][2]] == ["a", "b", "a", "b"]
+
+
+def test_a_batch_leaves_time_for_its_own_cost_and_pairs_for_the_other_workers():
+    def sizes(deadline):
+        queue = FairQueue()
+        queue.add(Job("a", "m", [1.0] * 100, [1] * 100, deadline, lambda: None, 1000, batch_s=10, batch_pairs=50))
+        return [len(queue.take(0)) for _ in range(2)]
+
+    assert (sizes(80), sizes(40), sizes(10.5)) == ([50, 50], [30, 30], [0, 0])

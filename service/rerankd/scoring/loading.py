@@ -74,7 +74,7 @@ def _network(source: Source, output: Output, parity: Parity, engine: str, device
     if network is None:
         from rerankd.scoring import torch_engine
 
-        network = torch_engine.load(source, output, device, parity.inputs[0])
+        network = torch_engine.load(source, output, device, parity.inputs[0], device == "cuda" and precision != "fp32")
         network.info = replace(network.info, note=note)
     if network.info.note:
         log.warning(

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -21,6 +22,10 @@ class Job(Generic[Owner]):
     on_done: Callable[[], object]
     # The most tokens in one batch of this model's pairs; 0 runs them one by one.
     batch_tokens: int = 0
+    # What a batch costs besides its pairs.
+    batch_s: float = 0.0
+    # The most of this job's pairs in one batch, so that the other workers have their share.
+    batch_pairs: int = sys.maxsize
     started: int = 0
     running: int = 0
     closed: bool = False
@@ -57,17 +62,20 @@ class FairQueue(Generic[Owner]):
         """The next batch, as jobs and positions in them. A pair that would end after its deadline is not started."""
         batch: list[tuple[Job[Owner], int]] = []
         others = []
+        taken: dict[Job[Owner], int] = {}
         tokens, end = 0.0, now
         while self._heap:
             turn, deadline, number, job = entry = heapq.heappop(self._heap)
             cost_s = job.costs_s[job.started]
-            if now + cost_s * stretch > deadline:
+            alone_end = now + (job.batch_s + cost_s) * stretch
+            if alone_end > deadline:
                 self._close(job)
                 continue
-            tokens_with, end_with = tokens + job.tokens[job.started], end + cost_s * stretch
+            tokens_with, end_with = tokens + job.tokens[job.started], end + cost_s * stretch if batch else alone_end
             if batch and (
                 job.model != batch[0][0].model
                 or tokens_with > job.batch_tokens
+                or taken.get(job, 0) == job.batch_pairs
                 or end_with > min(deadline, *(member.deadline for member, _ in batch))
             ):
                 others.append(entry)
@@ -76,6 +84,7 @@ class FairQueue(Generic[Owner]):
             self._turn = max(turn, self._turn + cost_s * self._fair / (len(self._heap) + len(others) + 1))
             batch.append((job, job.started))
             tokens, end = tokens_with, end_with
+            taken[job] = taken.get(job, 0) + 1
             job.started += 1
             job.running += 1
             job.left_s -= cost_s

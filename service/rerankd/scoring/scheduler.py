@@ -89,6 +89,8 @@ class Scheduler:
             deadline=claim.deadline,
             on_done=lambda: loop.call_soon_threadsafe(done.set),
             batch_tokens=pairs.scorer.model.network.batch_tokens,
+            batch_s=pairs.scorer.cost.batch_s,
+            batch_pairs=math.ceil(len(candidates) / self.workers),
         )
         # The timer does not wait for running pairs, so a wrong prediction costs depth and not time.
         timer = loop.call_later(min(claim.deadline - now, 86_400), done.set)

@@ -51,13 +51,13 @@ def batches(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
 
 
 class TorchNetwork:
-    def __init__(self, source: Source, output: Output, device: str) -> None:
+    def __init__(self, source: Source, output: Output, device: str, half: bool) -> None:
         on_gpu = device == "cuda"
         if on_gpu and not torch.cuda.is_available():
             raise ModelError("device is cuda, but torch finds no CUDA device")
-        self.info = EngineInfo("torch", "fp16" if on_gpu else "fp32", device)
+        self.info = EngineInfo("torch", "fp16" if half else "fp32", device)
         self.batch_tokens = _GPU_BATCH_TOKENS if on_gpu else 0
-        self.module = load_module(source, output).to(device, torch.float16 if on_gpu else torch.float32)
+        self.module = load_module(source, output).to(device, torch.float16 if half else torch.float32)
         self._output = output
         self._uses_token_types = source.facts["uses_token_types"]
         self._pad_id = getattr(self.module.config, "pad_token_id", None)
@@ -92,11 +92,14 @@ class TorchNetwork:
         return [rows[:length] for rows, length in zip(states, lengths, strict=True)]
 
 
-def load(source: Source, output: Output, device: str, probe: Encoded) -> TorchNetwork:
+def load(source: Source, output: Output, device: str, probe: Encoded, half: bool = False) -> TorchNetwork:
     """A network that has run once, so that a model which cannot is refused now and not on every request."""
-    network = TorchNetwork(source, output, device)
+    network = TorchNetwork(source, output, device, half)
     try:
-        network.run([probe])
+        [result] = network.run([probe])
     except Exception as error:
         raise ModelError(f"model {source.name} loads, but fails on text: {one_line(error)}") from error
+    if not np.isfinite(result).all():
+        remedy = "; set precision to fp32" if half else ""
+        raise ModelError(f"model {source.name} gives numbers that are not finite in {network.info.precision}{remedy}")
     return network
