@@ -1,6 +1,7 @@
 """index, sweep, headroom, tune and serve, given a config that names the engines and no folder."""
 
 import json
+from contextlib import closing
 
 import pytest
 
@@ -9,9 +10,10 @@ from rerankd.cli.headroom import headroom
 from rerankd.cli.index import index
 from rerankd.cli.sweep import sweep
 from rerankd.cli.tune import tune
-from rerankd.errors import InputError, UnavailableError
+from rerankd.errors import BadIndexError, InputError, UnavailableError
 from rerankd.records.reading import read_records
 from rerankd_loadtest.bench.engine_servers import free_port
+from tests.engines.proxies import OpenSearchProxy
 
 
 @pytest.fixture
@@ -21,7 +23,7 @@ def corpus(tmp_path):
 
 
 def test_the_sample_from_index_to_a_tuned_server(both, config_file, start_process, tmp_path, capsys):
-    config, records, tuned = config_file(both), tmp_path / "records.jsonl", tmp_path / "tuned.toml"
+    config, records = config_file(both), tmp_path / "records.jsonl"
     index(sample.FOLDER, config=config)
     assert capsys.readouterr().out.endswith(f"{both['index_alias']} in OpenSearch and Milvus, generation 1\n")
 
@@ -36,9 +38,8 @@ def test_the_sample_from_index_to_a_tuned_server(both, config_file, start_proces
     assert reports[0]["ndcg_oracle"] == reports[1]["ndcg_oracle"] > 0
     assert reports[0] != reports[1]  # only the first has the documents' texts
 
-    tune(records=records, qrels=sample.QRELS, budget_ms=400, out=tuned)
-    tuned.write_text(config.read_text() + tuned.read_text())
-    server = start_process("--config", tuned).wait()
+    tune(records=records, qrels=sample.QRELS, budget_ms=400, out=config, overwrite=True)
+    server = start_process("--config", config).wait()
     info = server.client.info()
     assert (info.index.generation, info.index.document_count, info.drift) == (1, 150, ())
     result = server.client.search("how long does a refund take", budget_ms=60_000)
@@ -52,6 +53,18 @@ def test_an_update_keeps_the_options_that_the_engine_holds(lexical, config_file,
     assert capsys.readouterr().out.count("no dense arm") == 2
     served = opened(lexical)
     assert (served.generation, served.arms["lexical"].search("Haus", 5, ()).doc_ids) == (2, ["h1"])
+
+
+def test_failed_loads_leave_the_served_build_in_the_folder(lexical, config_file, corpus, opened, tmp_path):
+    with closing(OpenSearchProxy(lexical["opensearch_urls"][0])) as proxy:
+        mixed = lexical | {"opensearch_urls": [proxy.url], "index": tmp_path / "index"}
+        index(corpus, config=config_file(mixed), id_column="code", text_column=["words"], dense=False, chunking=False)
+        for number in range(2):
+            corpus.write_text(f"code,words\nnew{number},Der Garten\nother,Das Haus\n")
+            proxy.bulk_statuses = [400]
+            with pytest.raises(BadIndexError, match="refused a passage"):
+                index(corpus, config=config_file(mixed))
+        assert opened(mixed).store.fetch([("h2", 0)])[0].text == "Der Garten"
 
 
 def test_variables_alone_never_load_an_engine(corpus, tmp_path, monkeypatch, capsys):

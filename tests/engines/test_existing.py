@@ -72,3 +72,25 @@ def test_a_wrong_field_is_named_and_the_index_is_never_written(existing, opened,
         opened(existing | {"opensearch_text_fields": ["text"]})
     with pytest.raises(InputError, match="only read"):
         build([Document("a", "", "pump", {})], existing)
+
+
+def test_a_field_with_no_text_to_read_is_refused(existing, opened, opensearch, new_alias):
+    with pytest.raises(BadIndexError, match=r"'name\.keyword' .* is not in _source"):
+        opened(existing | {"opensearch_text_fields": ["name.keyword"]})
+    name, parts = new_alias(), {"type": "nested", "properties": {"text": {"type": "text"}}}
+    opensearch.indices.create(index=name, body={"mappings": {"properties": {"parts": parts}}})
+    settings = {"opensearch_existing_index": name, "opensearch_text_fields": ["parts.text"]}
+    with pytest.raises(BadIndexError, match="nested"):
+        opened({"opensearch_urls": existing["opensearch_urls"], **settings})
+
+
+def test_an_id_that_two_indexes_share_never_gives_the_other_s_text(opensearch, opensearch_url, new_alias, serve):
+    prefix = new_alias()
+    for tenant, doc_id in ("a1", "b1", "a2"):
+        body = {"text": f"pump of {tenant}", "tenant": tenant}
+        opensearch.index(index=f"{prefix}_{tenant}", id=doc_id, body=body, refresh=True)
+    fields = {"opensearch_text_fields": ["text"], "opensearch_metadata_fields": ["tenant"]}
+    server = serve({"opensearch_urls": [opensearch_url], "opensearch_existing_index": f"{prefix}_*", **fields})
+    result = server.client.search("pump", filter={"tenant": "a"})
+    assert [(hit.id, hit.text) for hit in result.hits] == [("2", "pump of a")]
+    assert result.report.degradations == ("lexical-arm-failed",)

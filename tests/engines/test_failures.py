@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -75,6 +76,15 @@ def test_a_hung_opensearch_costs_its_arm_or_the_request_but_never_the_deadline(b
 
         proxy.hold = None  # the held calls are still held, so this needs their threads to have given up
         assert is_hybrid(search(server)) and proxy.gate.holding
+
+
+def test_overlapping_requests_all_get_the_dense_arm_while_the_lexical_one_hangs(both, build, serve):
+    build(animals(), both)
+    with closing(OpenSearchProxy(both["opensearch_urls"][0])) as proxy, ThreadPoolExecutor(12) as pool:
+        server = serve({**both, "opensearch_urls": [proxy.url]})
+        proxy.hold = b'"match"'
+        results = [search(server), *pool.map(search, [server] * 12)]
+    assert {result.report.degradations for result in results} == {("lexical-arm-failed",)}
 
 
 def test_no_engine_is_called_once_the_deadline_has_passed(both, build, opened):

@@ -51,9 +51,10 @@ def test_a_passage_that_is_refused_publishes_nothing(both, build):
     assert held(both) == [(1, [1])] * 2
 
 
-def test_a_passage_that_opensearch_is_too_busy_for_is_sent_again(lexical, build, opened):
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_passage_that_opensearch_is_too_busy_for_is_sent_again(lexical, build, opened, status):
     with closing(OpenSearchProxy(lexical["opensearch_urls"][0])) as proxy:
-        proxy.bulk_statuses = [429]
+        proxy.bulk_statuses = [status]
         build(animals(), {**lexical, "opensearch_urls": [proxy.url]})
         assert proxy.bulk_sizes == [len(ANIMALS), 1]
     index = opened(lexical)
@@ -125,3 +126,12 @@ def test_a_range_with_a_very_long_bound_is_refused(both, build, opened):
     for arm in opened(both).arms.values():
         with pytest.raises(InputError, match="up to 200 bytes"):
             arm.search("otter", 1, (Range("f", gt="x" * 201),))
+
+
+def test_milvus_is_asked_for_the_configured_replicas(both, build, monkeypatch):
+    from pymilvus.client.prepare import Prepare
+
+    sent, prepare = [], Prepare.load_collection
+    monkeypatch.setattr(Prepare, "load_collection", lambda *a, **k: sent.append(prepare(*a, **k)) or sent[-1])
+    build(animals(), both | {"milvus_replicas": 2})
+    assert [request.replica_number for request in sent] == [2]

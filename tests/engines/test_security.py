@@ -41,6 +41,8 @@ def test_milvus_gets_the_certificate_and_token(both, build, opened, certificates
             secure |= {"milvus_cert_file": certificates.client_cert, "milvus_key_file": certificates.client_key}
         build(animals(), secure)
         assert opened(secure).arms["dense"].search("otter", 1, ()).doc_ids == ["v1-otter"]
+        with pytest.raises(UnavailableError, match="refused the credentials"):
+            opened(secure | {"milvus_token": "me:wrong"})
         for wrong in ({"milvus_token": "me:wrong"}, {"milvus_ca_file": Certificates(tmp_path / "theirs").ca}):
             with pytest.raises(UnavailableError, match="Milvus failed to connect"):
                 build(animals(), secure | wrong)

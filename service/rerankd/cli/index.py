@@ -19,7 +19,7 @@ from rerankd.errors import InputError
 
 if TYPE_CHECKING:
     from rerankd.config import Config
-    from rerankd.retrieval.manifest import Settings
+    from rerankd.retrieval.manifest import Manifest, Settings
 
 
 def _option(panel: str, text: str, default: str | bool = False, metavar: str | None = None) -> Any:
@@ -113,8 +113,9 @@ def index(
     server = load_config(config, index=out) if config else None
     out = server.index if server else out
     engines = server if server and (server.opensearch_urls or server.milvus_url) else None
+    served = None
     if engines:
-        settings = _settings_for_engines(engines, dense)
+        settings, served = _settings_for_engines(engines, dense)
     elif out:
         settings = kept_settings(out)
     else:
@@ -157,6 +158,7 @@ def index(
             progress=progress,
             # Milvus builds a graph of its own.
             exact_max_passages=sys.maxsize if engines and engines.milvus_url else EXACT_MAX_PASSAGES,
+            spared=served,
         )
         places = [f"{out}, generation {built.generation}"] if out else []
         if engines:
@@ -177,8 +179,8 @@ def index(
     )
 
 
-def _settings_for_engines(config: "Config", dense: bool | None) -> "Settings":
-    """Those of the build that they serve, or else of the folder's. It fails early if an engine cannot be loaded."""
+def _settings_for_engines(config: "Config", dense: bool | None) -> "tuple[Settings, Manifest | None]":
+    """The served build's settings, or else the folder's, and that build. It fails if an engine cannot be loaded."""
     from rerankd.engines.publishing import check_engines
     from rerankd.retrieval.build import kept_settings
     from rerankd.retrieval.manifest import Settings
@@ -189,7 +191,8 @@ def _settings_for_engines(config: "Config", dense: bool | None) -> "Settings":
         raise InputError("--dense needs a place for the vectors: set milvus_url, or give --out DIR")
     served = check_engines(config)
     settings = served.manifest.settings if served else kept_settings(config.index) if config.index else Settings()
-    return replace(settings, dense=bool(config.milvus_url or (config.index and settings.dense)))
+    dense = bool(config.milvus_url or (config.index and settings.dense))
+    return replace(settings, dense=dense), served.manifest if served else None
 
 
 def _located(model: str | None) -> str | None:

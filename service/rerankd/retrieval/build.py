@@ -60,11 +60,13 @@ def build_index(
     workers: int = 1,
     progress: Progress = lambda name, total: lambda count: None,
     exact_max_passages: int = EXACT_MAX_PASSAGES,
+    spared: Manifest | None = None,
 ) -> Built:
     """Publishes the documents, whose ids must be unique, as the next generation. A failure publishes nothing.
 
     The next build reuses the vectors that a failed one computed.
     With `precomputed`, each document brings its vector, and none is embedded.
+    `spared` is a build that engines still serve, and that must stay in the folder however many loads fail.
     """
     if precomputed and not settings.dense:
         raise InputError("precomputed vectors have no effect without the dense arm; add --dense")
@@ -77,7 +79,7 @@ def build_index(
         counts, files = (staged.document_count, staged.passage_count), checksum_files(draft.folder)
         manifest = Manifest(FORMAT_VERSION, *counts, settings, staged.chunking, lexical, staged.dense, files)
         write_manifest(draft.folder, manifest)
-        draft.publish()
+        draft.publish(spared)
     return Built(draft.generation, manifest, staged.embedded_count, staged.resumed_count)
 
 

@@ -6,14 +6,14 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from rerankd.errors import BadIndexError
-from rerankd.retrieval.manifest import NewerFormatError, damaged, read_manifest
+from rerankd.retrieval.manifest import Manifest, NewerFormatError, damaged, read_manifest
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +61,11 @@ class Draft:
         """A folder that outlives a failed build, and goes when one is published. Its first user makes it."""
         return self.path / _RESUME
 
-    def publish(self) -> None:
-        """Makes the draft current with one rename, after its files have reached the disk."""
+    def publish(self, spared: Manifest | None = None) -> None:
+        """Makes the draft current with one rename, after its files have reached the disk.
+
+        Old generations are removed, except the build of `spared`.
+        """
         for entry in [*self.folder.rglob("*"), self.folder]:
             _sync(entry)
         self.folder.rename(generation_folder(self.path, self.generation))
@@ -71,6 +74,9 @@ class Draft:
         shutil.rmtree(self.resume, ignore_errors=True)
         # A server keeps its files open or mapped, so they outlive their names.
         for old in list_generations(self.path)[_KEPT:]:
+            with suppress(BadIndexError):
+                if spared and read_manifest(generation_folder(self.path, old)) == spared:
+                    continue
             shutil.rmtree(generation_folder(self.path, old), ignore_errors=True)
 
 

@@ -31,8 +31,9 @@ _FAILURE_LOG_INTERVAL_S = 5.0
 class Pace:
     """Predicts the first stage's time from how quickly it has lately been clearing requests."""
 
-    def __init__(self) -> None:
-        self.pending = 0
+    def __init__(self, overlap: int = 0) -> None:
+        """`overlap` requests can be ahead of one without delaying it, since they only wait for an engine."""
+        self.pending, self._overlap = 0, overlap
         self._gaps_s: deque[float] = deque(maxlen=32)
         self._last_end = self._last_refusal = -math.inf
 
@@ -41,7 +42,7 @@ class Pace:
         return min(self._gaps_s, default=0.0) if now - self._last_end < 1 else 0.0
 
     def queue_s(self) -> float:
-        return self.pending * sum(self._gaps_s) / max(len(self._gaps_s), 1)
+        return max(self.pending - self._overlap, 0) * sum(self._gaps_s) / max(len(self._gaps_s), 1)
 
     def admits(self, now: float, deadline: float, backlog_s: float) -> bool:
         """Once it is refusing, it refuses enough to keep the backlog short, since refusals wait in that too."""
@@ -65,9 +66,10 @@ class FirstStage:
         def pool(name: str, remote: object) -> ThreadPoolExecutor:
             return ThreadPoolExecutor(config.engine_threads if remote else threads, name)
 
-        self.pace = Pace()
+        overlap = config.engine_threads - 1
+        self.pace = Pace(overlap if config.opensearch_urls or config.milvus_url else 0)
         # Of searches that skip the dense arm, whose query embedding is most of the first stage's work.
-        self.lexical_pace = Pace()
+        self.lexical_pace = Pace(overlap if config.opensearch_urls else 0)
         self._arm_pools = {
             ArmName.LEXICAL: pool("lexical-arm", config.opensearch_urls),
             ArmName.DENSE: pool("dense-arm", config.milvus_url),

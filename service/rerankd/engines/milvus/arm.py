@@ -9,7 +9,7 @@ from rerankd.config import Config
 from rerankd.engines.breaker import Breaker
 from rerankd.engines.edition import Edition, generation_name
 from rerankd.engines.keys import best_documents
-from rerankd.engines.milvus.client import CONNECT_S, connect, translated
+from rerankd.engines.milvus.client import CONNECT_S, RefusedCredentialsError, connect, translated
 from rerankd.engines.milvus.layout import METRIC, expression, read_edition
 from rerankd.engines.timeouts import time_left_s
 from rerankd.errors import BadIndexError, ModelError, UnavailableError
@@ -33,11 +33,11 @@ class MilvusArm:
         self._breaker = Breaker("Milvus", self._probe)
         try:
             self._probe()
-        except UnavailableError as error:
+        except BaseException as error:
+            if not isinstance(error, UnavailableError) or isinstance(error, RefusedCredentialsError):
+                self.close()
+                raise
             self._breaker.trip(error)
-        except BaseException:
-            self.close()
-            raise
 
     def search(self, query: str, depth: int, where: Filter) -> ArmHits:
         if (passing := expression(where, self._edition.list_lengths)) is None:
@@ -85,5 +85,5 @@ class MilvusArm:
         with translated(f"load {self._name}"):
             # As it is after Milvus Lite restarts.
             if self._client.get_load_state(self._name, timeout=CONNECT_S)["state"] == LoadState.NotLoad:
-                self._client.load_collection(self._name, timeout=CONNECT_S)
+                self._client.load_collection(self._name, replica_number=self._config.milvus_replicas, timeout=CONNECT_S)
         self._nearest(np.ones(self._spec.dimension, np.float32), 1, "", CONNECT_S)

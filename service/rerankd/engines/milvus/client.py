@@ -17,6 +17,11 @@ for _logger in ("pymilvus", "pymilvus.milvus_client"):
 CONNECT_S = 2.0
 # Left alone, gRPC waits up to two minutes before it tries a server again.
 _CHANNEL = {"grpc.initial_reconnect_backoff_ms": 250, "grpc.max_reconnect_backoff_ms": 1000}
+_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+
+
+class RefusedCredentialsError(UnavailableError):
+    """Unlike a Milvus that is down, this will not mend by itself."""
 
 
 def connect(config: Config) -> Any:
@@ -43,7 +48,9 @@ def connect(config: Config) -> Any:
 def translated(doing: str) -> Iterator[None]:
     try:
         yield
-    except MilvusException as error:
-        raise UnavailableError(f"Milvus failed to {doing}: {error.message[:500]}") from error
-    except grpc.RpcError as error:
-        raise UnavailableError(f"Milvus failed to {doing}: {error.code().name}") from error
+    except (MilvusException, grpc.RpcError) as error:
+        call = error.__cause__ if isinstance(error, MilvusException) else error
+        if isinstance(call, grpc.RpcError) and call.code() in _REFUSALS:
+            raise RefusedCredentialsError(f"Milvus failed to {doing}: it refused the credentials") from error
+        cause = error.code().name if isinstance(error, grpc.RpcError) else error.message[:500]
+        raise UnavailableError(f"Milvus failed to {doing}: {cause}") from error

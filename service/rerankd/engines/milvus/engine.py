@@ -20,7 +20,7 @@ class MilvusEngine:
     holds_vectors = True
 
     def __init__(self, config: Config) -> None:
-        self._client, self._alias = connect(config), config.index_alias
+        self._client, self._alias, self._replicas = connect(config), config.index_alias, config.milvus_replicas
 
     def published(self) -> Edition | None:
         with translated(f"look up {self._alias}"):
@@ -62,7 +62,7 @@ class MilvusEngine:
                     raise BadIndexError(f"Milvus took {taken} of a batch of {len(batch)} passages for {name}")
             self._client.flush(name, timeout=SETTLE_S)
             self._client.create_index(name, vector_index(), timeout=SETTLE_S)
-            self._client.load_collection(name, timeout=SETTLE_S)
+            self._client.load_collection(name, replica_number=self._replicas, timeout=SETTLE_S)
             [counted] = self._client.query(
                 name, filter="", output_fields=["count(*)"], consistency_level="Strong", timeout=WRITE_S
             )

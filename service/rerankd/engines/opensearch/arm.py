@@ -67,10 +67,12 @@ class OpenSearchStore:
         return bool(whole_hits(by_ids(self._searcher, [row_id(doc_id, 0)], False)))
 
 
-def by_ids(searcher: Searcher, ids: Sequence[str], source: bool | list[str]) -> Reply:
+def by_ids(searcher: Searcher, ids: Sequence[str], source: bool | list[str], unique: bool = True) -> Reply:
     """By a search, which unlike a multi-get works on an alias of several indexes, and whatever their routing."""
     replies = [
-        searcher.search({"query": {"ids": {"values": batch}}, "size": len(batch), "_source": source})
+        searcher.search(
+            {"query": {"ids": {"values": batch}}, "size": len(batch) if unique else MAX_HITS, "_source": source}
+        )
         for start in range(0, len(ids), MAX_HITS)
         if (batch := list(ids[start : start + MAX_HITS]))
     ]

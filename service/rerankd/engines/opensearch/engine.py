@@ -1,6 +1,8 @@
 """The generations in OpenSearch: finding, loading, publishing and removing them."""
 
+import time
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from opensearchpy import NotFoundError
@@ -16,10 +18,10 @@ from rerankd.errors import BadIndexError
 from rerankd.retrieval.analyser import Analyser
 
 _BULK_BYTES = 8 * 2**20
-# Rows that OpenSearch is too busy for are sent again after 0.5 s, then 1 s, and so on: five minutes in all.
-_BULK_RETRIES = 10
-_FIRST_BACKOFF_S = 0.5
-_MAX_BACKOFF_S = 60
+_BULK_ROWS = 500
+# Rows that OpenSearch is too busy or cannot be reached for are sent again, for about five minutes in all.
+_PASSING_STATUSES = (429, 502, 503, 504, "N/A", "TIMEOUT")
+_PAUSES_S = (0.5, 1, 2, 4, 8, 16, 32, 60, 60, 60, 60)
 
 
 class OpenSearchEngine:
@@ -53,6 +55,7 @@ class OpenSearchEngine:
         name = generation_name(self._alias, edition.generation)
         body = index_body(edition, self._config.opensearch_shards, self._config.opensearch_replicas)
         with translated(f"create {name}"):
+            self._client.cluster.health()  # the load ends with this call, so a role that lacks it should fail now
             self._client.indices.create(index=name, body=body)
 
     def load(self, edition: Edition, rows: Iterable[Row]) -> None:
@@ -61,18 +64,8 @@ class OpenSearchEngine:
             {"_id": row_id(row.passage.doc_id, row.passage.number), "_source": source_of(row, analyser)} for row in rows
         )
         with translated(f"load {name}"):
-            for _, failure in streaming_bulk(
-                self._client,
-                actions,
-                index=name,
-                max_chunk_bytes=_BULK_BYTES,
-                max_retries=_BULK_RETRIES,
-                initial_backoff=_FIRST_BACKOFF_S,
-                max_backoff=_MAX_BACKOFF_S,
-                raise_on_error=False,
-                yield_ok=False,
-            ):
-                raise BadIndexError(f"OpenSearch refused a passage of {name}: {failure['index'].get('error')}")
+            while batch := list(islice(actions, _BULK_ROWS)):
+                self._send(name, batch)
             self._client.indices.put_settings(index=name, body={"index.blocks.write": True, "refresh_interval": None})
             self._client.cluster.health(
                 index=name,
@@ -100,6 +93,22 @@ class OpenSearchEngine:
 
     def close(self) -> None:
         self._client.close()
+
+    def _send(self, name: str, batch: list[dict[str, Any]]) -> None:
+        """The client's own retries cover only status 429. A row has its id, so sending it twice does no harm."""
+        options = {"max_chunk_bytes": _BULK_BYTES, "raise_on_error": False, "raise_on_exception": False}
+        for pause_s in (*_PAUSES_S, None):
+            results = zip(batch, streaming_bulk(self._client, batch, index=name, **options), strict=True)
+            if not (failed := [(action, result["index"]) for action, (ok, result) in results if not ok]):
+                return
+            lasting = [failure for _, failure in failed if failure["status"] not in _PASSING_STATUSES]
+            if lasting or pause_s is None:
+                failure = lasting[0] if lasting else failed[0][1]
+                raise failure.get("exception") or BadIndexError(
+                    f"OpenSearch refused a passage of {name}: {failure.get('error')}"
+                )
+            time.sleep(pause_s)
+            batch = [action for action, _ in failed]
 
     def _metas(self, pattern: str) -> dict[str, Any]:
         """Each matching index's encoded edition, or None. One call, so an alias cannot move between name and text."""

@@ -1,6 +1,7 @@
 """The lexical arm and the passage store on an index of the user's own, which is only read."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from itertools import islice
@@ -37,6 +38,16 @@ class ExistingIndex:
         if missing := [field for field in self._fields if field not in types]:
             known = ", ".join(sorted(field for field in types if not field.startswith("_"))[:40])
             raise BadIndexError(f"{name} in OpenSearch has no field {missing[0]!r}; it has {known}")
+        for field in self._fields:
+            if any("nested" in types[parent] for parent in types if field.startswith(f"{parent}.")):
+                raise BadIndexError(f"{field!r} of {name} in OpenSearch is in a nested object, which is not searched")
+        for field in self.searched:
+            hits = searcher.search({"query": {"exists": {"field": field}}, "size": 1, "_source": [field]}).hits
+            if hits and _value(hits[0].get("_source"), field) is None:
+                raise BadIndexError(
+                    f"{field!r} of {name} in OpenSearch is not in _source, so there is no text to rerank; "
+                    "name the field that it is made from"
+                )
         self._filters = Filters(self._metadata, types)
 
     def search(self, query: str, depth: int, where: Filter) -> ArmHits:
@@ -55,9 +66,13 @@ class ExistingIndex:
         return (ArmHits if reply.whole else PartialHits)(doc_ids, [0] * len(doc_ids))
 
     def fetch(self, keys: Sequence[tuple[str, int]]) -> list[Passage]:
-        """A document may have been deleted since it was found, so one that is missing is left out."""
-        hits = by_ids(self._searcher, [doc_id for doc_id, _ in keys], self._fields).hits
-        found = {(hit["_id"], 0): self._passage(hit) for hit in hits}
+        """Leaves out a document that was deleted since it was found, and an id that two indexes of an alias share.
+
+        Of those two, the one that was not found might be one that the filter excludes.
+        """
+        hits = by_ids(self._searcher, [doc_id for doc_id, _ in keys], self._fields, unique=False).hits
+        copies = Counter(hit["_id"] for hit in hits)
+        found = {(hit["_id"], 0): self._passage(hit) for hit in hits if copies[hit["_id"]] == 1}
         return [found[key] for key in keys if key in found]
 
     def passages_of(self, doc_id: str) -> list[Passage]:
