@@ -39,11 +39,12 @@ class Peer:
         return seconds, scores
 
     def fastest_batch_size(self, query: str, documents: Sequence[Document]) -> int:
-        def best_s(size: int) -> float:
+        def time_s(size: int) -> float:
             self.batch_size = size
-            return min(self.score(query, documents)[0] for _ in range(2))
+            return self.score(query, documents)[0]
 
-        return min(_BATCH_SIZES, key=best_s)
+        finalists = sorted((time_s(size), size) for size in _BATCH_SIZES)[:3]
+        return min((min(first_s, time_s(size)), size) for first_s, size in finalists)[1]
 
     @property
     def peak_mb(self) -> float:

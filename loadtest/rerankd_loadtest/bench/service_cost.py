@@ -21,7 +21,10 @@ from rerankd_loadtest.bench.table import header, row
 
 
 def service_cost(calls: int = 86, starts: int = 5) -> None:
-    """With metrics on. A call's own cost is the time at the client, less its retrieval and its two scoring stages."""
+    """With metrics on. Each call is sent twice, and the second, whose scores are all cached, runs no model.
+
+    Its time at the client, less its arms and its passages, is the service's own cost.
+    """
     _calls(calls)
     _starts(starts)
 
@@ -39,33 +42,29 @@ def _calls(count: int) -> None:
     ]
     searches = [pb.SearchRequest(query=query, options=options) for query in DL19.queries.values()]
     with (
-        running_server(index=DL19.index(), http_port=0, budget_ms=10_000) as server,
+        running_server(index=DL19.index(), http_port=0, budget_ms=10_000, score_cache_size=100_000) as server,
         grpc.insecure_channel(server.address) as channel,
     ):
         stub, health = SearchServiceStub(channel), health_pb2_grpc.HealthStub(channel)
-        header("DL19, cascade 100 → 20", "whole call, ms", "the service's own, ms", "a health check, ms", "ratio")
+        header("DL19, cascade 100 → 20", "the service's own, ms", "a health check, ms", "ratio")
         for name, method, requests, fusion_s in (
             ("Rerank", stub.Rerank, reranks, 0.0),
             ("Search", stub.Search, searches, _fusion_s()),
         ):
-            whole, own, bare = [], [], []
+            own, bare = [], []
             for request in islice(cycle(requests), count):
+                method(request)
                 seconds, reply = _timed(method, request)
-                whole.append(seconds)
-                own.append(seconds - _stages_s(reply.report.timings) + fusion_s)
+                own.append(seconds - reply.report.timings.first_stage.ToNanoseconds() / 1e9 * bool(fusion_s) + fusion_s)
                 bare.append(_timed(health.Check, health_pb2.HealthCheckRequest())[0])
-            medians = [statistics.median(times) * 1000 for times in (whole, own, bare)]
-            row(name, *(f"{ms:.2f}" for ms in medians), f"{medians[1] / medians[2]:.1f}×")
+            medians = [statistics.median(times) * 1000 for times in (own, bare)]
+            row(name, *(f"{ms:.2f}" for ms in medians), f"{medians[0] / medians[1]:.1f}×")
 
 
 def _timed(method: Callable[..., Any], *arguments: object) -> tuple[float, Any]:
     start = time.perf_counter()
     reply = method(*arguments)
     return time.perf_counter() - start, reply
-
-
-def _stages_s(times: pb.Timings) -> float:
-    return sum(stage.ToNanoseconds() for stage in (times.first_stage, times.cheap, times.strong)) / 1e9
 
 
 def _fusion_s() -> float:

@@ -93,6 +93,6 @@ class _Traffic:
         elif kind == "bad request":
             await self._client.rerank(" ", texts)
         else:
-            where = {"plan": ["pro", str(draw.random())]} if kind == "filtered search" else None
+            where = {"plan": ["Team", str(draw.random())]} if kind == "filtered search" else None
             await self._client.search(query, filter=where, budget_ms=budget_ms)
         return "OK"

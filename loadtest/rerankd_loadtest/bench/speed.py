@@ -81,10 +81,14 @@ def _systems(stack: ExitStack, query: str, documents: list[Document]) -> dict[st
         ("its OpenVINO backend", "openvino", STRONG_MODEL),
         (_CHEAP, "torch", CHEAP_MODEL),
     ):
-        peer = stack.enter_context(running_peer(backend, model))
+        batch_size = None
         if backend != "torch":
-            peer.batch_size = peer.fastest_batch_size(query, documents[:32])
-            name += f", batches of {peer.batch_size}"
+            with running_peer(backend, model) as trial:  # apart, or the largest batch would set the peak memory
+                batch_size = trial.fastest_batch_size(query, documents)
+            name += f", batches of {batch_size}"
+        peer = stack.enter_context(running_peer(backend, model))
+        peer.batch_size = batch_size
+        peer.score(query, documents[:32])
         systems[name] = _System(peer.score, partial(getattr, peer, "peak_mb"), _CHEAP if name == _CHEAP else _STRONG)
 
     with running_server(device="cpu"):
