@@ -108,6 +108,7 @@ class Reloader:
                 raise
             # The copy holds the files, and the original lives only as long as the requests that began on it.
             self._retired.append((weakref.ref(old), copy.copy(old)))
+            self._untried = True  # a config that the old index could not serve may suit this one
             log.info("took up generation %d of the index, with %d documents", new.generation, new.document_count)
         self.failures["index"] = None
 

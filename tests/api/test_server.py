@@ -1,5 +1,8 @@
+import math
 import socket
 import threading
+from concurrent.futures import wait
+from contextlib import suppress
 
 import grpc
 import pytest
@@ -11,6 +14,7 @@ from rerankd.errors import InputError, UnavailableError
 from rerankd.service import Service
 from rerankd_client import RerankdError
 from rerankd_client.v1 import search_pb2 as pb
+from rerankd_client.v1.search_pb2_grpc import SearchServiceStub
 from tests.support.faults import SECRET, Faults, Gate, raise_secret
 from tests.support.waiting import PATIENCE_S, wait_until
 
@@ -84,6 +88,35 @@ def test_draining_refuses_new_requests_and_finishes_accepted_ones(start_faulty_s
     stopped.result(PATIENCE_S)
 
 
+def test_draining_waits_for_a_reply_that_its_caller_is_slow_to_read(start_server):
+    server, gate = start_server(index=None), Gate()
+    host, _, port = server.address.rpartition(":")
+
+    def relay(source, sink, hold_after):
+        with suppress(OSError):
+            while data := source.recv(2**16):
+                if (hold_after := hold_after - len(data)) < 0:
+                    gate.hold()
+                sink.sendall(data)
+
+    request = pb.RerankRequest(query="otter", documents=[pb.Document(text="otters " * 3_000_000)])
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection((host, int(port))) as inner,
+        grpc.insecure_channel(f"{host}:{listener.getsockname()[1]}", [("grpc.max_receive_message_length", -1)]) as slow,
+    ):
+        reply = SearchServiceStub(slow).Rerank.future(request)
+        with listener.accept()[0] as outer:
+            for ends in ((outer, inner, math.inf), (inner, outer, 10_000)):
+                threading.Thread(target=relay, args=ends, daemon=True).start()
+            gate.wait_until_reached()
+            stopped = server.stop()
+            assert not wait([stopped], timeout=2).done
+            gate.open()
+            assert reply.result(PATIENCE_S).hits[0].text == request.documents[0].text
+    stopped.result(PATIENCE_S)
+
+
 def test_during_the_drain_delay_it_is_not_serving_but_still_answers(start_server):
     server = start_server(index=None, drain_delay_s=2)
     server.stop()
@@ -151,3 +184,11 @@ def test_no_other_program_can_share_the_port(sample_server):
 def test_a_malformed_host_is_named(start_server):
     with pytest.raises(InputError, match=r"^cannot listen on 127\.0\.\.1 port 0: "):
         start_server(host="127.0..1")
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="needs IPv6")
+def test_on_every_ipv6_address_both_ports_take_ipv4_callers_too(start_server):
+    server = start_server(index=None, host="::", http_port=0, wait=False)
+    wait_until(lambda: server.server.address)
+    for address in (server.server.address, server.server.http_address):
+        socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))).close()

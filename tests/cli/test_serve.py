@@ -101,3 +101,8 @@ def test_bad_settings(start_process, tmp_path, text, flags, cause):
     if text is not None:
         (tmp_path / "rerankd.toml").write_text(text)
     assert cause in one_line(start_process("--config", tmp_path / "rerankd.toml", *flags))
+
+
+def test_a_client_s_key_variable_does_not_start_an_open_server(start_process):
+    line = one_line(start_process(env={"RERANKD_API_KEY": "hidden"}))
+    assert "set RERANKD_API_KEYS" in line and "hidden" not in line

@@ -5,7 +5,8 @@ import grpc
 import pytest
 
 from rerankd_client import RerankdError
-from tests.support.faults import SECRET
+from tests.support.faults import SECRET, panic
+from tests.support.waiting import PATIENCE_S
 
 QUERY = "how long does a refund take"
 TEXTS = ["Otters sleep.", "Walruses swim.", "Refunds need a receipt.", "A refund takes five days."]
@@ -28,6 +29,19 @@ def test_if_one_arm_fails_the_other_answers(start_faulty_server, caplog, failing
     with pytest.raises(RerankdError) as caught:
         server.client.search(QUERY)
     assert caught.value.code == grpc.StatusCode.UNAVAILABLE and SECRET not in caught.value.message
+
+    for arm in faults.arms.values():
+        arm.heal()
+    assert server.client.search(QUERY).report.degradations == ()
+
+
+def test_the_only_worker_outlives_a_panic(start_faulty_server):
+    server, faults = start_faulty_server(workers=1)
+    faults.strong.fail(how=panic)
+    assert server.client.rerank(QUERY, TEXTS, timeout_s=PATIENCE_S).report.degradations == ("strong-model-failed",)
+    faults.strong.heal()
+    report = server.client.rerank(QUERY, TEXTS, timeout_s=PATIENCE_S).report
+    assert (report.strong_count, report.degradations) == (len(TEXTS), ())
 
 
 @pytest.mark.parametrize(("failing", "other"), [("cheap", "strong"), ("strong", "cheap")])

@@ -64,8 +64,8 @@ def serve_folder(cheap_model, strong_model):
 def test_under_load_ten_swaps_and_a_sigterm_lose_no_accepted_request(start_process, tmp_path):
     index = build(tmp_path / "index", 0)
     env = {**QUICKLY, "RERANKD_SCORE_CACHE_SIZE": "0"}
-    server = start_process("--index", index, "--budget-ms", LONG_BUDGET_MS, env=env).wait()
-    terminated = threading.Event()
+    server = start_process("--index", index, "--budget-ms", LONG_BUDGET_MS, "--http-port", 0, env=env).wait()
+    terminated, texts = threading.Event(), [f"refund {number} " * 20 for number in range(150)]
 
     def keep_asking():
         editions = []
@@ -77,7 +77,7 @@ def test_under_load_ten_swaps_and_a_sigterm_lose_no_accepted_request(start_proce
                 assert terminated.is_set() and error.code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
                 return editions
 
-    with ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(7) as pool:
         callers = [pool.submit(keep_asking) for _ in range(3)]
         try:
             for edition in range(1, 11):
@@ -87,9 +87,12 @@ def test_under_load_ten_swaps_and_a_sigterm_lose_no_accepted_request(start_proce
             wait_until(lambda: "(deleted)" not in "".join(line for line in files.open() if str(index) in line))
             held = [os.readlink(link) for link in Path(f"/proc/{server.process.pid}/fd").iterdir() if link.exists()]
             assert not [name for name in held if str(index) in name and "(deleted)" in name]
+            slow = [pool.submit(server.client.rerank, "refund", texts, mode="strong-only") for _ in range(4)]
+            wait_until(lambda: "rerankd_requests_in_flight 7.0" in metrics_of(server))
         finally:
             terminated.set()
             server.process.terminate()
+        assert [one.result(PATIENCE_S).report.strong_count for one in slow] == [len(texts)] * 4
         seen = [caller.result(PATIENCE_S) for caller in callers]
     assert all(editions == sorted(editions) for editions in seen) and len(set().union(*seen)) > 5
     assert server.exit_code() == 0 and "ERROR" not in server.log and "still in flight" not in server.log
@@ -129,6 +132,16 @@ def test_a_generation_without_a_configured_arm_is_refused(serve_folder, tmp_path
     build(index, 2, dense=False)
     wait_until(lambda: "this index has no dense arm" in caplog.text)
     assert edition_of(server.client.search("refund")) == 1
+
+
+def test_a_file_that_needs_the_next_generation_is_taken_up_with_it(start_process, tmp_path):
+    index, config = build(tmp_path / "index", 1, dense=False), tmp_path / "rerankd.toml"
+    config.write_text("")
+    server = start_process("--index", index, "--config", config, env=QUICKLY).wait()
+    config.write_text('arms = ["dense"]')
+    server.wait_for_log("this index has no dense arm")
+    build(index, 2)
+    server.wait_for_log("took up arms from")
 
 
 def test_a_changed_file_is_taken_up_whole_or_not_at_all(start_process, tmp_path):

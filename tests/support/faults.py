@@ -35,6 +35,14 @@ def raise_secret(*_):
     raise RuntimeError(SECRET)
 
 
+class Panic(BaseException):
+    """What a panic in native code raises."""
+
+
+def panic(*_):
+    raise Panic
+
+
 class FaultyNetwork:
     """A fault applies to the pairs that hold `word`, or to all. `calls` has each call's pairs, as text."""
 
@@ -45,8 +53,8 @@ class FaultyNetwork:
         self.calls, self.gate = [], Gate()
         self._word, self._fault = "", lambda result: result
 
-    def fail(self, word=""):
-        self._word, self._fault = word, raise_secret
+    def fail(self, word="", how=raise_secret):
+        self._word, self._fault = word, how
 
     def give(self, logit, word=""):
         self._word, self._fault = word, lambda result: np.full_like(result, logit)
@@ -76,6 +84,9 @@ class FaultyArm:
     def block(self):
         self._fault = self.gate.hold
         return self.gate
+
+    def heal(self):
+        self._fault = lambda: None
 
     def search(self, query, depth, where):
         self._fault()

@@ -61,7 +61,12 @@ class ThreadServer(Connection):
         self.server = _in_background(make()).result(PATIENCE_S)
         self._started, self._stopped = _in_background(self.server.start()), None
         wait_until(lambda: self.server.address or self._started.done())
-        self.connect(self.server.address)
+        if self.server.address:  # or it could not bind, which `wait` raises
+            self.connect(self.server.address)
+
+    @property
+    def http_address(self):
+        return self.server.http_address
 
     @property
     def service(self):
@@ -95,6 +100,10 @@ class ProcessServer(Connection):
     @property
     def log(self):
         return self._log_path.read_text(errors="replace")
+
+    @property
+    def http_address(self):
+        return self.wait_for_log(r"metrics on https?://(\S+)/metrics")[1]
 
     def wait_for_log(self, pattern):
         wait_until(lambda: re.search(pattern, self.log) or self.process.poll() is not None)

@@ -37,7 +37,7 @@ def body_for(route, query, texts, **fields):
 
 
 def connect(server, tls=None):
-    address = server.server.http_address
+    address = server.http_address
     if tls:
         return HTTPSConnection(address, timeout=PATIENCE_S, context=tls)
     return HTTPConnection(address, timeout=PATIENCE_S)

@@ -32,6 +32,7 @@ class Rpc:
     def __init__(self, observer: Observer, backlog: Backlog) -> None:
         self._observer, self._backlog = observer, backlog
         self.service: Service | None = None
+        self._unfinished = 0
 
     def handler(self) -> Any:
         calls: dict[str, Any] = {"Search": self.search, "Rerank": self.rerank, "GetInfo": self.get_info}
@@ -57,6 +58,8 @@ class Rpc:
         message: pb.SearchRequest | pb.RerankRequest,
         reply: pb.SearchResponse | pb.RerankResponse,
     ) -> bytes:
+        self._unfinished += 1
+        context.add_done_callback(self._finished)
         now, remaining_s = time.monotonic(), context.time_remaining()
         waited_s = self._backlog.waited_s(now)
         call = Call("search" if isinstance(message, pb.SearchRequest) else "rerank", new_request_id(), now - waited_s)
@@ -78,6 +81,15 @@ class Rpc:
                 failed = failure(error, call.request_id)
                 call.code, call.error = failed.code.name, error
         await _abort(context, failed)
+
+    async def drain(self, timeout_s: float) -> None:
+        """Waits for replies that are still leaving."""
+        give_up = time.monotonic() + timeout_s
+        while self._unfinished and time.monotonic() < give_up:
+            await asyncio.sleep(0.01)
+
+    def _finished(self, _: object) -> None:
+        self._unfinished -= 1
 
     def ready(self) -> Service:
         if self.service is None:

@@ -104,9 +104,8 @@ class Server:
         if service := self.rpc.service:
             log.info("draining")
             await asyncio.sleep(self.config.drain_delay_s)
-            await asyncio.gather(
-                service.drain(), *([self._web.drain(self.config.drain_timeout_s)] if self._web else [])
-            )
+            transports = [one.drain(self.config.drain_timeout_s) for one in (self.rpc, self._web) if one]
+            await asyncio.gather(service.drain(), *transports)
         await self._backlog.close()
         await self._grpc.stop(grace=1)
         self._files.close()

@@ -1,9 +1,12 @@
 """rerankd serve."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+from rerankd.errors import InputError
 
 
 def serve(
@@ -33,6 +36,8 @@ def serve(
 
     configure_logging("text", "warning")
     settings = load_config(config, **flags)
+    if os.environ.get("RERANKD_API_KEY") and not (settings.api_keys or settings.api_keys_file):
+        raise InputError("RERANKD_API_KEY is a client's, and would leave this server open; set RERANKD_API_KEYS")
     configure_logging(settings.log_format, settings.log_level)
 
     from rerankd.api.process import serve_until_signalled

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 import ssl
 import time
 from collections.abc import Callable
@@ -35,7 +36,11 @@ class Web:
     async def start(self, host: str, port: int, tls: ssl.SSLContext | None) -> int:
         """Returns the port that it bound."""
         await self._runner.setup()
-        await web.TCPSite(self._runner, host, port, ssl_context=tls).start()
+        if host == "::":  # gRPC takes IPv4 callers there too, and asyncio would not
+            both = socket.create_server((host, port), family=socket.AF_INET6, dualstack_ipv6=True)
+            await web.SockSite(self._runner, both, ssl_context=tls).start()
+        else:
+            await web.TCPSite(self._runner, host, port, ssl_context=tls).start()
         return int(self._runner.addresses[0][1])
 
     async def drain(self, timeout_s: float) -> None:
