@@ -31,9 +31,9 @@ def node(script, **given):
 
 def test_the_manuals_example_gets_what_python_gets(sample_server):
     printed = node(example("ts", "client.search").replace("127.0.0.1:50051", sample_server.address))
-    hits = sample_server.client.search("how do I get a refund", filter={"plan": "pro"}, top_n=3).hits
+    hits = sample_server.client.search("how do I get a refund", filter={"category": "billing"}, top_n=3).hits
     assert len(hits) == 3
-    assert printed.splitlines() == [*(f"{hit.id} STAGE_STRONG {hit.metadata['plan']}" for hit in hits), "[ 1, 0 ]"]
+    assert printed.splitlines() == [*(f"{hit.id} STAGE_STRONG billing" for hit in hits), "[ 1, 0 ]"]
 
 
 def test_mutual_tls_and_a_key(secured, certificates, strangers):

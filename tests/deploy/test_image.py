@@ -11,10 +11,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rerankd import defaults
 from rerankd.scoring.onnx_engine import PRECISIONS
-from rerankd.scoring.source import find
 from tests.deploy.files import GRAFANA, PROMETHEUS, ROOT
+from tests.scoring.models import save_embedder, save_model
 from tests.support.certificates import Certificates
 from tests.support.faults import Gate
 from tests.support.waiting import PATIENCE_S, wait_until
@@ -35,21 +34,20 @@ def test_all_that_the_dockerfile_copies_is_in_its_context():
 
 
 def test_baked_models_load_at_every_precision_with_no_export(tmp_path):
-    # A copy, since baking sets its files' times. An embedding model may be any encoder.
-    model = shutil.copytree(find(defaults.CHEAP_MODEL).folder, tmp_path / "model")
+    reranker, embedder = save_model(tmp_path / "reranker"), save_embedder(tmp_path / "embedder")
     cache = {"RERANKD_CACHE_DIR": str(tmp_path / "cache")}
-    baked = python(DEPLOY / "bake_models.py", "--rerankers", model, "--embedders", model, **cache)
+    baked = python(DEPLOY / "bake_models.py", "--rerankers", reranker, "--embedders", embedder, **cache)
     assert baked.returncode == 0, baked.stderr
     # As a reproducible build does.
-    for path in model.iterdir():
+    for path in (*Path(reranker).iterdir(), *Path(embedder).iterdir()):
         os.utime(path, (0, min(path.stat().st_mtime, 1)))
     script = f"""
 import sys
 sys.modules["torch"] = sys.modules["transformers"] = None
 from rerankd.scoring.loading import load_embedder, load_reranker
-for load in (load_embedder, load_reranker):
+for load, model in ((load_embedder, {embedder!r}), (load_reranker, {reranker!r})):
     for precision in {PRECISIONS}:
-        load({str(model)!r}, "onnx", "cpu", precision)
+        load(model, "onnx", "cpu", precision)
 """
     loaded = python("-c", script, **cache)
     assert loaded.returncode == 0, loaded.stderr

@@ -116,7 +116,8 @@ def test_calls_and_degradations_agree_with_the_client(run):
     assert run.prometheus.values("rerankd_degradations_total > 0", "reason", run.end) == seen
     causes = run.panel("Why?", "{{cause}}", "cause")
     assert causes["load_shed"] == pytest.approx(seen["load_shed"] / len(run.samples))
-    assert {"late", "refused: requests_in_flight"} <= set(causes)
+    refused = sum(share for cause, share in causes.items() if cause.startswith("refused: "))
+    assert "late" in causes and refused == pytest.approx(stored["RESOURCE_EXHAUSTED"] / len(run.samples))
 
 
 def test_depth_agrees_with_the_client(run):
