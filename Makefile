@@ -11,7 +11,7 @@ demo: $(READY)
 	$(BIN)/rerankd demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-engines: $(READY) $(if $(TEST_OPENSEARCH_URL),,$(OPENSEARCH_PREFIX)/bin/opensearch)
 	OPENSEARCH_PREFIX=$(OPENSEARCH_PREFIX) $(BIN)/pytest tests/engines

@@ -53,7 +53,7 @@ def _calls(count: int) -> None:
         ):
             own, bare = [], []
             for request in islice(cycle(requests), count):
-                method(request)
+                _timed(method, request)
                 seconds, reply = _timed(method, request)
                 own.append(seconds - reply.report.timings.first_stage.ToNanoseconds() / 1e9 * bool(fusion_s) + fusion_s)
                 bare.append(_timed(health.Check, health_pb2.HealthCheckRequest())[0])

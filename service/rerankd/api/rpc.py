@@ -59,7 +59,7 @@ class Rpc:
         reply: pb.SearchResponse | pb.RerankResponse,
     ) -> bytes:
         self._unfinished += 1
-        context.add_done_callback(self._finished)
+        context.add_done_callback(self._finished)  # type: ignore[arg-type]
         now, remaining_s = time.monotonic(), context.time_remaining()
         waited_s = self._backlog.waited_s(now)
         call = Call("search" if isinstance(message, pb.SearchRequest) else "rerank", new_request_id(), now - waited_s)
