@@ -1,6 +1,8 @@
 """Through the generated stub, which sends what rerankd_client would refuse to."""
 
+import gc
 import math
+import tracemalloc
 
 import grpc
 import pytest
@@ -138,3 +140,16 @@ def test_a_request_may_reach_each_configured_limit_but_not_pass_it(start_server)
     assert "max_query_chars is 5" in refusal(server.stub.Rerank, request(query="otters"))
     assert "max_documents is 2" in refusal(server.stub.Rerank, request(count=3))
     assert "at most 2007 ms" in refusal(server.stub.Rerank, request(budget_ms=2008))
+
+
+def test_a_refused_request_s_bytes_are_freed_without_a_collection(sample_server):
+    data = pb.RerankRequest(query="x" * 2**22).SerializeToString()
+    call = sample_server.channel.unary_unary("/rerankd.v1.SearchService/Rerank")
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert {call.future(data).code() for _ in range(8)} == {grpc.StatusCode.INVALID_ARGUMENT}
+        assert tracemalloc.get_traced_memory()[0] < 3 * len(data)
+    finally:
+        tracemalloc.stop()
+        gc.enable()

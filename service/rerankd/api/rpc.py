@@ -40,10 +40,14 @@ class Rpc:
         return grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)
 
     async def search(self, data: bytes, context: Context) -> bytes:
-        return await self._answer(data, context, pb.SearchRequest(), pb.SearchResponse())
+        answer = await self._answer(data, context, pb.SearchRequest(), pb.SearchResponse())
+        del data  # gRPC keeps an aborted call's frames until the next full collection
+        return answer if isinstance(answer, bytes) else await _abort(context, answer)
 
     async def rerank(self, data: bytes, context: Context) -> bytes:
-        return await self._answer(data, context, pb.RerankRequest(), pb.RerankResponse())
+        answer = await self._answer(data, context, pb.RerankRequest(), pb.RerankResponse())
+        del data
+        return answer if isinstance(answer, bytes) else await _abort(context, answer)
 
     async def get_info(self, _: bytes, context: Context) -> bytes:
         try:
@@ -57,7 +61,7 @@ class Rpc:
         context: Context,
         message: pb.SearchRequest | pb.RerankRequest,
         reply: pb.SearchResponse | pb.RerankResponse,
-    ) -> bytes:
+    ) -> bytes | Failure:
         self._unfinished += 1
         context.add_done_callback(self._finished)  # type: ignore[arg-type]
         now, remaining_s = time.monotonic(), context.time_remaining()
@@ -80,7 +84,7 @@ class Rpc:
             except Exception as error:
                 failed = failure(error, call.request_id)
                 call.code, call.error = failed.code.name, error
-        await _abort(context, failed)
+                return failed
 
     async def drain(self, timeout_s: float) -> None:
         """Waits for replies that are still leaving."""
