@@ -1,6 +1,7 @@
 """Builds the generated collections' indexes, and notes what each build cost."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -25,17 +26,17 @@ _COST_FILE = "build.json"
 
 @dataclass(frozen=True)
 class Cost:
-    time_s: float
+    cpu_s: float
     peak_bytes: int
     disk_bytes: int
 
 
 def scale_build(sizes: Sizes = None) -> None:
-    """Time and peak memory of `rerankd index --vectors`. A size that is already built is only reported."""
-    header("passages", "build, s", "µs a passage", "peak memory, MB", "on disk, MB")
+    """CPU time and peak memory of `rerankd index --vectors`. A size that is already built is only reported."""
+    header("passages", "build, CPU s", "µs a passage", "peak memory, MB", "on disk, MB")
     for size in sizes or SIZES:
         cost = Cost(**json.loads((built(size) / _COST_FILE).read_text()))
-        figures = (cost.time_s, cost.time_s / size * 1e6, cost.peak_bytes / 1e6, cost.disk_bytes / 1e6)
+        figures = (cost.cpu_s, cost.cpu_s / size * 1e6, cost.peak_bytes / 1e6, cost.disk_bytes / 1e6)
         row(*(f"{figure:,.0f}" for figure in (size, *figures)))
 
 
@@ -50,15 +51,15 @@ def built(size: int) -> Path:
     if not (folder / _COST_FILE).exists():
         shutil.rmtree(folder / "index", ignore_errors=True)
         arguments = [folder / CORPUS_FILE, "--vectors", folder / VECTORS_FILE, "--out", folder / "index"]
-        time_s, peak_bytes = _watched([sys.executable, "-m", "rerankd", "index", *map(str, arguments)])
+        cpu_s, peak_bytes = _watched([sys.executable, "-m", "rerankd", "index", *map(str, arguments)])
         disk_bytes = sum(file.stat().st_size for file in (folder / "index").rglob("*"))
-        (folder / _COST_FILE).write_text(json.dumps(asdict(Cost(time_s, peak_bytes, disk_bytes))))
+        (folder / _COST_FILE).write_text(json.dumps(asdict(Cost(cpu_s, peak_bytes, disk_bytes))))
     return folder
 
 
 def _watched(command: list[str]) -> tuple[float, int]:
-    """Seconds and peak bytes. The peak is read from /proc, since getrusage's starts from this process's own."""
-    began, peak_kib = time.monotonic(), 0
+    """CPU seconds and peak bytes. The peak is read from /proc, since getrusage's starts from this process's own."""
+    before_s, peak_kib = _children_s(), 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None:
             if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
@@ -66,4 +67,9 @@ def _watched(command: list[str]) -> tuple[float, int]:
             time.sleep(0.05)
         if process.returncode:
             raise UnavailableError(f"the build failed: {process.communicate()[1]}")
-    return time.monotonic() - began, peak_kib * 1024
+    return _children_s() - before_s, peak_kib * 1024
+
+
+def _children_s() -> float:
+    times = os.times()
+    return times.children_user + times.children_system

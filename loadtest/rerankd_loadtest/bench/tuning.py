@@ -23,8 +23,8 @@ _SCIFACT_TRAIN = Collection("scifact", "SciFact", "qrels/train.tsv")
 def tuning(serve: bool = True) -> None:
     """The tuned ladder beside the default one and the best single model at a fixed depth."""
     # The strong depths are about as many pairs as 400 ms buys on two cores.
-    grids = {DL19: _grid(DL19, "test", 100), CRANFIELD: _grid(CRANFIELD, "test", 40)}
-    train, test = _grid(_SCIFACT_TRAIN, "train", 20), _grid(SCIFACT, "test", 20, swept_depth=50)
+    grids = {DL19: _grid(DL19, "test", 100), CRANFIELD: _grid(CRANFIELD, "test", 20)}
+    train, test = _grid(_SCIFACT_TRAIN, "train", 20), _grid(SCIFACT, "test", 20)
     header("collection", "budget ms", "no reranking", "fixed depth", "default", "tuned", "weights, prior, target")
     for collection, grid in grids.items():
         for budget_ms in _BUDGETS_MS:
@@ -43,12 +43,12 @@ def tuning(serve: bool = True) -> None:
         _serve(config)
 
 
-def _grid(collection: Collection, split: str, strong_depth: int, swept_depth: int = 0) -> Grid:
+def _grid(collection: Collection, split: str, strong_depth: int) -> Grid:
     out, qrels = WORK / f"{collection.name}-{split}.jsonl", collection.folder / collection.qrels_file
     run, corpus = (collection.folder / collection.run_file, collection.folder) if collection.run_file else (None, None)
     index = None if run else collection.index(chunking=False)
     queries = collection.folder / "queries.train.jsonl" if split == "train" else collection.folder
-    sweep(out, index, run, corpus, queries, qrels, strong_depth=swept_depth or strong_depth)
+    sweep(out, index, run, corpus, queries, qrels, strong_depth=strong_depth)
     return Grid(read_swept(out, qrels, strong_depth=strong_depth))
 
 
