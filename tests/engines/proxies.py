@@ -14,6 +14,11 @@ import grpc
 from tests.support.faults import Gate
 
 
+class _Server(ThreadingHTTPServer):
+    # Past the default of 5, the kernel drops a burst's connections, and each waits a second to try again.
+    request_queue_size = 128
+
+
 class OpenSearchProxy:
     """Each of `bulk_statuses` is given to the first item of one bulk call, which is then not passed on.
 
@@ -41,7 +46,7 @@ class OpenSearchProxy:
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = _Server(("127.0.0.1", 0), Handler)
         if certificates:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificates.ca)
             context.load_cert_chain(certificates.server_cert, certificates.server_key)

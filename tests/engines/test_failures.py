@@ -22,8 +22,8 @@ from tests.support.waiting import wait_until
 TIMEOUT_S = 2
 
 
-def search(server):
-    return server.client.search("otter", budget_ms=TIMEOUT_S * 1000, timeout_s=TIMEOUT_S)
+def search(server, timeout_s=TIMEOUT_S):
+    return server.client.search("otter", budget_ms=timeout_s * 1000, timeout_s=timeout_s)
 
 
 def is_hybrid(result):
@@ -83,7 +83,8 @@ def test_overlapping_requests_all_get_the_dense_arm_while_the_lexical_one_hangs(
     with closing(OpenSearchProxy(both["opensearch_urls"][0])) as proxy, ThreadPoolExecutor(12) as pool:
         server = serve({**both, "opensearch_urls": [proxy.url]})
         proxy.hold = b'"match"'
-        results = [search(server), *pool.map(search, [server] * 12)]
+        # All twelve fetch their passages at once, in what is left when the arm is given up, so that must be ample.
+        results = [search(server, 5), *pool.map(search, [server] * 12, [12] * 12)]
     assert {result.report.degradations for result in results} == {("lexical-arm-failed",)}
 
 
