@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 
 from rerankd.analysis.tuning.calibrating import Hit, fit, reliability
 from rerankd.analysis.tuning.choosing import frontier, smoothed
-from rerankd.analysis.tuning.grid import Grid
+from rerankd.analysis.tuning.grid import Grid, Setting
 from rerankd.analysis.tuning.inputs import read_swept
 from rerankd.analysis.tuning.thresholds import Reply, threshold
-from rerankd.analysis.tuning.validation import REPEATS, splits
+from rerankd.analysis.tuning.validation import REPEATS, cautiously, splits
 from rerankd.cli.main import app
 from rerankd.config import load_config
 from rerankd.errors import InputError
@@ -84,6 +84,14 @@ def test_a_harmful_reranker_is_not_run(tune, tmp_path):
     assert "not significant" not in (tmp_path / "tuned.toml").read_text()
     assert config.ladder == ((0, 0),) and result["held_out"]["tuned"]["ndcg"] == 1
     assert any("min_relevance" in note for note in result["notes"])
+
+
+def test_a_choice_that_beats_the_default_but_not_the_first_stage_gives_way_to_no_reranking(tune, tmp_path):
+    tune(*world(lambda rng: rng.randint(1, 2), 0, 0))
+    grid = Grid(read_swept(tmp_path / "sweep.jsonl", tmp_path / "qrels.txt", strong_depth=DEPTH))
+    shallow = Setting(grid.default.weights, grid.default.prior_weight, (grid.plan(1, 0), Plan(0, 0)))
+    assert grid.serve(shallow, 400).ndcg.mean() > grid.serve(grid.default, 400).ndcg.mean()
+    assert cautiously(grid, 400, lambda seen: shallow)(np.ones(40, bool)).ladder == (Plan(0, 0),)
 
 
 def test_a_gain_over_no_reranking_that_may_be_luck_is_flagged(tune):

@@ -11,7 +11,7 @@ from rerankd.analysis.core.statistics import Gain, paired
 from rerankd.analysis.tuning.calibrating import Check, calibrate
 from rerankd.analysis.tuning.choosing import fixed_depth_chooser, ladder_chooser
 from rerankd.analysis.tuning.grid import Grid, Setting
-from rerankd.analysis.tuning.validation import held_out, unless_default_wins
+from rerankd.analysis.tuning.validation import cautiously, held_out
 from rerankd.ranking.cut import Calibration
 from rerankd.ranking.ladder import FIRST_STAGE, Plan
 from rerankd.ranking.order import Stage
@@ -70,7 +70,7 @@ def tune(grid: Grid, budget_ms: float) -> Tuning:
     setting = grid.default
     if enough:
         # The outer folds judge the whole procedure, with its own cross-validation inside.
-        choose = unless_default_wins(grid, budget_ms, ladder_chooser(grid, budget_ms))
+        choose = cautiously(grid, budget_ms, ladder_chooser(grid, budget_ms))
         setting, found["tuned"] = choose(everything), held_out(grid, budget_ms, choose, everything)
     found["default"] = default.ndcg, default.cost_ms
     if enough and (fixed := fixed_depth_chooser(grid, budget_ms)):

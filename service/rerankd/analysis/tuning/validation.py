@@ -1,6 +1,7 @@
 """Cross-validation by query: how a way of choosing does on queries that it did not see."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from rerankd.analysis.core.measures import Values
 from rerankd.analysis.tuning.choosing import PLACES, Chooser, Mask
 from rerankd.analysis.tuning.grid import Grid, Setting
+from rerankd.ranking.ladder import FIRST_STAGE
 
 FOLDS = 5
 # One split of a few dozen queries is itself a matter of luck.
@@ -35,14 +37,22 @@ def held_out(grid: Grid, budget_ms: float, choose: Chooser, queries: Mask) -> tu
     return ndcg, cost_ms
 
 
-def unless_default_wins(grid: Grid, budget_ms: float, choose: Chooser) -> Chooser:
-    """Keeps the default unless cross-validation within the queries seen favours choosing. Cost only breaks a tie."""
-    default = grid.serve(grid.default, budget_ms)
+def cautiously(grid: Grid, budget_ms: float, choose: Chooser) -> Chooser:
+    """The default, a choice, or no reranking: whichever cross-validation within the queries seen favours.
+
+    Choosing among thousands of settings has a price in luck, so it can lose to a setting that it might have chosen.
+    Cost only breaks a tie, and the default keeps a full one.
+    """
+    unranked = replace(grid.default, ladder=(FIRST_STAGE,))
+    fixed = [(setting, grid.serve(setting, budget_ms)) for setting in (grid.default, unranked)]
 
     def cautious(seen: Mask) -> Setting:
-        ndcg, cost_ms = held_out(grid, budget_ms, choose, seen)
-        gain = round(float((ndcg - default.ndcg[seen]).mean()), PLACES)
-        saving_ms = round(float((default.cost_ms[seen] - cost_ms).mean()), PLACES)
-        return choose(seen) if (gain, saving_ms) > (0, 0) else grid.default
+        options = [(setting, _merit(served.ndcg[seen], served.cost_ms[seen])) for setting, served in fixed]
+        options.append((choose(seen), _merit(*held_out(grid, budget_ms, choose, seen))))
+        return max(options, key=lambda option: option[1])[0]
 
     return cautious
+
+
+def _merit(ndcg: Values, cost_ms: Values) -> tuple[float, float]:
+    return round(float(ndcg.mean()), PLACES), -round(float(cost_ms.mean()), PLACES)
