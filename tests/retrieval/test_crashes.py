@@ -98,22 +98,27 @@ def test_an_array_that_only_partly_fits_is_an_error(tmp_path, length):
 
 
 def test_the_command_reports_a_full_disk_in_one_line_and_then_what_it_reused(path, tmp_path, served):
-    def index(limit_bytes):
-        command = [sys.executable, "-m", "rerankd", "index", corpus, "--out", path]
-        limits = (limit_bytes, resource.getrlimit(resource.RLIMIT_FSIZE)[1])
-        limit = (lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limits)) if limit_bytes else None
-        return subprocess.run(command, capture_output=True, text=True, preexec_fn=limit)
+    # The command limits itself, since a fork of this process would run gRPC's fork handlers, which can abort it.
+    limited = """
+import resource, runpy
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))  # 63 vectors of 792 bytes, and part of another
+runpy.run_module("rerankd", run_name="__main__")
+"""
+
+    def index(*program):
+        command = [sys.executable, "-B", *program, "index", corpus, "--out", path]
+        return subprocess.run(command, capture_output=True, text=True)
 
     corpus, old = tmp_path / "corpus.tsv", served(path)
     corpus.write_text("id\ttext\ncat\tKittens sleep.\n" + "".join(f"{n}\tTrain {n}\n" for n in range(99)))
-    failed = index(50_000)  # 63 vectors of 792 bytes, and part of another
+    failed = index("-c", limited)
     assert (failed.returncode, failed.stdout) == (1, "")
     assert failed.stderr == (
         f"error: cannot write to index {path}: File too large; make room and run the same command again, "
         "which reuses the vectors computed so far\n"
     )
     assert served(path) == old
-    assert "(36 embedded, 64 reused, 63 of them from an interrupted build)" in index(None).stdout
+    assert "(36 embedded, 64 reused, 63 of them from an interrupted build)" in index("-m", "rerankd").stdout
     assert served(path) != old
     assert names(path) == FINISHED
 
