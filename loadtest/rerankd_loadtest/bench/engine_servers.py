@@ -96,10 +96,11 @@ class OpenSearchNode(_Server):
                 roles="[data]" if join else "[cluster_manager, data]",
             )
         )
-        user: dict[str, Any] = {}
+        command = [str(home / "bin/opensearch")]
         if os.geteuid() == 0:  # OpenSearch refuses to run as root
             nobody = pwd.getpwnam("nobody")
-            user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            # Popen's own `user` forks this process and runs gRPC's fork handlers, which can abort the child.
+            command = ["setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups", *command]
             for path in (self.folder, *self.folder.rglob("*")):
                 os.chown(path, nobody.pw_uid, nobody.pw_gid)
         variables = {
@@ -108,7 +109,7 @@ class OpenSearchNode(_Server):
             "OPENSEARCH_PATH_CONF": str(config),
             "OPENSEARCH_TMPDIR": str(self.folder),
         }
-        self._spawn([str(home / "bin/opensearch")], env=variables, cwd=self.folder, **user)
+        self._spawn(command, env=variables, cwd=self.folder)
 
     def wait(self) -> None:
         def ready() -> bool:
