@@ -10,7 +10,7 @@ from rerankd.config import Config, load_config
 from rerankd.errors import InputError
 from rerankd.ranking.target import Options
 
-PAGE = (Path(__file__).parents[1] / "docs/configuration.md").read_text()
+PAGE = (Path(__file__).parents[1] / "docs/reference/configuration.md").read_text()
 
 
 @pytest.fixture

@@ -73,7 +73,7 @@ class CalibrationSetting(BaseModel):
 
 
 class Config(BaseSettings):
-    """docs/configuration.md describes each key."""
+    """docs/reference/configuration.md describes each key."""
 
     model_config = SettingsConfigDict(
         env_prefix=_PREFIX,

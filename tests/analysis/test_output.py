@@ -139,6 +139,6 @@ assert not {"torch", "onnxruntime", "transformers", "faiss", "matplotlib"} & set
 
 
 def test_the_manual_names_every_json_key_and_flag(command, report):
-    manual = (Path(__file__).parents[2] / "docs" / "headroom.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/how-to/headroom.md").read_text()
     flags = set(re.findall(r"--[a-z-]+[a-z]", command("--help"))) - {"--help"}
     assert [name for name in (*report(**RUN), *flags) if f"`{name}" not in manual] == []

@@ -4,7 +4,7 @@ import pytest
 
 from rerankd_client.v1 import search_pb2 as pb
 
-PAGE = (Path(__file__).parents[2] / "docs/api.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/api.md").read_text()
 
 
 @pytest.mark.parametrize("message", [pb.Options, pb.Hit, pb.Report, pb.Margins, pb.SearchRequest, pb.RerankRequest])

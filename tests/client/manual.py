@@ -1,9 +1,9 @@
-"""The examples in docs/client.md, so that the tests run what a reader copies."""
+"""The examples in docs/reference/client.md, so that the tests run what a reader copies."""
 
 import re
 from pathlib import Path
 
-MANUAL = (Path(__file__).parents[2] / "docs/client.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/client.md").read_text()
 
 
 def example(language, holding):

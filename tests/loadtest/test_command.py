@@ -159,7 +159,7 @@ def test_no_server_is_exit_code_2(loadtest):
 
 
 def test_the_manual_names_every_flag():
-    manual = (Path(__file__).parents[2] / "docs/load-testing.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/how-to/load-testing.md").read_text()
     flags = {flag for option in typer.main.get_command(app).commands["loadtest"].params for flag in option.opts}
     assert flags - set(re.findall(r"--[a-z-]+", manual)) == set()
 

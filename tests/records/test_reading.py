@@ -51,7 +51,7 @@ def test_every_field_of_version_1_is_still_written_under_its_name():
 
 
 def test_the_page_names_every_field():
-    page = (Path(__file__).parents[2] / "docs/records.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/records.md").read_text()
     structs = [kind for kind in vars(record_format).values() if type(kind) is type(msgspec.Struct)]
     names = {name for struct in structs for name in struct.__struct_fields__}
     assert len(names) > 30 and {name for name in names if f"`{name}`" not in page} == set()

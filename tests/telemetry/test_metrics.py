@@ -17,7 +17,7 @@ from rerankd_client.v1 import search_pb2 as pb
 from tests.support.faults import Gate, raise_secret
 from tests.support.waiting import PATIENCE_S, wait_until
 
-PAGE = Path(__file__).parents[2] / "docs/metrics.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/metrics.md"
 QUERY = "how long does a refund take"
 TEXTS = ["Otters sleep.", "A refund takes five days.", "Walruses swim."]
 REQUEST = pb.RerankRequest(query=QUERY, documents=[{"text": text} for text in TEXTS])

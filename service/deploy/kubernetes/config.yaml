@@ -3,7 +3,7 @@ kind: ConfigMap
 metadata:
   name: rerankd
 data:
-  # As it stands, Rerank only. For Search, add the keys in docs/engines.md.
+  # As it stands, Rerank only. For Search, add the keys in docs/how-to/opensearch-and-milvus.md.
   rerankd.toml: |
     budget_ms = 400
     log_format = "json"

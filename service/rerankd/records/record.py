@@ -1,4 +1,4 @@
-"""The record's format. docs/records.md describes each field. Fields may be added, with defaults, but not changed."""
+"""The record's format. docs/reference/records.md describes each field. Fields may be added, with defaults, but not changed."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Every metric, with its buckets and the values that its labels can take. docs/metrics.md lists the same."""
+"""Every metric, with its buckets and the values that its labels can take. docs/reference/metrics.md lists the same."""
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence

@@ -27,7 +27,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """docs/training.md describes each field."""
+    """docs/how-to/training.md describes each field."""
 
     format_version: int
     base_model: str

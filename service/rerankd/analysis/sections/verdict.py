@@ -1,4 +1,4 @@
-"""What to do next, in plain words. docs/headroom.md states these rules."""
+"""What to do next, in plain words. docs/how-to/headroom.md states these rules."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
