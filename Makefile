@@ -11,10 +11,10 @@ demo: $(READY)
 	$(BIN)/rerankd demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(PYTEST_FLAGS)
 
 test-engines: $(READY) $(if $(TEST_OPENSEARCH_URL),,$(OPENSEARCH_PREFIX)/bin/opensearch)
-	OPENSEARCH_PREFIX=$(OPENSEARCH_PREFIX) $(BIN)/pytest tests/engines
+	OPENSEARCH_PREFIX=$(OPENSEARCH_PREFIX) $(BIN)/pytest tests/index/remote
 
 $(OPENSEARCH_PREFIX)/bin/opensearch:
 	micromamba create --quiet --yes --prefix $(OPENSEARCH_PREFIX) --channel conda-forge opensearch=3.5.0

@@ -7,15 +7,15 @@ from functools import cache, partial
 
 import pytest
 
-from rerankd import defaults, sample
-from rerankd.config import Config
-from rerankd.cores import usable_cores
-from rerankd.files.corpus import Columns, read_corpus
-from rerankd.retrieval.build import build_index
-from rerankd.retrieval.index import open_index
-from rerankd.retrieval.manifest import Settings
-from rerankd.scoring import loading
-from rerankd.service import Service
+from rerankd import sample
+from rerankd.common.cores import usable_cores
+from rerankd.config.settings import Config
+from rerankd.index.build.build import build_index
+from rerankd.index.embedded.opening import open_index
+from rerankd.index.manifest import Settings
+from rerankd.inputs.corpus import Columns, read_corpus
+from rerankd.models import defaults, loading
+from rerankd.pipeline.runtime import Runtime
 from tests.support.faults import Faults
 from tests.support.servers import LONG_BUDGET_MS, ProcessServer, ThreadServer
 
@@ -69,8 +69,8 @@ def sample_index(sample_index_path):
 @pytest.fixture(scope="session")
 def sample_server(cheap_model, strong_model, sample_index):
     """Shared, with the default settings but for a budget that never binds. Its caches hold other tests' pairs."""
-    open_service = partial(Service, cheap=cheap_model, strong=strong_model, index=sample_index)
-    with closing(ThreadServer(_config(), open_service)) as server:
+    open_runtime = partial(Runtime, cheap=cheap_model, strong=strong_model, index=sample_index)
+    with closing(ThreadServer(_config(), open_runtime)) as server:
         yield server.wait()
 
 
@@ -78,9 +78,9 @@ def sample_server(cheap_model, strong_model, sample_index):
 def start_server(cheap_model, strong_model, sample_index):
     """Starts a server of the test's own. Other keywords are settings, and `index=None` offers Rerank alone."""
 
-    def start(cheap=cheap_model, strong=strong_model, index=sample_index, open_service=None, wait=True, **settings):
-        open_service = open_service or partial(Service, cheap=cheap, strong=strong, index=index)
-        server = stack.enter_context(closing(ThreadServer(_config(**settings), open_service)))
+    def start(cheap=cheap_model, strong=strong_model, index=sample_index, open_runtime=None, wait=True, **settings):
+        open_runtime = open_runtime or partial(Runtime, cheap=cheap, strong=strong, index=index)
+        server = stack.enter_context(closing(ThreadServer(_config(**settings), open_runtime)))
         return server.wait() if wait else server
 
     with ExitStack() as stack:

@@ -3,7 +3,7 @@
 import math
 import random
 
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 
 MAX_REQUESTS = 500_000
 BURST_FACTOR = 4.0

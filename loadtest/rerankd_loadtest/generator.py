@@ -11,12 +11,12 @@ from typing import Any
 
 import grpc
 
-from rerankd.errors import UnavailableError
+from rerankd.common.advice import advice
+from rerankd.common.errors import UnavailableError
 from rerankd_client import Degradation
 from rerankd_client._connection import Connection
 from rerankd_client._enums import from_wire
 from rerankd_client.v1 import search_pb2 as pb
-from rerankd_loadtest.advice import advice
 from rerankd_loadtest.workload import Workload
 
 # Far past any usual budget, so that a late reply is seen as late and not as an error.

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
-from rerankd.errors import InputError
-from rerankd.files.corpus import read_corpus
-from rerankd.files.lines import shown
+from rerankd.common.errors import InputError
+from rerankd.inputs.corpus import read_corpus
+from rerankd.inputs.lines import shown
 from rerankd_client import Client, Document, Options
 
 Candidates = dict[str, list[Document]]

@@ -7,19 +7,19 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import rerankd_client
-from rerankd.errors import InputError, RerankdError, UnavailableError
-from rerankd.files.queries import read_queries
-from rerankd.files.trec import read_qrels, read_run
+from rerankd.common.advice import advice
+from rerankd.common.errors import InputError, RerankdError, UnavailableError
+from rerankd.inputs.queries import read_queries
+from rerankd.inputs.trec import read_qrels, read_run
 from rerankd.ranking.target import BUDGET_S, RETRIEVE_K
 from rerankd_client import Client, Info, Options
 from rerankd_client._connection import Connection
 from rerankd_loadtest import arrivals, generator, inputs, sizing, workload
-from rerankd_loadtest.advice import advice
 from rerankd_loadtest.bound import Bound, bound_for
 from rerankd_loadtest.generator import Sample
 from rerankd_loadtest.results import RunResult, Setup, SizingResult
-from rerankd_loadtest.settings import Settings
-from rerankd_loadtest.sizing import Cell
+from rerankd_loadtest.settings import LoadTest
+from rerankd_loadtest.sizing import SizingCell
 from rerankd_loadtest.slo import ONE_IN, Hopeless, Slo
 from rerankd_loadtest.summary import summarise
 from rerankd_loadtest.terminal import Progress
@@ -31,7 +31,7 @@ _INFO_TIMEOUT_S = 10.0
 _SETTLE_S = 1.0
 
 
-def execute(settings: Settings, progress: Progress) -> RunResult | SizingResult:
+def execute(settings: LoadTest, progress: Progress) -> RunResult | SizingResult:
     connection = _connection(settings)
     try:
         with Client(settings.target, tls=settings.tls, api_key=settings.api_key) as client, asyncio.Runner() as loop:
@@ -41,7 +41,7 @@ def execute(settings: Settings, progress: Progress) -> RunResult | SizingResult:
         raise _explained(error.code.name, error.message, settings.target) from error
 
 
-def _connection(settings: Settings) -> Connection:
+def _connection(settings: LoadTest) -> Connection:
     try:
         connection = Connection(settings.target, settings.tls, settings.api_key)
     except ValueError as error:
@@ -62,7 +62,7 @@ def _explained(code: str, message: str, target: str) -> RerankdError:
 
 class _Test:
     def __init__(
-        self, settings: Settings, connection: Connection, client: Client, loop: asyncio.Runner, progress: Progress
+        self, settings: LoadTest, connection: Connection, client: Client, loop: asyncio.Runner, progress: Progress
     ) -> None:
         self.settings, self.connection, self.client = settings, connection, client
         self.loop, self.progress = loop, progress
@@ -115,7 +115,7 @@ class _Test:
         target_rate = settings.target_rate or settings.rate
         return SizingResult(self._setup(), self.server, depths, self._bound(idle), target_rate, tuple(self.warnings))
 
-    def _measure(self, depth: int, rate: float | None) -> Cell:
+    def _measure(self, depth: int, rate: float | None) -> SizingCell:
         requests = self._workload(depth)
         offsets_s = self._schedule(rate) if rate else []
         planned = len(offsets_s) or ONE_IN
@@ -130,7 +130,7 @@ class _Test:
                     entry = requests.requests[len(samples) % len(requests.requests)]
                     samples += self._send(replace(requests, requests=(entry,)), [0.0], lambda _: advance())
         summary = summarise(samples, self.qrels)
-        cell = Cell(depth, rate, self.slo.undegraded(summary), len(samples) < planned, summary)
+        cell = SizingCell(depth, rate, self.slo.undegraded(summary), len(samples) < planned, summary)
         self.progress.finished(cell, self.slo)
         return cell
 
@@ -201,7 +201,7 @@ class _Test:
         if sample.code in ("INVALID_ARGUMENT", "FAILED_PRECONDITION"):
             raise _explained(sample.code, sample.message, self.settings.target)
 
-    def _bound(self, idle: Sequence[Cell]) -> Bound | None:
+    def _bound(self, idle: Sequence[SizingCell]) -> Bound | None:
         if (first_stage := idle[-1].summary.first_stage) is None:
             return None
         time_ms = min(self.slo.p95_ms, self.budget_ms)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 
 if TYPE_CHECKING:
     from rerankd_client import Tls
@@ -15,7 +15,7 @@ _MAX_MS = 86_400_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class LoadTest:
     """One field for each flag of `rerankd loadtest`. None leaves the value to the server, or to the mode."""
 
     target: str

@@ -15,7 +15,7 @@ PRECISION = 1.3
 
 
 @dataclass(frozen=True, slots=True)
-class Cell:
+class SizingCell:
     """One run. A rate of None is one request at a time."""
 
     retrieve_k: int
@@ -25,7 +25,7 @@ class Cell:
     summary: Summary
 
 
-Measure = Callable[[int, float | None], Cell]
+Measure = Callable[[int, float | None], SizingCell]
 
 
 def label(retrieve_k: int, rate: float | None) -> str:
@@ -36,8 +36,8 @@ def label(retrieve_k: int, rate: float | None) -> str:
 class Depth:
     """The runs at one retrieve-k."""
 
-    idle: Cell
-    loaded: tuple[Cell, ...] = ()
+    idle: SizingCell
+    loaded: tuple[SizingCell, ...] = ()
 
     @property
     def retrieve_k(self) -> int:
@@ -61,9 +61,9 @@ def deepest(depths: Sequence[Depth], rate: float) -> Depth | None:
     return max(able, key=lambda depth: depth.retrieve_k, default=None)
 
 
-def sweep_idle(measure: Measure, depths: Sequence[int]) -> list[Cell]:
+def sweep_idle(measure: Measure, depths: Sequence[int]) -> list[SizingCell]:
     """Go deeper until even an idle server degrades, or the candidates run out."""
-    cells: list[Cell] = []
+    cells: list[SizingCell] = []
     for depth in sorted(set(depths)):
         cell = measure(depth, None)
         found = cell.summary.depths.retrieved if cell.summary.depths else depth
@@ -78,7 +78,7 @@ def sweep_idle(measure: Measure, depths: Sequence[int]) -> list[Cell]:
     return cells
 
 
-def sweep_rates(measure: Measure, idle: Cell, own_rate: float, rates: Sequence[float], max_rate: float) -> Depth:
+def sweep_rates(measure: Measure, idle: SizingCell, own_rate: float, rates: Sequence[float], max_rate: float) -> Depth:
     """Climb `rates` until one fails, or with none given search for the highest. Then settle `own_rate`."""
     depth = Depth(idle)
     if not idle.undegraded:

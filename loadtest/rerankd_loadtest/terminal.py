@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import rich.progress
 from rich.console import Console
 
-from rerankd.pages.terminal import grid, text
-from rerankd_loadtest.sizing import Cell, label
+from rerankd.offline.reports.terminal import grid, text
+from rerankd_loadtest.sizing import SizingCell, label
 from rerankd_loadtest.slo import Slo
 from rerankd_loadtest.view import View, outcome, p95_ms
 
@@ -36,7 +36,7 @@ class Progress:
             task = bar.add_task(name, total=total)
             yield lambda: bar.advance(task)
 
-    def finished(self, cell: Cell, slo: Slo) -> None:
+    def finished(self, cell: SizingCell, slo: Slo) -> None:
         line = f"{label(cell.retrieve_k, cell.rate)}: {outcome(cell, slo)}, p95 {p95_ms(cell.summary)} ms"
         self._console.print(text(line, "green" if cell.undegraded else "yellow"))
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
-from rerankd.pages import Table
+from rerankd.offline.reports.pages import Table
 from rerankd_client import Info
 from rerankd_loadtest.results import RunResult, Setup, SizingResult
-from rerankd_loadtest.sizing import Cell, Depth
+from rerankd_loadtest.sizing import Depth, SizingCell
 from rerankd_loadtest.slo import Slo
 from rerankd_loadtest.summary import Summary
 
@@ -26,7 +26,7 @@ def view(result: RunResult | SizingResult) -> View:
     return _run(result) if isinstance(result, RunResult) else _sizing(result)
 
 
-def outcome(cell: Cell, slo: Slo) -> str:
+def outcome(cell: SizingCell, slo: Slo) -> str:
     """One word for how a run went."""
     summary = cell.summary
     if cell.undegraded:

@@ -4,11 +4,11 @@ import argparse
 import os
 import sys
 
-from rerankd import defaults
-from rerankd.errors import RerankdError
-from rerankd.scoring.loading import load_embedder, load_reranker
-from rerankd.scoring.onnx_engine import PRECISIONS
-from rerankd.scoring.source import find
+from rerankd.common.errors import RerankdError
+from rerankd.models import defaults
+from rerankd.models.files import find
+from rerankd.models.loading import load_embedder, load_reranker
+from rerankd.models.onnx_engine import PRECISIONS
 
 
 def main() -> None:

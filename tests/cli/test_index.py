@@ -7,14 +7,14 @@ from contextlib import closing, suppress
 import pytest
 from typer.testing import CliRunner
 
-from rerankd import defaults
 from rerankd.cli.index import index
 from rerankd.cli.main import app
-from rerankd.errors import InputError, ModelError
-from rerankd.retrieval.build import kept_settings
-from rerankd.retrieval.index import current_generation, open_store
-from rerankd.retrieval.protocols import Passage
-from rerankd.scoring.source import find
+from rerankd.common.errors import InputError, ModelError
+from rerankd.index.build.build import kept_settings
+from rerankd.index.embedded.opening import current_generation, open_store
+from rerankd.index.protocols import Passage
+from rerankd.models import defaults
+from rerankd.models.files import find
 
 CSV = "sku,name,summary,details,year,secret\n007,Pump,Moves water.,Needs a seal.,2021,x\n8,Fan,Moves air.,,2024,y\n"
 COLUMNS = "--id-column sku --title-column name --text-column summary --text-column details --metadata-column year"

@@ -8,14 +8,13 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
-from rerankd import defaults
 from rerankd.cli.main import app
-from rerankd.errors import InputError
-from rerankd.files.corpus import Document
-from rerankd.files.vectors import with_vectors
+from rerankd.common.errors import InputError
+from rerankd.index.embedded.opening import current_generation, open_index
+from rerankd.inputs.corpus import Document
+from rerankd.inputs.vectors import with_vectors
+from rerankd.models import defaults, loading
 from rerankd.ranking.fusion import ArmName
-from rerankd.retrieval.index import current_generation, open_index
-from rerankd.scoring import loading
 
 TEXTS = {"pump": "The pump needs a seal.", "cat": "Kittens sleep all day. " * 200, "tax": "File your return in April."}
 ROWS = [{"id": doc_id, "text": text} for doc_id, text in TEXTS.items()]

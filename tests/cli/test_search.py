@@ -11,7 +11,7 @@ from rich.cells import cell_len
 from typer.testing import CliRunner
 
 from rerankd.cli.main import app
-from rerankd.errors import InputError, RerankdError
+from rerankd.common.errors import InputError, RerankdError
 from rerankd_client.v1 import search_pb2 as pb
 from tests.client.scripted import refusing_target, scripted_service
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 from grpc import StatusCode
 
-from rerankd import defaults
+from rerankd.models import defaults
 from rerankd_client import AsyncClient, Client, RerankdError, _attempts
 from tests.client.names import dns_name
 from tests.client.scripted import refusing_target, scripted_service

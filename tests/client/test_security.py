@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from rerankd import sample
 from rerankd.cli.main import app
-from rerankd.errors import RerankdError as CommandError
+from rerankd.common.errors import RerankdError as CommandError
 from rerankd_client import RerankdError, Tls
 from tests.client.scripted import KEY
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rerankd.scoring.onnx_engine import PRECISIONS
+from rerankd.models.onnx_engine import PRECISIONS
 from tests.deploy.files import GRAFANA, PROMETHEUS, ROOT
-from tests.scoring.models import save_embedder, save_model
+from tests.models.models import save_embedder, save_model
 from tests.support.certificates import Certificates
 from tests.support.faults import Gate
 from tests.support.waiting import PATIENCE_S, wait_until
@@ -44,7 +44,7 @@ def test_baked_models_load_at_every_precision_with_no_export(tmp_path):
     script = f"""
 import sys
 sys.modules["torch"] = sys.modules["transformers"] = None
-from rerankd.scoring.loading import load_embedder, load_reranker
+from rerankd.models.loading import load_embedder, load_reranker
 for load, model in ((load_embedder, {embedder!r}), (load_reranker, {reranker!r})):
     for precision in {PRECISIONS}:
         load(model, "onnx", "cpu", precision)
@@ -65,7 +65,7 @@ def test_the_health_check_passes_only_while_serving(start_server, tmp_path, tls)
 
 def test_the_health_check_fails_while_the_models_load(start_server):
     gate = Gate()
-    server = start_server(http_port=0, open_service=lambda _: gate.hold(), wait=False)
+    server = start_server(http_port=0, open_runtime=lambda _: gate.hold(), wait=False)
     port = wait_until(lambda: server.server.http_address).rpartition(":")[2]
     checked = python(DEPLOY / "healthcheck.py", RERANKD_HTTP_PORT=port)
     server.stop().result(PATIENCE_S)

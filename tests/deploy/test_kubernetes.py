@@ -2,7 +2,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from rerankd.config import load_config
+from rerankd.config.loading import load_config
 from tests.deploy.files import ROOT
 from tests.deploy.prometheus import needs_prometheus, promtool
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from rerankd import sample
-from rerankd.files.queries import read_queries
+from rerankd.inputs.queries import read_queries
 from rerankd_client import Document
 from rerankd_client.v1 import search_pb2 as pb
 from rerankd_loadtest import arrivals, generator, workload

@@ -13,19 +13,19 @@ import pytest
 from scipy.special import expit
 
 from rerankd.cli.index import index
-from rerankd.config import load_config
-from rerankd.errors import BadIndexError, InputError
-from rerankd.files.corpus import read_corpus
+from rerankd.common.errors import BadIndexError, InputError
+from rerankd.config.loading import load_config
+from rerankd.index.build.build import build_index, kept_settings
+from rerankd.index.embedded.opening import current_generation, open_index
+from rerankd.index.filters import Equals, Range
+from rerankd.index.manifest import Settings
+from rerankd.index.protocols import Passage
+from rerankd.inputs.corpus import read_corpus
+from rerankd.models.loading import load_window
 from rerankd.ranking.cut import Calibration
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.order import Stage
-from rerankd.retrieval.build import build_index, kept_settings
-from rerankd.retrieval.filters import Equals, Range
-from rerankd.retrieval.index import current_generation, open_index
-from rerankd.retrieval.manifest import Settings
-from rerankd.retrieval.protocols import Passage
-from rerankd.scoring.loading import load_window
 from tests.support.servers import LONG_BUDGET_MS
 
 FOLDER = Path(__file__).parent / "version-1"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 from rerankd_loadtest.arrivals import bursty, poisson
 
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from rerankd.errors import UnavailableError
+from rerankd.common.errors import UnavailableError
 from rerankd_client import Document
 from rerankd_client.v1 import search_pb2 as pb
 from rerankd_loadtest import generator, workload

@@ -6,8 +6,8 @@ import ir_measures
 import pytest
 
 from rerankd import sample
-from rerankd.files.queries import read_queries
-from rerankd.files.trec import read_qrels
+from rerankd.inputs.queries import read_queries
+from rerankd.inputs.trec import read_qrels
 
 QRELS = sample.FOLDER / "qrels/test.tsv"
 QUERIES = dict(list(read_queries(sample.FOLDER / "queries.jsonl").items())[:10])

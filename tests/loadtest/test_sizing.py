@@ -1,7 +1,7 @@
 import pytest
 
 from rerankd_loadtest import sizing
-from rerankd_loadtest.sizing import Cell, deepest, sweep_idle, sweep_rates
+from rerankd_loadtest.sizing import SizingCell, deepest, sweep_idle, sweep_rates
 from rerankd_loadtest.summary import summarise
 from tests.loadtest.samples import sample
 
@@ -9,7 +9,7 @@ from tests.loadtest.samples import sample
 def server(pairs_a_second=1000, most=100, candidates=1000):
     def measure(depth, rate):
         summary = summarise([sample(latency_s=depth / pairs_a_second, retrieved_count=min(depth, candidates))])
-        return Cell(depth, rate, depth <= most and depth * (rate or 0) <= pairs_a_second, False, summary)
+        return SizingCell(depth, rate, depth <= most and depth * (rate or 0) <= pairs_a_second, False, summary)
 
     return measure
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 from rerankd.records import record as record_format
 from rerankd.records.reading import read_records
 from rerankd.records.record import PairRecord, encode

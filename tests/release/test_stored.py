@@ -11,7 +11,7 @@ import json
 import msgspec
 import pytest
 
-from rerankd.config import load_config
+from rerankd.config.loading import load_config
 from rerankd.records.reading import read_records
 from rerankd.records.replay import replay
 from tests.release.pages import page_for

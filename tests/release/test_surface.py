@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rerankd.config import load_config
+from rerankd.config.loading import load_config
 from tests.release import surface
 
 FOLDER = Path(__file__).parent

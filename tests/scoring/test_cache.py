@@ -24,7 +24,7 @@ def test_the_least_recently_used_goes_first():
 def test_a_repeat_runs_no_model_and_teaches_the_cost_model_nothing(start_faulty_server):
     server, faults = start_faulty_server(score_cache_size=100)
     first = server.client.rerank("refund", DOCUMENTS)
-    cost, now = server.service.pipeline.cascade.strong.cost, time.monotonic()
+    cost, now = server.runtime.pipeline.cascade.strong.cost, time.monotonic()
     learnt_s = cost.recent_pair_s(now)
     again = server.client.rerank("refund", DOCUMENTS)
     assert again.hits == first.hits

@@ -11,7 +11,7 @@ from functools import cache
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from rerankd.api.server import Server
+from rerankd.server.server import Server
 from rerankd_client import Client
 from rerankd_client.v1.search_pb2_grpc import SearchServiceStub
 from tests.support.waiting import PATIENCE_S, wait_until
@@ -54,9 +54,9 @@ def _in_background(coroutine):
 class ThreadServer(Connection):
     """A `Server` on a background thread. It is bound once made, and serving after `wait`."""
 
-    def __init__(self, config, open_service):
+    def __init__(self, config, open_runtime):
         async def make():
-            return Server(config, open_service)
+            return Server(config, open_runtime)
 
         self.server = _in_background(make()).result(PATIENCE_S)
         self._started, self._stopped = _in_background(self.server.start()), None
@@ -69,8 +69,8 @@ class ThreadServer(Connection):
         return self.server.http_address
 
     @property
-    def service(self):
-        return self.server.rpc.service
+    def runtime(self):
+        return self.server.rpc.runtime
 
     def wait(self):
         self._started.result(PATIENCE_S)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 from rerankd.telemetry.log_files import LogFiles
 
 CAP = 10_000

@@ -10,8 +10,9 @@ from urllib.request import Request, urlopen
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from rerankd.api import failures, rpc
-from rerankd.service import Service
+from rerankd.pipeline.runtime import Runtime
+from rerankd.server import failures
+from rerankd.server.grpc import rpc
 from rerankd_client import RerankdError
 from rerankd_client.v1 import search_pb2 as pb
 from tests.support.faults import Gate, raise_secret
@@ -147,9 +148,9 @@ def test_calls_without_an_answer_are_counted_by_code_and_have_no_latency(start_f
     assert Scrape(server)("requests_in_flight") == 1
     fails(QUERY, TEXTS)
     held.cancel()
-    wait_until(lambda: server.service.load.in_flight == 0)
+    wait_until(lambda: server.runtime.load.in_flight == 0)
     fails(QUERY, TEXTS, timeout_s=1)
-    wait_until(lambda: server.service.load.in_flight == 0)
+    wait_until(lambda: server.runtime.load.in_flight == 0)
     fails("", TEXTS)
     monkeypatch.setattr(rpc, "write_reply", raise_secret)
     fails(QUERY, [])
@@ -202,11 +203,11 @@ def test_exemplars_name_sampled_traces_only(start_server):
 def test_health_and_metrics_answer_while_the_models_load(start_server, cheap_model, strong_model):
     loading = Gate()
 
-    def open_service(config):
+    def open_runtime(config):
         loading.hold()
-        return Service(config, cheap_model, strong_model, None)
+        return Runtime(config, cheap_model, strong_model, None)
 
-    server = start_server(open_service=open_service, wait=False, http_port=0)
+    server = start_server(open_runtime=open_runtime, wait=False, http_port=0)
     try:
         assert (health(server), Scrape(server)("accepting_requests")) == ((503, "NOT_SERVING"), 0)
     finally:
@@ -220,7 +221,7 @@ def test_a_draining_server_says_that_it_accepts_nothing(start_faulty_server):
     held = server.stub.Rerank.future(REQUEST)
     gate.wait_until_reached()
     server.stop()
-    wait_until(lambda: server.service.load.draining)
+    wait_until(lambda: server.runtime.load.draining)
     assert (health(server), Scrape(server)("accepting_requests")) == ((503, "NOT_SERVING"), 0)
     gate.open()
     held.result()

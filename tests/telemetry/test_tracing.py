@@ -7,7 +7,7 @@ import grpc
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 from rerankd.records.reading import read_records
 from rerankd.telemetry.tracing import Tracing
 from rerankd_client._results import read_result

@@ -2,9 +2,9 @@ import sys
 
 import typer
 
-from rerankd.errors import RerankdError
+from rerankd.common.errors import RerankdError
+from rerankd_loadtest.bench.backends import engines
 from rerankd_loadtest.bench.budgets import budgets
-from rerankd_loadtest.bench.engines import engines
 from rerankd_loadtest.bench.finetune import finetune
 from rerankd_loadtest.bench.headroom import headroom
 from rerankd_loadtest.bench.indexing import indexing

@@ -7,8 +7,8 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from rerankd.cores import usable_cores
-from rerankd.scoring.source import find
+from rerankd.common.cores import usable_cores
+from rerankd.models.files import find
 
 _ROWS, _INNER, _COLUMNS = 384, 768, 768  # large enough to hide the call, and small enough for the cache
 _PRODUCTS = 200

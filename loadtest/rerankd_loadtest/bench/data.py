@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from rerankd.cli.index import index as build_index
-from rerankd.errors import InputError
-from rerankd.files.corpus import read_corpus
-from rerankd.files.queries import read_queries
-from rerankd.files.trec import read_qrels, read_run, write_run
+from rerankd.common.errors import InputError
+from rerankd.inputs.corpus import read_corpus
+from rerankd.inputs.queries import read_queries
+from rerankd.inputs.trec import read_qrels, read_run, write_run
 from rerankd_client import Client, Document
-from rerankd_loadtest.bench.servers import running_server
+from rerankd_loadtest.bench.servers import run_command, running_server
 
 # Indexes and runs are kept here between benchmarks. Delete it after changing how they are made.
 WORK = Path(os.environ.get("RERANKD_BENCH_DIR", ".bench"))
@@ -43,7 +42,7 @@ class Collection:
     def index(self, chunking: bool = True) -> Path:
         out = WORK / f"{self.name}{'' if chunking else '-whole'}"
         if not out.exists():
-            build_index(self.folder, out=out, chunking=chunking)
+            run_command("index", self.folder, "--chunking" if chunking else "--no-chunking", out=out)
         return out
 
     @cached_property

@@ -5,12 +5,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from rerankd import defaults
-from rerankd.cli.sweep import sweep
-from rerankd.cores import usable_cores
+from rerankd.common.cores import usable_cores
+from rerankd.models import defaults
+from rerankd.offline.training.recipe import NEGATIVES_PER_POSITIVE, Recipe
 from rerankd.ranking.target import Mode
-from rerankd.training.recipe import NEGATIVES_PER_POSITIVE, Recipe
 from rerankd_loadtest.bench.data import SCIFACT
+from rerankd_loadtest.bench.servers import run_command
 from rerankd_loadtest.bench.table import header, row
 
 _NEGATIVE_DEPTHS = (20, 200)
@@ -20,15 +20,15 @@ _PRIOR_WEIGHTS = (1.0, 0.0)
 
 def finetune(limit: int | None = None, workers: int | None = None) -> None:
     """Every setting is the commands' default. --limit takes only the first queries of each split."""
-    from rerankd.analysis.words import p_value
-    from rerankd.scoring.loading import load_reranker
-    from rerankd.training.finetune import require_extra
-    from rerankd.training.held_out import compare, score, split
-    from rerankd.training.negatives import draw
-    from rerankd.training.pools import load_pools
+    from rerankd.models.loading import load_reranker
+    from rerankd.offline.reports.words import p_value
+    from rerankd.offline.training.finetune import require_extra
+    from rerankd.offline.training.held_out import compare, score, split
+    from rerankd.offline.training.negatives import draw
+    from rerankd.offline.training.pools import load_pools
 
     require_extra()
-    from rerankd.training.trainer import train
+    from rerankd.offline.training.trainer import train
 
     index, folder, workers = SCIFACT.index(chunking=False), SCIFACT.folder, workers or usable_cores()
     base, after = load_reranker(defaults.CHEAP_MODEL), {}
@@ -36,7 +36,15 @@ def finetune(limit: int | None = None, workers: int | None = None) -> None:
         splits = {name: (Path(scratch, f"{name}.jsonl"), folder / f"qrels/{name}.tsv") for name in ("train", "test")}
         for name, queries in (("train", "queries.train.jsonl"), ("test", "queries.jsonl")):
             records, qrels = splits[name]
-            sweep(records, index=index, queries=folder / queries, qrels=qrels, limit=limit, mode=Mode.FIRST_STAGE)
+            run_command(
+                "sweep",
+                out=records,
+                index=index,
+                queries=folder / queries,
+                qrels=qrels,
+                limit=limit,
+                mode=Mode.FIRST_STAGE,
+            )
         test = load_pools(*splits["test"], index, None, max(_DEPTHS)).pools
         before = score(base, test, workers)
         _note(f"scored {base.identity}")

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rerankd.errors import RerankdError
-from rerankd.files.lines import write_lines
+from rerankd.common.errors import RerankdError
+from rerankd.inputs.lines import write_lines
 from rerankd_loadtest.bench.table import header, row
 
 # As many as MS MARCO has, so that ids are seldom shared between queries.

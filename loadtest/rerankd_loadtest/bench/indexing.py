@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from rerankd.cores import usable_cores
-from rerankd.defaults import EMBEDDING_MODEL
-from rerankd.files.corpus import Document, read_corpus
+from rerankd.common.cores import usable_cores
+from rerankd.index.build.chunking import with_title
+from rerankd.index.embedded.opening import open_index
+from rerankd.index.manifest import Settings, digest
+from rerankd.index.protocols import Embedder
+from rerankd.inputs.corpus import Document, read_corpus
+from rerankd.models.defaults import EMBEDDING_MODEL
 from rerankd.ranking.fusion import ArmName
-from rerankd.retrieval.chunking import with_title
-from rerankd.retrieval.index import open_index
-from rerankd.retrieval.manifest import Settings, digest
-from rerankd.retrieval.protocols import Embedder
 from rerankd_loadtest.bench.data import DL19, SCIFACT, WORK
 from rerankd_loadtest.bench.table import header, row
 
@@ -25,7 +25,7 @@ def indexing(passages: int = 256, rounds: int = 3, quality: bool = True) -> None
     """Against SentenceTransformer.encode at its defaults. The first run embeds SciFact in fp32, and keeps that."""
     from sentence_transformers import SentenceTransformer
 
-    from rerankd.scoring.loading import load_embedder
+    from rerankd.models.loading import load_embedder
 
     peer, embedder = SentenceTransformer(EMBEDDING_MODEL, device="cpu"), load_embedder(EMBEDDING_MODEL, device="cpu")
     header("passages", "encode, ms a passage", "rerankd embedding", "ratio", "whole build, chunking off", "ratio")
@@ -55,8 +55,8 @@ def _times_s(peer: Any, embedder: Embedder, documents: list[Document]) -> list[f
 
 
 def _build(documents: list[Document], path: Path, embedder: Embedder) -> None:
-    from rerankd.retrieval.build import build_index
-    from rerankd.scoring.loading import load_window
+    from rerankd.index.build.build import build_index
+    from rerankd.models.loading import load_window
 
     build_index(documents, path, Settings(chunking=False), lambda name: embedder, load_window, workers=usable_cores())
 

@@ -14,12 +14,11 @@ from typing import Any
 import grpc
 
 from rerankd import sample
-from rerankd.cli.index import index as build_index
-from rerankd.config import Config
-from rerankd.files.corpus import read_corpus
+from rerankd.config.settings import Config
+from rerankd.inputs.corpus import read_corpus
 from rerankd_client.v1 import search_pb2 as pb
 from rerankd_loadtest.bench.data import WORK
-from rerankd_loadtest.bench.servers import Running, running_server
+from rerankd_loadtest.bench.servers import Running, run_command, running_server
 from rerankd_loadtest.bench.table import header, row
 
 _MIB = 2**20
@@ -29,7 +28,7 @@ _TIMEOUT_S = 120
 
 
 @dataclass(frozen=True)
-class Input:
+class OddInput:
     """`to` is a gRPC method or an HTTP route."""
 
     to: str
@@ -48,7 +47,7 @@ def limits(cap_mib: int = 512, repeats: int = 5) -> None:
     """The time to refuse input past each limit, and the cost of ten times the usual input."""
     index = WORK / "sample"
     if not index.exists():
-        build_index(sample.FOLDER, out=index)
+        run_command("index", sample.FOLDER, out=index)
     with _capped(index, cap_mib) as server:
         print(f"The server may grow by {cap_mib} MiB. Times are medians of {repeats}, and include sending.")
         header("past a limit", "to", "MiB", "status", "ms", "server's CPU ms", "peak growth, MiB")
@@ -77,24 +76,24 @@ def _capped(index: Path, cap_mib: int) -> Iterator[Running]:
         yield server
 
 
-def _past_limits(config: Config) -> Iterator[tuple[str, Input]]:
+def _past_limits(config: Config) -> Iterator[tuple[str, OddInput]]:
     most_bytes = config.max_request_bytes
     for to in ("Rerank", "/v2/rerank"):
         yield "max_documents + 1", _rerank(to, _QUERY, _passages(config.max_documents + 1))
         yield "max_query_chars + 1", _rerank(to, "x" * (config.max_query_chars + 1), [])
         yield "a query as large as a request may be", _rerank(to, "x" * (most_bytes - 100), [])
         yield "max_request_bytes + 1", _rerank(to, _QUERY, ["x" * most_bytes])
-        yield "ten times max_request_bytes", Input(to, bytes(10 * most_bytes))
+        yield "ten times max_request_bytes", OddInput(to, bytes(10 * most_bytes))
     # Each is as many of the smallest item as max_request_bytes has room for.
     empty = pb.RerankRequest(documents=[pb.Document()]).SerializeToString()
-    yield "16 million empty documents", Input("Rerank", empty * (most_bytes // len(empty)))
+    yield "16 million empty documents", OddInput("Rerank", empty * (most_bytes // len(empty)))
     for name, item in (("empty documents", b'"",'), ("empty objects", b"{},")):
         items = item * (most_bytes // len(item) - 100)
-        yield f"11 million {name}", Input("/v1/rerank", b'{"query":"a","documents":[' + items + b'""]}')
-    yield "nesting a million deep", Input("/rerank", b"[" * 10**6)
+        yield f"11 million {name}", OddInput("/v1/rerank", b'{"query":"a","documents":[' + items + b'""]}')
+    yield "nesting a million deep", OddInput("/rerank", b"[" * 10**6)
 
-    def search(**fields: Any) -> Input:
-        return Input("Search", pb.SearchRequest(query=_QUERY, **fields).SerializeToString())
+    def search(**fields: Any) -> OddInput:
+        return OddInput("Search", pb.SearchRequest(query=_QUERY, **fields).SerializeToString())
 
     yield "retrieve_k", search(options={"retrieve_k": config.max_documents + 1})
     yield "max_budget_ms", search(options={"budget": {"seconds": round(config.max_budget_ms / 1000) + 1}})
@@ -104,18 +103,18 @@ def _past_limits(config: Config) -> Iterator[tuple[str, Input]]:
         yield f"{count:,} any_of values", search(filter={"conditions": [{"field": "a", "any_of": [True] * count}]})
 
 
-def _scalable() -> Iterator[tuple[str, Callable[[int], Input]]]:
+def _scalable() -> Iterator[tuple[str, Callable[[int], OddInput]]]:
     """Each case makes its input at a multiple of the usual size."""
 
-    def reranks(to: str) -> Iterator[tuple[str, Callable[[int], Input]]]:
+    def reranks(to: str) -> Iterator[tuple[str, Callable[[int], OddInput]]]:
         yield "100 documents", lambda scale: _rerank(to, _QUERY, _passages(100 * scale))
         yield "20 documents of 10 kB", lambda scale: _rerank(to, _QUERY, ["refund rules " * 770 * scale] * 20)
         yield "a word of 1 MB", lambda scale: _rerank(to, _QUERY, ["x" * 10**6 * scale])
 
-    def search(query: str = _QUERY, **fields: Any) -> Input:
-        return Input("Search", pb.SearchRequest(query=query, **fields).SerializeToString())
+    def search(query: str = _QUERY, **fields: Any) -> OddInput:
+        return OddInput("Search", pb.SearchRequest(query=query, **fields).SerializeToString())
 
-    def any_of(scale: int) -> Input:
+    def any_of(scale: int) -> OddInput:
         values = [f"tenant-{number}" for number in range(1000 * scale)]
         return search(filter={"conditions": [{"field": "tenant", "any_of": values}]})
 
@@ -130,14 +129,14 @@ def _passages(count: int) -> list[str]:
     return [f"{number} {texts[number % len(texts)]}" for number in range(count)]
 
 
-def _rerank(to: str, query: str, texts: list[str]) -> Input:
+def _rerank(to: str, query: str, texts: list[str]) -> OddInput:
     if to == "Rerank":
         documents = [pb.Document(text=text) for text in texts]
-        return Input(to, pb.RerankRequest(query=query, documents=documents).SerializeToString())
-    return Input(to, json.dumps({"query": query, "documents": texts}).encode())
+        return OddInput(to, pb.RerankRequest(query=query, documents=documents).SerializeToString())
+    return OddInput(to, json.dumps({"query": query, "documents": texts}).encode())
 
 
-def _measure(server: Running, one: Input, repeats: int) -> Cost:
+def _measure(server: Running, one: OddInput, repeats: int) -> Cost:
     Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # resets VmHWM
     before_kb, before_s = server.status("VmRSS"), server.cpu_s()
     results = [(_by_http if one.to.startswith("/") else _by_grpc)(server, one) for _ in range(repeats)]
@@ -147,7 +146,7 @@ def _measure(server: Running, one: Input, repeats: int) -> Cost:
     return Cost(statuses, median_ms, cpu_ms, (server.status("VmHWM") - before_kb) / 1024)
 
 
-def _by_grpc(server: Running, one: Input) -> tuple[str, float]:
+def _by_grpc(server: Running, one: OddInput) -> tuple[str, float]:
     with grpc.insecure_channel(server.address, [("grpc.max_receive_message_length", -1)]) as channel:
         grpc.channel_ready_future(channel).result(_TIMEOUT_S)
         method: Any = channel.unary_unary(f"/rerankd.v1.SearchService/{one.to}")
@@ -155,7 +154,7 @@ def _by_grpc(server: Running, one: Input) -> tuple[str, float]:
         return method.future(one.data, timeout=_TIMEOUT_S).code().name, time.monotonic() - start
 
 
-def _by_http(server: Running, one: Input) -> tuple[str, float]:
+def _by_http(server: Running, one: OddInput) -> tuple[str, float]:
     """This client sends all of a body before it reads, so an early refusal is timed to the end of the upload."""
     with closing(HTTPConnection(str(server.http_address), timeout=_TIMEOUT_S)) as connection:
         connection.connect()

@@ -26,7 +26,7 @@ _BASELINE_MULTIPLES = (0.5, 1, 2)
 
 
 @dataclass(frozen=True)
-class Case:
+class Scenario:
     collection: Collection
     call: str
     # Few enough that the slowest rate sends each one, so that every rate is judged on the same queries.
@@ -65,7 +65,12 @@ class Case:
         return summarise(samples, self.collection.qrels)
 
 
-CASES = [Case(DL19, "Rerank"), Case(DL19, "Search"), Case(SCIFACT, "Rerank", 20), Case(SCIFACT, "Search", 20)]
+CASES = [
+    Scenario(DL19, "Rerank"),
+    Scenario(DL19, "Search"),
+    Scenario(SCIFACT, "Rerank", 20),
+    Scenario(SCIFACT, "Search", 20),
+]
 
 
 def load(
@@ -79,7 +84,7 @@ def load(
     plot(results, WORK / "load.png")
 
 
-def _sweep(case: Case, seconds: float) -> Iterator[dict[str, Any]]:
+def _sweep(case: Scenario, seconds: float) -> Iterator[dict[str, Any]]:
     def runs(
         address: str, budget_ms: int, adaptive: bool, rate: float, multiples: Sequence[float], **options: Any
     ) -> Iterator[dict[str, Any]]:

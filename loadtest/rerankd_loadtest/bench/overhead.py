@@ -14,7 +14,7 @@ import grpc
 import numpy as np
 
 from rerankd_client import Client
-from rerankd_loadtest.bench.load import CASES, Case
+from rerankd_loadtest.bench.load import CASES, Scenario
 from rerankd_loadtest.bench.servers import Running, running_server
 from rerankd_loadtest.bench.table import header, row
 
@@ -61,7 +61,7 @@ def overhead(rounds: int = 40) -> None:
             row(label, *(f"{rate:.2f}" for rate in rates), *figures)
 
 
-def _timed(case: Case, server: Running, names: list[str], options: dict[str, Any]) -> float:
+def _timed(case: Scenario, server: Running, names: list[str], options: dict[str, Any]) -> float:
     with Client(server.address) as client, ThreadPoolExecutor(_CALLERS) as pool:
         client.info()
         start = time.monotonic()

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO
 
-from rerankd.errors import InputError, UnavailableError
+from rerankd.common.errors import InputError, UnavailableError
 from rerankd_client import Document
 from rerankd_loadtest.bench.data import WORK
 from rerankd_loadtest.bench.servers import process_status

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import cycle, islice
 
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 from rerankd_client import Client, RerankdError
 from rerankd_loadtest.bench.data import DL19
 from rerankd_loadtest.bench.servers import Running, running_server

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from rerankd.config import Config
-from rerankd.defaults import EMBEDDING_MODEL
+from rerankd.config.settings import Config
+from rerankd.index.analyser import Analyser
+from rerankd.index.embedded.opening import Index, open_index
+from rerankd.index.generations import current_generation, generation_folder
+from rerankd.index.protocols import Embedder
+from rerankd.index.vectors import Vectors
+from rerankd.models.defaults import EMBEDDING_MODEL
+from rerankd.pipeline.first_stage import fetch_candidates
 from rerankd.ranking.fusion import fuse
-from rerankd.retrieval.analyser import Analyser
-from rerankd.retrieval.generations import current_generation, generation_folder
-from rerankd.retrieval.index import Index, open_index
-from rerankd.retrieval.protocols import Embedder
-from rerankd.retrieval.vectors import Vectors
-from rerankd.serving.first_stage import fetch_candidates
 from rerankd_client import Client
 from rerankd_loadtest.bench.scale_build import SIZES, Sizes, built, scale_build
 from rerankd_loadtest.bench.scale_data import QUERIES_FILE, VECTORS_FILE
@@ -32,7 +32,7 @@ _EXACT_BATCH_ROWS = 50_000
 
 def scale(sizes: Sizes = None, rounds: int = 3) -> None:
     """First-stage time, recall and server memory. It first builds the sizes that `scale-build` has not."""
-    from rerankd.scoring.loading import load_embedder
+    from rerankd.models.loading import load_embedder
 
     scale_build(sizes)
     embedder = load_embedder(EMBEDDING_MODEL, device="cpu")
@@ -67,9 +67,9 @@ def _bare(path: Path, index: Index, embedder: Embedder) -> Callable[[str], None]
     import bm25s
     import faiss
 
-    from rerankd.retrieval.dense import DENSE_FILE, read_dense
-    from rerankd.retrieval.lexical import LEXICAL_FOLDER
-    from rerankd.retrieval.postings import ARRAYS, PARAMS_FILE, VOCABULARY_FILE
+    from rerankd.index.embedded.dense import DENSE_FILE, read_dense
+    from rerankd.index.embedded.lexical import LEXICAL_FOLDER
+    from rerankd.index.embedded.postings import ARRAYS, PARAMS_FILE, VOCABULARY_FILE
 
     folder = generation_folder(path, current_generation(path))
     names = {"vocab_name": VOCABULARY_FILE, "params_name": PARAMS_FILE, **ARRAYS}

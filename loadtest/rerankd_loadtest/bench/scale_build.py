@@ -13,8 +13,8 @@ from typing import Annotated
 
 from typer import Option
 
-from rerankd.defaults import EMBEDDING_MODEL
-from rerankd.errors import UnavailableError
+from rerankd.common.errors import UnavailableError
+from rerankd.models.defaults import EMBEDDING_MODEL
 from rerankd_loadtest.bench.data import WORK
 from rerankd_loadtest.bench.table import header, row
 
@@ -25,7 +25,7 @@ _COST_FILE = "build.json"
 
 
 @dataclass(frozen=True)
-class Cost:
+class BuildCost:
     cpu_s: float
     peak_bytes: int
     disk_bytes: int
@@ -35,14 +35,14 @@ def scale_build(sizes: Sizes = None) -> None:
     """CPU time and peak memory of `rerankd index --vectors`. A size that is already built is only reported."""
     header("passages", "build, CPU s", "µs a passage", "peak memory, MB", "on disk, MB")
     for size in sizes or SIZES:
-        cost = Cost(**json.loads((built(size) / _COST_FILE).read_text()))
+        cost = BuildCost(**json.loads((built(size) / _COST_FILE).read_text()))
         figures = (cost.cpu_s, cost.cpu_s / size * 1e6, cost.peak_bytes / 1e6, cost.disk_bytes / 1e6)
         row(*(f"{figure:,.0f}" for figure in (size, *figures)))
 
 
 def built(size: int) -> Path:
     """The folder that holds the collection, and its index as `index`."""
-    from rerankd.scoring.loading import load_embedder
+    from rerankd.models.loading import load_embedder
     from rerankd_loadtest.bench.scale_data import CORPUS_FILE, QUERIES_FILE, VECTORS_FILE, generate
 
     folder = WORK / f"scale-{size}"
@@ -53,7 +53,7 @@ def built(size: int) -> Path:
         arguments = [folder / CORPUS_FILE, "--vectors", folder / VECTORS_FILE, "--out", folder / "index"]
         cpu_s, peak_bytes = _watched([sys.executable, "-m", "rerankd", "index", *map(str, arguments)])
         disk_bytes = sum(file.stat().st_size for file in (folder / "index").rglob("*"))
-        (folder / _COST_FILE).write_text(json.dumps(asdict(Cost(cpu_s, peak_bytes, disk_bytes))))
+        (folder / _COST_FILE).write_text(json.dumps(asdict(BuildCost(cpu_s, peak_bytes, disk_bytes))))
     return folder
 
 

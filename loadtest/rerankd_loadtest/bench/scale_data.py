@@ -5,12 +5,12 @@ The clusters are centred on the real model's vectors, so that a server can be as
 
 from pathlib import Path
 
+import msgspec
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 
-from rerankd.retrieval.protocols import Embedder
-from rerankd.retrieval.vectors import for_similarity
+from rerankd.index.protocols import Embedder
+from rerankd.index.vectors import for_similarity
 
 CORPUS_FILE, VECTORS_FILE, QUERIES_FILE = "corpus.jsonl", "vectors.npy", "queries.txt"
 
@@ -48,7 +48,7 @@ def generate(folder: Path, size: int, embedder: Embedder) -> None:
             bodies = texts(rng.integers(*_PASSAGE_WORDS, size=len(chosen)))
             for number, (topic, text) in enumerate(zip(chosen.tolist(), bodies, strict=True), start):
                 row = {"id": str(number), "title": topics[topic], "text": text, "topic": topic}
-                corpus.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
+                corpus.write(msgspec.json.encode(row) + b"\n")
     vectors.flush()
     # Written last, so it marks the collection as whole.
     queries = [f"{topic} {extra}\n" for topic, extra in zip(topics, extras, strict=False)]

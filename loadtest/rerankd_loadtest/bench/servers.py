@@ -1,4 +1,4 @@
-"""Starts `rerankd serve` on loopback for a benchmark."""
+"""Runs rerankd's commands for a benchmark, each in a process of its own. Servers listen on loopback."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from rerankd.errors import UnavailableError
+from rerankd.common.errors import UnavailableError
 
 
 @dataclass(frozen=True)
@@ -54,3 +54,13 @@ def running_server(
                 yield Running(found[1], process, time.monotonic() - began, http[1] if http else None)
             finally:
                 process.terminate()
+
+
+def run_command(*words: object, **flags: object) -> str:
+    """Runs `rerankd WORDS --FLAG VALUE`, and returns what it printed. A flag that is None is left out."""
+    for name, value in flags.items():
+        words += () if value is None else (f"--{name.replace('_', '-')}", value)
+    done = subprocess.run([sys.executable, "-m", "rerankd", *map(str, words)], stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise UnavailableError(f"rerankd {words[0]} failed")
+    return done.stdout

@@ -11,12 +11,11 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from rerankd import sample
-from rerankd.cli.index import index as build_index
 from rerankd.ranking.fusion import fuse
 from rerankd_client.v1 import search_pb2 as pb
 from rerankd_client.v1.search_pb2_grpc import SearchServiceStub
 from rerankd_loadtest.bench.data import DL19, WORK
-from rerankd_loadtest.bench.servers import running_server
+from rerankd_loadtest.bench.servers import run_command, running_server
 from rerankd_loadtest.bench.table import header, row
 
 
@@ -69,8 +68,8 @@ def _timed(method: Callable[..., Any], *arguments: object) -> tuple[float, Any]:
 
 def _fusion_s() -> float:
     """A reply counts this within its first stage, so it is timed here, on the same lists."""
-    from rerankd.retrieval.index import open_index
-    from rerankd.scoring.loading import load_embedder
+    from rerankd.index.embedded.opening import open_index
+    from rerankd.models.loading import load_embedder
 
     with closing(open_index(DL19.index(), load_embedder)) as index:
         lists = [
@@ -81,7 +80,7 @@ def _fusion_s() -> float:
 
 def _starts(count: int) -> None:
     if not (index := WORK / "sample").exists():
-        build_index(sample.FOLDER, out=index)
+        run_command("index", sample.FOLDER, out=index)
     seconds, peaks_mb = [], []
     for _ in range(count):
         with running_server(index=index, http_port=0) as server:

@@ -9,7 +9,7 @@ from itertools import cycle
 
 from rerankd_client import Client, Degradation
 from rerankd_loadtest import arrivals, generator
-from rerankd_loadtest.bench.load import CASES, Case
+from rerankd_loadtest.bench.load import CASES, Scenario
 from rerankd_loadtest.bench.servers import Running, running_server
 from rerankd_loadtest.bench.table import header, row
 from rerankd_loadtest.summary import summarise
@@ -34,7 +34,7 @@ def shocks(only: str = "") -> None:
         row(*cells)
 
 
-async def _flood(case: Case, server: Running, rate: float) -> list[object]:
+async def _flood(case: Scenario, server: Running, rate: float) -> list[object]:
     offsets = arrivals.poisson(rate, _FLOOD_S)
     running = asyncio.create_task(generator.run(server.address, case.workload(), offsets))
     await asyncio.sleep(3)
@@ -52,7 +52,7 @@ async def _flood(case: Case, server: Running, rate: float) -> list[object]:
     ]
 
 
-def _recovery(case: Case, server: Running, depth: dict[str, int]) -> str:
+def _recovery(case: Scenario, server: Running, depth: dict[str, int]) -> str:
     """From the end of the load until a request is sent that gets full depth."""
     start = time.monotonic()
     with Client(server.address) as client:
@@ -65,7 +65,7 @@ def _recovery(case: Case, server: Running, depth: dict[str, int]) -> str:
     return f"{waited_s:.1f}"
 
 
-async def _hog(case: Case, server: Running, rate: float) -> list[str]:
+async def _hog(case: Scenario, server: Running, rate: float) -> list[str]:
     running = asyncio.create_task(generator.run(server.address, case.workload(), arrivals.poisson(rate, 10)))
     await asyncio.sleep(_PHASES_S["before"][1])
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as hog:

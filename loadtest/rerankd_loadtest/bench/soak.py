@@ -11,13 +11,12 @@ from pathlib import Path
 import aiohttp
 
 from rerankd import sample
-from rerankd.cli.index import index as build_index
-from rerankd.files.corpus import read_corpus
-from rerankd.files.queries import read_queries
-from rerankd.retrieval.generations import current_generation, generation_folder
+from rerankd.index.generations import current_generation, generation_folder
+from rerankd.inputs.corpus import read_corpus
+from rerankd.inputs.queries import read_queries
 from rerankd_client import AsyncClient, RerankdError
 from rerankd_loadtest import arrivals
-from rerankd_loadtest.bench.servers import Running, running_server
+from rerankd_loadtest.bench.servers import Running, run_command, running_server
 from rerankd_loadtest.bench.table import header, row
 
 _KINDS = ("search", "filtered search", "rerank", "HTTP rerank", "bad request")
@@ -30,7 +29,7 @@ def soak(minutes: int = 15, rate: float = 10) -> None:
     """With the caches, metrics and request log on, a fifth of the calls cancelled, and a new generation each minute."""
     with tempfile.TemporaryDirectory(prefix="rerankd-bench-") as scratch:
         index, log = Path(scratch, "index"), Path(scratch, "log")
-        build_index(sample.FOLDER, out=index)
+        run_command("index", sample.FOLDER, out=index)
         with running_server({}, (), index=index, http_port=0, request_log=log, **_BOUNDS) as server:
             asyncio.run(_soak(server, index, minutes, rate))
 

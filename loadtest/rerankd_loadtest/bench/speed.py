@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from rerankd.defaults import CHEAP_MODEL, STRONG_MODEL
-from rerankd.errors import UnavailableError
-from rerankd.scoring.loading import load_window
+from rerankd.common.errors import UnavailableError
+from rerankd.models.defaults import CHEAP_MODEL, STRONG_MODEL
+from rerankd.models.loading import load_window
 from rerankd_client import Client, Document
 from rerankd_loadtest.bench.arithmetic import int8_operations_per_s, int8_operations_per_token
 from rerankd_loadtest.bench.data import DL19, SCIFACT, Collection

@@ -4,16 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from rerankd.analysis.tuning.calibrating import reliability
-from rerankd.analysis.tuning.choosing import fixed_depth_chooser
-from rerankd.analysis.tuning.config_file import config_lines
-from rerankd.analysis.tuning.grid import Grid, Setting
-from rerankd.analysis.tuning.inputs import read_swept
-from rerankd.analysis.tuning.tuning import Tuning, tune
-from rerankd.cli.sweep import sweep
+from rerankd.offline.tuning.calibrating import reliability
+from rerankd.offline.tuning.choosing import fixed_depth_chooser
+from rerankd.offline.tuning.config_file import config_text
+from rerankd.offline.tuning.grid import Grid, Setting
+from rerankd.offline.tuning.inputs import read_swept
+from rerankd.offline.tuning.tuning import Tuning, tune
 from rerankd_client import Client
 from rerankd_loadtest.bench.data import CRANFIELD, DL19, SCIFACT, WORK, Collection
-from rerankd_loadtest.bench.servers import running_server
+from rerankd_loadtest.bench.servers import run_command, running_server
 from rerankd_loadtest.bench.table import header, row
 
 _BUDGETS_MS = (50, 100, 200, 400)
@@ -39,7 +38,7 @@ def tuning(serve: bool = True) -> None:
         row("SciFact, train → test", budget_ms, *figures, _choice(tuned, train))
     if serve:
         config = WORK / "scifact.toml"
-        config.write_text("\n".join(config_lines(tuned, has_two_arms=True)))
+        config.write_text(config_text(tuned, has_two_arms=True))
         _serve(config)
 
 
@@ -48,7 +47,9 @@ def _grid(collection: Collection, split: str, strong_depth: int) -> Grid:
     run, corpus = (collection.folder / collection.run_file, collection.folder) if collection.run_file else (None, None)
     index = None if run else collection.index(chunking=False)
     queries = collection.folder / "queries.train.jsonl" if split == "train" else collection.folder
-    sweep(out, index, run, corpus, queries, qrels, strong_depth=strong_depth)
+    run_command(
+        "sweep", out=out, index=index, run=run, corpus=corpus, queries=queries, qrels=qrels, strong_depth=strong_depth
+    )
     return Grid(read_swept(out, qrels, strong_depth=strong_depth))
 
 

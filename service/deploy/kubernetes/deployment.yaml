@@ -32,7 +32,7 @@ spec:
           # Built with BAKE_MODELS=true, since nothing but /tmp can be written.
           image: rerankd
           args: [serve, --config, /etc/rerankd/rerankd.toml]
-          # For RERANKD_API_KEYS and the engines' credentials.
+          # For RERANKD_API_KEYS and the back ends' credentials.
           envFrom:
             - secretRef: {name: rerankd, optional: true}
           ports:

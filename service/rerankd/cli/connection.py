@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 
 if TYPE_CHECKING:
     from rerankd_client import Tls

@@ -34,9 +34,9 @@ def demo() -> None:
 
 
 async def _serve_and_query(scratch: Path) -> None:
-    from rerankd.api.process import tune_interpreter
-    from rerankd.api.server import Server
-    from rerankd.config import load_config
+    from rerankd.config.loading import load_config
+    from rerankd.server.process import tune_interpreter
+    from rerankd.server.server import Server
     from rerankd_client import AsyncClient
 
     server = Server(load_config(index=scratch / "index", host="127.0.0.1", port=0))

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
-from rerankd.errors import InputError
-from rerankd.training.recipe import Recipe
+from rerankd.common.errors import InputError
+from rerankd.offline.training.recipe import Recipe
 
 _MEASURING, _TRAINING = "Measuring", "Training"
 
@@ -62,12 +62,12 @@ def finetune(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a model that was trained into --out.")] = False,
 ) -> None:
     """Train a reranker, and compare it with its base model on held-out queries. It needs the finetune extra."""
-    from rerankd.config import load_config
-    from rerankd.training import terminal
-    from rerankd.training.finetune import require_extra, run_finetune
-    from rerankd.training.folder import check_free
-    from rerankd.training.pools import load_pools
-    from rerankd.training.rows import read_rows
+    from rerankd.config.loading import load_config
+    from rerankd.offline.training import terminal
+    from rerankd.offline.training.finetune import require_extra, run_finetune
+    from rerankd.offline.training.folder import check_free
+    from rerankd.offline.training.pools import load_pools
+    from rerankd.offline.training.rows import read_rows
 
     require_extra()
     if not 0 < hold_out <= 1:

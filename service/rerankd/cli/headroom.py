@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from rerankd.cli.outputs import check_outputs, spare_inputs
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 
 _OUTPUT, _DETAIL = "Output", "Details"
 # Bad input exits with 1, and a wrong flag with 2.
@@ -28,7 +28,7 @@ def headroom(
     index: Annotated[Path | None, Option(help="Look documents up in this index.", metavar="DIR")] = None,
     corpus: Annotated[Path | None, Option(help="Look documents up in this corpus.", metavar="PATH")] = None,
     config: Annotated[
-        Path | None, Option(help="Look documents up in this server config's index or engines.", metavar="FILE")
+        Path | None, Option(help="Look documents up in this server config's index or back ends.", metavar="FILE")
     ] = None,
     queries: Annotated[
         Path | None,
@@ -89,12 +89,13 @@ def headroom(
     ] = 3,
 ) -> None:
     """Say what reranking can buy, at what depth, and what to fix first. It loads no model."""
-    from rerankd.analysis import exports, report, terminal
-    from rerankd.analysis.sections.baseline import conclusion, read_earlier
-    from rerankd.analysis.study import Options, gather
-    from rerankd.config import Config, load_config
-    from rerankd.engines.opening import open_first_stage
-    from rerankd.files.lines import write_lines
+    from rerankd.config.loading import load_config
+    from rerankd.config.settings import Config
+    from rerankd.index.opening import open_first_stage
+    from rerankd.inputs.lines import write_lines
+    from rerankd.offline.headroom import exports, report, terminal
+    from rerankd.offline.headroom.sections.baseline import conclusion, read_earlier
+    from rerankd.offline.headroom.study import StudyFlags, gather
 
     for flag, value in (("--prior-weight", prior_weight), ("--pair-ms", pair_ms)):
         if value is not None and not math.isfinite(value):
@@ -109,7 +110,7 @@ def headroom(
     check_outputs({"--html": html, "--to-judge": to_judge}, inputs)
     earlier = read_earlier(baseline, report.FORMAT_VERSION) if baseline else None
 
-    options = Options(
+    options = StudyFlags(
         runs=run or (),
         records=records or (),
         qrels=qrels,
@@ -125,7 +126,7 @@ def headroom(
     )
     settings = load_config(config, index=index) if config else Config.model_construct(index=index)
     if config and (corpus or not settings.searches):
-        raise InputError("--config is for looking documents up: it must name an index or engines, without --corpus")
+        raise InputError("--config is for looking documents up: it must name an index or back ends, without --corpus")
     with ExitStack() as stack:
         opened = stack.enter_context(closing(open_first_stage(settings, None))) if settings.searches else None
         study = gather(replace(options, index=opened))
@@ -135,7 +136,7 @@ def headroom(
     else:
         terminal.show(result, examples)
     if html:
-        from rerankd.analysis.page import page
+        from rerankd.offline.headroom.page import page
 
         write_lines(html, [page(result, examples)])
         print(f"Wrote {html}", file=sys.stderr)

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from rerankd import defaults
-from rerankd.cores import usable_cores
-from rerankd.errors import InputError
+from rerankd.common.cores import usable_cores
+from rerankd.common.errors import InputError
+from rerankd.models import defaults
 
 if TYPE_CHECKING:
-    from rerankd.config import Config
-    from rerankd.retrieval.manifest import Manifest, Settings
+    from rerankd.config.settings import Config
+    from rerankd.index.manifest import Manifest, Settings
 
 
 def _option(panel: str, text: str, default: str | bool = False, metavar: str | None = None) -> Any:
@@ -82,14 +82,14 @@ def index(
 
     An update embeds only what changed, and keeps the last build's value for each option that is not given.
     """
-    from rerankd.config import load_config
-    from rerankd.engines.publishing import publish
-    from rerankd.files.corpus import Columns, read_corpus
-    from rerankd.files.vectors import with_vectors
-    from rerankd.retrieval.build import build_index, kept_settings
-    from rerankd.retrieval.dense import EXACT_MAX_PASSAGES
-    from rerankd.retrieval.generations import generation_folder
-    from rerankd.scoring.loading import load_embedder, load_window
+    from rerankd.config.loading import load_config
+    from rerankd.index.build.build import build_index, kept_settings
+    from rerankd.index.embedded.dense import EXACT_MAX_PASSAGES
+    from rerankd.index.generations import generation_folder
+    from rerankd.index.remote.publishing import publish
+    from rerankd.inputs.corpus import Columns, read_corpus
+    from rerankd.inputs.vectors import with_vectors
+    from rerankd.models.loading import load_embedder, load_window
 
     started_s = time.monotonic()
     given: dict[str, Any] = {
@@ -109,13 +109,13 @@ def index(
     }
     if vectors and vector_column:
         raise InputError("give --vectors or --vector-column, not both")
-    # Variables alone never name an engine here, or a trial build in the wrong shell would replace what is served.
+    # Variables alone never name a back end here, or a trial build in the wrong shell would replace what is served.
     server = load_config(config, index=out) if config else None
     out = server.index if server else out
-    engines = server if server and (server.opensearch_urls or server.milvus_url) else None
+    backends = server if server and (server.opensearch_urls or server.milvus_url) else None
     served = None
-    if engines:
-        settings, served = _settings_for_engines(engines, dense)
+    if backends:
+        settings, served = _settings_for_backends(backends, dense)
     elif out:
         settings = kept_settings(out)
     else:
@@ -157,14 +157,14 @@ def index(
             workers=usable_cores(),
             progress=progress,
             # Milvus builds a graph of its own.
-            exact_max_passages=sys.maxsize if engines and engines.milvus_url else EXACT_MAX_PASSAGES,
+            exact_max_passages=sys.maxsize if backends and backends.milvus_url else EXACT_MAX_PASSAGES,
             spared=served,
         )
         places = [f"{out}, generation {built.generation}"] if out else []
-        if engines:
-            edition = publish(engines, generation_folder(folder, built.generation), progress)
-            names = ["OpenSearch"] * bool(engines.opensearch_urls) + ["Milvus"] * bool(engines.milvus_url)
-            places.append(f"{engines.index_alias} in {' and '.join(names)}, generation {edition.generation}")
+        if backends:
+            edition = publish(backends, generation_folder(folder, built.generation), progress)
+            names = ["OpenSearch"] * bool(backends.opensearch_urls) + ["Milvus"] * bool(backends.milvus_url)
+            places.append(f"{backends.index_alias} in {' and '.join(names)}, generation {edition.generation}")
 
     manifest = built.manifest
     reused_count = manifest.passage_count - built.embedded_count
@@ -179,17 +179,17 @@ def index(
     )
 
 
-def _settings_for_engines(config: "Config", dense: bool | None) -> "tuple[Settings, Manifest | None]":
-    """The served build's settings, or else the folder's, and that build. It fails if an engine cannot be loaded."""
-    from rerankd.engines.publishing import check_engines
-    from rerankd.retrieval.build import kept_settings
-    from rerankd.retrieval.manifest import Settings
+def _settings_for_backends(config: "Config", dense: bool | None) -> "tuple[Settings, Manifest | None]":
+    """The served build's settings, or else the folder's, and that build. It fails if a back end cannot be loaded."""
+    from rerankd.index.build.build import kept_settings
+    from rerankd.index.manifest import Settings
+    from rerankd.index.remote.publishing import check_backends
 
     if config.milvus_url and dense is False:
         raise InputError("--no-dense leaves nothing for Milvus; unset milvus_url")
     if dense and not (config.milvus_url or config.index):
         raise InputError("--dense needs a place for the vectors: set milvus_url, or give --out DIR")
-    served = check_engines(config)
+    served = check_backends(config)
     settings = served.manifest.settings if served else kept_settings(config.index) if config.index else Settings()
     dense = bool(config.milvus_url or (config.index and settings.dense))
     return replace(settings, dense=dense), served.manifest if served else None

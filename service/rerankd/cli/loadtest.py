@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, TypeVar
 import typer
 
 from rerankd.cli import connection
-from rerankd.errors import InputError, RerankdError
-from rerankd_loadtest.settings import Settings
+from rerankd.common.errors import InputError, RerankdError
+from rerankd_loadtest.settings import LoadTest
 
 _BREACHED, _COULD_NOT_RUN = 1, 2
 _RUN_S, _SIZING_RUN_S = 30.0, 10.0
@@ -67,10 +67,10 @@ def loadtest(
 
     Exits with 0 if the SLO held, 1 if it did not, and 2 if the test could not run.
     """
-    from rerankd.pages.terminal import printable
+    from rerankd.offline.reports.terminal import printable
 
     try:
-        settings = Settings(
+        settings = LoadTest(
             target=connection.join_targets(target),
             tls=connection.read_tls(tls, tls_ca_file, tls_cert_file, tls_key_file, tls_server_name),
             api_key=connection.read_api_key(api_key_file),
@@ -108,8 +108,8 @@ def loadtest(
     raise typer.Exit(0 if held else _BREACHED)
 
 
-def _test_and_report(settings: Settings, as_json: bool, html: Path | None) -> bool:
-    from rerankd.files.lines import write_lines
+def _test_and_report(settings: LoadTest, as_json: bool, html: Path | None) -> bool:
+    from rerankd.inputs.lines import write_lines
     from rerankd_loadtest import results, runner, terminal
     from rerankd_loadtest.view import view
 

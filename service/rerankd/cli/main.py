@@ -16,7 +16,7 @@ from rerankd.cli.search import search
 from rerankd.cli.serve import serve
 from rerankd.cli.sweep import sweep
 from rerankd.cli.tune import tune
-from rerankd.errors import RerankdError
+from rerankd.common.errors import RerankdError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo, index, serve, search, sweep, headroom, tune, negatives, finetune, loadtest):

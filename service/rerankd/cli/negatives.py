@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
-from rerankd.errors import InputError
-from rerankd.training.recipe import NEGATIVES_PER_POSITIVE
+from rerankd.common.errors import InputError
+from rerankd.offline.training.recipe import NEGATIVES_PER_POSITIVE
 
 
 def negatives(
@@ -27,11 +27,11 @@ def negatives(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")] = False,
 ) -> None:
     """Write rows for training a reranker, with negatives from across the depth that will be served."""
-    from rerankd.analysis.words import counted, share
-    from rerankd.pages.terminal import printable
-    from rerankd.training.negatives import draw
-    from rerankd.training.pools import load_pools
-    from rerankd.training.rows import write_rows
+    from rerankd.offline.reports.terminal import printable
+    from rerankd.offline.reports.words import counted, share
+    from rerankd.offline.training.negatives import draw
+    from rerankd.offline.training.pools import load_pools
+    from rerankd.offline.training.rows import write_rows
 
     if out.is_dir():
         raise InputError(f"--out {out} is a folder; give a file")

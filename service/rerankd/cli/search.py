@@ -15,8 +15,8 @@ from rich.console import Console
 from rich.text import Text
 
 from rerankd.cli import connection
-from rerankd.errors import InputError, RerankdError
-from rerankd_loadtest.advice import advice
+from rerankd.common.advice import advice
+from rerankd.common.errors import InputError, RerankdError
 
 if TYPE_CHECKING:
     from rerankd_client import Filter, Hit, Report, Result

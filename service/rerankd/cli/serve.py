@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 
 
 def serve(
@@ -31,7 +31,7 @@ def serve(
     flags = {name: value for name, value in locals().items() if name != "config"}
     import asyncio
 
-    from rerankd.config import load_config
+    from rerankd.config.loading import load_config
     from rerankd.telemetry.logs import configure_logging
 
     configure_logging("text", "warning")
@@ -40,7 +40,7 @@ def serve(
         raise InputError("RERANKD_API_KEY is a client's, and would leave this server open; set RERANKD_API_KEYS")
     configure_logging(settings.log_format, settings.log_level)
 
-    from rerankd.api.process import serve_until_signalled
-    from rerankd.reloading import ConfigFile
+    from rerankd.server.process import serve_until_signalled
+    from rerankd.server.reloading import ConfigFile
 
     asyncio.run(serve_until_signalled(settings, ConfigFile(config, flags) if config else None))

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 from rerankd.ranking.target import RETRIEVE_K, Mode
 
 
@@ -28,22 +28,24 @@ def sweep(
         Option(min=1, help="Score only what strong depths up to this need.", metavar="K", show_default="--depth"),
     ] = None,
     mode: Annotated[Mode, Option(help="Which models run.", case_sensitive=False)] = Mode.CASCADE,
-    config: Annotated[Path | None, Option(help="The server's TOML file, for its engines, models and weights.")] = None,
+    config: Annotated[
+        Path | None, Option(help="The server's TOML file, for its back ends, models and weights.")
+    ] = None,
     prior_weight: Annotated[float | None, Option(help="For the recorded order.", show_default="1")] = None,
     cheap_model: Annotated[str | None, Option(help="By name or path.", metavar="MODEL")] = None,
     strong_model: Annotated[str | None, Option(help="By name or path.", metavar="MODEL")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Start again instead of resuming.")] = False,
 ) -> None:
     """Score each query's candidates once, for `rerankd headroom` to replay at any depth."""
-    from rerankd.config import load_config
-    from rerankd.files.queries import read_queries
-    from rerankd.files.trec import read_qrels, read_run
+    from rerankd.config.loading import load_config
+    from rerankd.inputs.queries import read_queries
+    from rerankd.inputs.trec import read_qrels, read_run
 
     started_s = time.monotonic()
     flags = {"index": index, "prior_weight": prior_weight, "cheap_model": cheap_model, "strong_model": strong_model}
     settings = load_config(config, **flags)
     if (run is None) != (corpus is None) or (run and index) or not (run or settings.searches):
-        raise InputError("give either --index DIR, a --config that names engines, or --run RUN with --corpus CORPUS")
+        raise InputError("give either --index DIR, a --config that names a back end, or --run RUN with --corpus CORPUS")
     if (queries := queries or (corpus if corpus and corpus.is_dir() else None)) is None:
         raise InputError("give the queries' texts with --queries FILE")
     if depth > settings.max_documents:
@@ -61,12 +63,12 @@ def sweep(
         texts = texts if qrels else answered
     texts = dict(list(texts.items())[:limit])
 
-    from rerankd.engines.opening import open_first_stage
-    from rerankd.scoring.loading import load_embedder
-    from rerankd.sweep.run import run_sweep
-    from rerankd.sweep.sources import IndexSource, RunSource, Source
+    from rerankd.index.opening import open_first_stage
+    from rerankd.models.loading import load_embedder
+    from rerankd.offline.sweep.run import run_sweep
+    from rerankd.offline.sweep.sources import CandidateSource, IndexSource, RunSource
 
-    source: Source
+    source: CandidateSource
     if corpus:
         source = RunSource(ranked, texts, corpus, depth)
     else:
@@ -82,7 +84,7 @@ def sweep(
 
 
 def _only(texts: dict[str, str], path: Path, ids: Collection[str], ids_path: Path) -> dict[str, str]:
-    from rerankd.files.lines import shown
+    from rerankd.inputs.lines import shown
 
     kept = {query_id: text for query_id, text in texts.items() if query_id in ids}
     if not kept:

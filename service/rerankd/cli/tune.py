@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Option
 
 from rerankd.cli.outputs import check_outputs
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 
 
 def tune(
@@ -36,14 +36,15 @@ def tune(
     from rich.console import Console
     from rich.progress import track
 
-    from rerankd.analysis.terminal import show_sections
-    from rerankd.analysis.tuning import view
-    from rerankd.analysis.tuning.config_file import config_lines, kept_lines, other_settings
-    from rerankd.analysis.tuning.grid import Grid
-    from rerankd.analysis.tuning.inputs import read_swept
-    from rerankd.analysis.tuning.tuning import tune as run_tuning
-    from rerankd.config import Config
-    from rerankd.files.lines import write_lines
+    from rerankd.config.loading import key_of
+    from rerankd.config.settings import Config
+    from rerankd.inputs.lines import write_lines
+    from rerankd.offline.reports.terminal import show_sections
+    from rerankd.offline.tuning import view
+    from rerankd.offline.tuning.config_file import config_text, users_part
+    from rerankd.offline.tuning.grid import Grid
+    from rerankd.offline.tuning.inputs import read_swept
+    from rerankd.offline.tuning.tuning import tune as run_tuning
 
     most_ms = Config.model_fields["max_budget_ms"].default
     if not (math.isfinite(budget_ms) and 0 < budget_ms <= most_ms):
@@ -56,15 +57,15 @@ def tune(
     bar = partial(track, description="Replaying", console=console, transient=True, disable=not console.is_terminal)
     grid = Grid(swept, bar)
     tuning = run_tuning(grid, budget_ms)
-    kept = other_settings(out) if out.is_file() else {}
-    write_lines(out, (f"{line}\n" for line in (*config_lines(tuning, swept.has_two_arms), *kept_lines(kept))))
+    kept = users_part(out)
+    write_lines(out, [config_text(tuning, swept.has_two_arms, kept)])
     if as_json:
         print(json.dumps(msgspec.to_builtins(tuning), indent=2))
     else:
         show_sections(view.headline(tuning), tuning.notes, view.sections(tuning, swept.has_two_arms))
     if html:
-        from rerankd.analysis.tuning.page import page
+        from rerankd.offline.tuning.page import page
 
         write_lines(html, [page(tuning, grid)])
         print(f"Wrote {html}", file=sys.stderr)
-    print(f"Wrote {out}" + f", keeping its {', '.join(kept)}" * bool(kept), file=sys.stderr)
+    print(f"Wrote {out}" + f", keeping its {', '.join(map(key_of, kept))}" * bool(kept), file=sys.stderr)

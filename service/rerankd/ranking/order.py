@@ -25,7 +25,7 @@ class Tier:
         return self.keys[above] - self.keys[below] if above in self.keys and below in self.keys else None
 
 
-def reorder(order: Sequence[int], logits: Sequence[float], prior_weight: float) -> Tier:
+def _reorder(order: Sequence[int], logits: Sequence[float], prior_weight: float) -> Tier:
     """Sorts the head of `order` that `logits` covers. A pair whose logit is not finite keeps its position."""
     scored = {candidate: logit for candidate, logit in zip(order, logits, strict=False) if math.isfinite(logit)}
     keys = {candidate: logit - prior_weight * math.log(candidate + 1) for candidate, logit in scored.items()}
@@ -46,6 +46,15 @@ class Ranking:
     cheap: Tier
     # Made from the cheap tier's order.
     strong: Tier
+    prior_weight: float
+
+    def shortlist(self, strong_k: int) -> list[int]:
+        """The candidates that a strong stage of this depth scores, in order."""
+        return self.cheap.order[:strong_k]
+
+    def with_strong(self, logits: Sequence[float]) -> "Ranking":
+        """After the strong stage, whose logits follow the shortlist's order."""
+        return Ranking(self.cheap, _reorder(self.cheap.order, logits, self.prior_weight), self.prior_weight)
 
     @property
     def order(self) -> list[int]:
@@ -87,7 +96,7 @@ class Ranking:
         return (self.strong if self.stage(above) is Stage.STRONG else self.cheap).margin(above, below)
 
 
-def rank(count: int, cheap_logits: Sequence[float], strong_logits: Sequence[float], prior_weight: float) -> Ranking:
-    """Cheap logits follow the first stage's order, and strong ones the order that the cheap stage left."""
-    cheap = reorder(range(count), cheap_logits, prior_weight)
-    return Ranking(cheap, reorder(cheap.order, strong_logits, prior_weight))
+def rank(count: int, cheap_logits: Sequence[float], prior_weight: float) -> Ranking:
+    """After the cheap stage, whose logits follow the first stage's order. `with_strong` adds the second tier."""
+    cheap = _reorder(range(count), cheap_logits, prior_weight)
+    return Ranking(cheap, Tier(cheap.order, {}, {}), prior_weight)

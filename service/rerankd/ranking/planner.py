@@ -14,14 +14,6 @@ Seconds = NDArray[np.float64]
 FILL = 0.93
 # Recent arrivals say little about a time many windows ahead, and a burst must not cost depth however long the budget.
 _MAX_WINDOWS_AHEAD = 1.0
-# Long budgets can spare more for a stall between the timer and the client.
-_RESERVE_SHARE = 0.03
-_MAX_SPARE_S = 0.05
-
-
-def reserve_s(budget_s: float, reply_reserve_s: float) -> float:
-    """How much of a budget even an idle server keeps back for the reply."""
-    return reply_reserve_s + min(budget_s * _RESERVE_SHARE, _MAX_SPARE_S)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from rerankd.ranking.ladder import Plan
-from rerankd.ranking.order import Tier
+from rerankd.ranking.order import Ranking
 
 
 class Degradation(StrEnum):
@@ -34,7 +34,10 @@ def depth_reasons(target: Plan, idle: Plan, planned: Plan, ended: Plan, contende
     return reasons
 
 
-def failure_reasons(tier: Tier, ended: int, model_failed: Degradation) -> set[Degradation]:
-    if len(tier.logits) == ended:
-        return set()
-    return {Degradation.PAIR_FAILED if tier.logits else model_failed}
+def failure_reasons(ranking: Ranking, ended: Plan) -> set[Degradation]:
+    tiers = {Degradation.CHEAP_MODEL_FAILED: ranking.cheap, Degradation.STRONG_MODEL_FAILED: ranking.strong}
+    return {
+        Degradation.PAIR_FAILED if tier.logits else model_failed
+        for (model_failed, tier), count in zip(tiers.items(), ended, strict=True)
+        if len(tier.logits) < count
+    }

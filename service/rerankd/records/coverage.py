@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rerankd.ranking.fusion import ArmHits, ArmName, fuse
 from rerankd.ranking.ladder import Plan, default_ladder
-from rerankd.ranking.order import reorder
+from rerankd.ranking.order import rank
 from rerankd.records.record import CandidateRecord, Record
 
 # The lexical and dense weights, from one arm alone to the other alone.
@@ -28,7 +28,7 @@ def shortlisted(cheap_logits: Sequence[float], strong_depth: int, prior_weights:
     for weight in prior_weights:
         for depth in {*cheap_depths(len(positions)), *(rung.cheap_k for rung in rungs)}:
             if depth > strong_depth:
-                yield from reorder(positions[:depth], cheap_logits[:depth], weight).order[:strong_depth]
+                yield from rank(depth, cheap_logits[:depth], weight).shortlist(strong_depth)
 
 
 def candidates_under(record: Record, weights: Mapping[ArmName, float], depth: int) -> list[CandidateRecord]:

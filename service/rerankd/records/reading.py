@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from rerankd.errors import InputError
-from rerankd.files.lines import bad_row, format_of, read_lines, shown
+from rerankd.common.errors import InputError
+from rerankd.inputs.lines import bad_row, format_of, read_lines, shown
 from rerankd.records.record import FORMAT_VERSION, Record
 
 log = logging.getLogger(__name__)

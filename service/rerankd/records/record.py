@@ -1,4 +1,4 @@
-"""The record's format. docs/reference/records.md describes each field. Fields may be added, with defaults, but not changed."""
+"""The format that docs/reference/records.md describes. Fields may be added, with defaults, but not changed."""
 
 from typing import Literal
 

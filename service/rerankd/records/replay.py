@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from rerankd.ranking.ladder import Plan
-from rerankd.ranking.order import Ranking, reorder
+from rerankd.ranking.order import Ranking, rank
 from rerankd.records.record import CandidateRecord, PairRecord, Record
 
 
@@ -15,9 +15,8 @@ def replay(record: Record) -> Ranking:
 
 def rank_candidates(candidates: Sequence[CandidateRecord], plan: Plan, prior_weight: float) -> Ranking:
     """What a plan would make of these candidates. A pair that was never scored keeps its position."""
-    cheap = reorder(range(len(candidates)), [_logit(one.cheap) for one in candidates[: plan.cheap_k]], prior_weight)
-    shortlist = [_logit(candidates[number].strong) for number in cheap.order[: plan.strong_k]]
-    return Ranking(cheap, reorder(cheap.order, shortlist, prior_weight))
+    ranking = rank(len(candidates), [_logit(one.cheap) for one in candidates[: plan.cheap_k]], prior_weight)
+    return ranking.with_strong([_logit(candidates[number].strong) for number in ranking.shortlist(plan.strong_k)])
 
 
 def _logit(pair: PairRecord | None) -> float:

@@ -1,1 +1,1 @@
-"""Models, the engines that run them, and the workers that share them between requests."""
+"""Shares the models between requests: the workers, their queue, the cost model and the caches."""

@@ -1,11 +1,12 @@
 """Bounded caches of pair scores and of passages' tokens, keyed by content and model."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from rerankd.scoring.tokens import Tokens
+from cachetools import LRUCache
+
+from rerankd.models.tokens import Tokens
 
 Value = TypeVar("Value")
 
@@ -23,28 +24,23 @@ class Scored(NamedTuple):
 
 
 class Lru(Generic[Value]):
+    """Safe to share between threads."""
+
     def __init__(self, size: int) -> None:
-        self._size = size
-        self._values: OrderedDict[Hashable, Value] = OrderedDict()
+        self._values: LRUCache[Hashable, Value] = LRUCache(size)
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._values)
 
     def get_all(self, keys: Iterable[Hashable]) -> list[Value | None]:
-        found = []
         with self._lock:
-            for key in keys:
-                found.append(self._values.get(key))
-                if found[-1] is not None:
-                    self._values.move_to_end(key)
-        return found
+            return list(map(self._values.get, keys))
 
     def put(self, key: Hashable, value: Value) -> None:
-        with self._lock:
-            self._values[key] = value
-            if len(self._values) > self._size:
-                self._values.popitem(last=False)
+        if self._values.maxsize:
+            with self._lock:
+                self._values[key] = value
 
 
 class Caches:

@@ -9,11 +9,11 @@ from itertools import takewhile
 
 import numpy as np
 
+from rerankd.models.reranker import Reranker
+from rerankd.models.tokens import MAX_CHARS_PER_TOKEN, Encoder, Tokens
 from rerankd.ranking.planner import Costs
 from rerankd.scoring.cache import Caches, Scored
 from rerankd.scoring.cost import CostModel
-from rerankd.scoring.reranker import Reranker
-from rerankd.scoring.tokens import MAX_CHARS_PER_TOKEN, Encoder, Tokens
 
 QUERY = -1
 

@@ -9,28 +9,24 @@ from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 
+from rerankd.common.throttle import Throttle
+from rerankd.models.tokens import Encoded
 from rerankd.scoring.cache import Scored
 from rerankd.scoring.cost import new_stretch
 from rerankd.scoring.pairs import QUERY, Pairs, Scorer
 from rerankd.scoring.queue import FairQueue, Job
-from rerankd.scoring.tokens import Encoded
 from rerankd.scoring.warm_up import work_clock
 
 log = logging.getLogger(__name__)
 
-_FAILURE_LOG_INTERVAL_S = 5.0
 
-
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Claim:
-    """One request's call on the workers, as other requests' planning sees it."""
+    """One request's call on the workers, as other requests' planning sees it. Only the scheduler changes it."""
 
-    deadline: float
-    lag_s: float = 0.0  # how much earlier that is than on an idle server
     later_s: float = 0.0  # work planned for a stage that has not begun
     job: "Job[_Stage] | None" = None
     first_work: float | None = None  # when a worker first took one of its pairs
-    contended: bool = False  # whether another request was in flight at any time
     context: Context = field(default_factory=copy_context)  # so that a worker's log line names the request
 
     @property
@@ -55,16 +51,22 @@ class Scheduler:
         self._queue: FairQueue[_Stage] = FairQueue(fair)
         self._changed = threading.Condition(threading.Lock())
         self._stopping = False
-        self._failure_logged = -math.inf
+        self._throttle = Throttle()
         self._threads = [threading.Thread(target=self._work, name=f"score-{n}", daemon=True) for n in range(workers)]
         for thread in self._threads:
             thread.start()
 
-    async def score(self, pairs: Pairs, candidates: Sequence[int], claim: Claim) -> list[Scored]:
-        """Scores the candidates in order, and returns those before the first one that did not end in time."""
+    async def score(
+        self, pairs: Pairs, candidates: Sequence[int], claim: Claim, deadline: float, later_s: float = 0.0
+    ) -> list[Scored]:
+        """Scores the candidates in order, and returns those before the first one that did not end in time.
+
+        `later_s` is the work that the request plans to bring after this.
+        """
+        claim.later_s = later_s
         wanted = [candidate for candidate in candidates if pairs.results[candidate] is None]
         if wanted:
-            await self._run(pairs, wanted, claim)
+            await self._run(pairs, wanted, claim, deadline)
         ended = []
         for candidate in candidates:
             if (result := pairs.results[candidate]) is None:
@@ -79,21 +81,21 @@ class Scheduler:
         for thread in self._threads:
             thread.join(timeout=5)
 
-    async def _run(self, pairs: Pairs, candidates: list[int], claim: Claim) -> None:
+    async def _run(self, pairs: Pairs, candidates: list[int], claim: Claim, deadline: float) -> None:
         loop, done, now = asyncio.get_running_loop(), asyncio.Event(), time.monotonic()
         claim.job = job = Job(
             owner=_Stage(pairs, candidates, claim),
             model=pairs.scorer,
             costs_s=pairs.costs(now, candidates).pairs_s.tolist(),
             tokens=pairs.tokens[candidates].tolist(),
-            deadline=claim.deadline,
+            deadline=deadline,
             on_done=lambda: loop.call_soon_threadsafe(done.set),
             batch_tokens=pairs.scorer.model.network.batch_tokens,
             batch_s=pairs.scorer.cost.batch_s,
             batch_pairs=math.ceil(len(candidates) / self.workers),
         )
         # The timer does not wait for running pairs, so a wrong prediction costs depth and not time.
-        timer = loop.call_later(min(claim.deadline - now, 86_400), done.set)
+        timer = loop.call_later(min(deadline - now, 86_400), done.set)
         with self._changed:
             self._queue.add(job)
             self._changed.notify(len(candidates))
@@ -131,8 +133,7 @@ class Scheduler:
                 return
             [(job, position)] = batch
             job.owner.pairs.record(job.owner.candidates[position], Scored(math.nan, 0, False, 0.0))
-            if time.monotonic() > self._failure_logged + _FAILURE_LOG_INTERVAL_S:
-                self._failure_logged = time.monotonic()
+            if self._throttle.allows():
                 name = job.owner.pairs.scorer.model.name
                 job.owner.claim.context.copy().run(log.exception, "%s failed on a pair", name)
 

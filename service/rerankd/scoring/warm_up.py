@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from rerankd.models.parity import PROBE_TEXTS
+from rerankd.models.reranker import Reranker
+from rerankd.models.tokens import Tokens
 from rerankd.scoring.cost import CostModel
-from rerankd.scoring.parity import PROBE_TEXTS
-from rerankd.scoring.reranker import Reranker
-from rerankd.scoring.tokens import Tokens
 
 _LENGTHS = (8, 48, 128, 256, 512)
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 from opentelemetry.trace import INVALID_SPAN, Span, format_trace_id
 
-if TYPE_CHECKING:  # logging is set up before the engines are imported
-    from rerankd.serving.outcome import Outcome
+if TYPE_CHECKING:  # logging is set up before the models' libraries are imported
+    from rerankd.pipeline.outcome import Outcome
 
 Method = Literal["search", "rerank"]
 

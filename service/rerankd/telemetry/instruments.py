@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from rerankd.errors import Refusal
+from rerankd.common.errors import Refusal
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.reasons import Degradation
 

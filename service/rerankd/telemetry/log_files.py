@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from io import FileIO
 from pathlib import Path
 
-from rerankd.errors import InputError
+from rerankd.common.errors import InputError
 
 _FILES_IN_CAP = 10
 # Exact, so that a renamed copy is never taken for one of ours and removed.

@@ -8,13 +8,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.registry import Collector
 
 from rerankd import __version__
-from rerankd.config import Config
-from rerankd.errors import OverloadedError
+from rerankd.common.errors import OverloadedError
+from rerankd.config.settings import Config
+from rerankd.pipeline.outcome import Outcome
+from rerankd.pipeline.runtime import Runtime
 from rerankd.ranking.order import Stage
 from rerankd.scoring.cache import Scored
 from rerankd.scoring.pairs import Scorer
-from rerankd.service import Service
-from rerankd.serving.outcome import Outcome
 from rerankd.telemetry.call import Call
 from rerankd.telemetry.instruments import Instruments, label
 from rerankd.telemetry.request_log import RESULTS, RequestLog
@@ -28,16 +28,16 @@ class Metrics(Collector):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self._budget_s, self._request_log = config.budget_ms / 1000, request_log
-        self._service: Service | None = None
+        self._runtime: Runtime | None = None
         self._reload_failures: Mapping[str, str | None] = {}
         # First, so that the gauges are read before formatting the histograms adds to the event loop's lag.
         self.registry.register(self)
         self._meters = Instruments(self.registry, self._budget_s)
         ProcessCollector(registry=self.registry)
 
-    def watch(self, service: Service, reload_failures: Mapping[str, str | None]) -> None:
+    def watch(self, runtime: Runtime, reload_failures: Mapping[str, str | None]) -> None:
         self._reload_failures = reload_failures
-        meters, strong = self._meters, service.pipeline.cascade.strong
+        meters, strong = self._meters, runtime.pipeline.cascade.strong
 
         def on_pair(scorer: Scorer, result: Scored, predicted_s: float) -> None:
             model, duration_s = "strong" if scorer is strong else "cheap", result.duration_s or 0.0
@@ -48,7 +48,7 @@ class Metrics(Collector):
             if result.truncated:
                 meters.truncated_pairs[model].inc()
 
-        self._service, service.scheduler.on_pair = service, on_pair
+        self._runtime, runtime.scheduler.on_pair = runtime, on_pair
 
     def observe(self, call: Call) -> None:
         meters, outcome = self._meters, call.outcome
@@ -72,18 +72,18 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield InfoMetricFamily("rerankd_build", "The release.", {"version": __version__})
-        service = self._service
-        budget_s = service.pipeline.config.budget_ms / 1000 if service else self._budget_s
+        runtime = self._runtime
+        budget_s = runtime.pipeline.config.budget_ms / 1000 if runtime else self._budget_s
         yield GaugeMetricFamily("rerankd_budget_seconds", "The configured budget.", budget_s)
         records = CounterMetricFamily("rerankd_request_log_records", "Records written or dropped.", labels=["result"])
         for result in RESULTS:
             records.add_metric([result], self._request_log.counts[result] if self._request_log else 0)
         yield records
-        accepting = service is not None and not service.load.draining
+        accepting = runtime is not None and not runtime.load.draining
         yield GaugeMetricFamily("rerankd_accepting_requests", "1, or 0 while loading or draining.", int(accepting))
-        if service is None:
+        if runtime is None:
             return
-        pipeline, load, scheduler = service.pipeline, service.load, service.scheduler
+        pipeline, load, scheduler = runtime.pipeline, runtime.load, runtime.scheduler
         parts = {"fingerprint": pipeline.fingerprint.digest, **pipeline.fingerprint.parts}
         yield InfoMetricFamily("rerankd_fingerprint", "What scores and tuned depths depend on.", parts)
         drift = GaugeMetricFamily("rerankd_fingerprint_drift", "1 if not as when tuned.", labels=["part"])

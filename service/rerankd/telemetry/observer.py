@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from rerankd.config import Config
+from rerankd.config.settings import Config
 from rerankd.telemetry.call import Call, current_call
 from rerankd.telemetry.log_files import LogFiles
 from rerankd.telemetry.metrics import Metrics

@@ -4,10 +4,10 @@ import math
 import time
 from dataclasses import asdict
 
+from rerankd.pipeline.outcome import Candidate, Outcome
 from rerankd.ranking.fusion import ArmName
 from rerankd.records.record import FORMAT_VERSION, CandidateRecord, PairRecord, PlanRecord, Record
 from rerankd.scoring.cache import Scored
-from rerankd.serving.outcome import Candidate, Outcome
 
 
 def record_of(outcome: Outcome, trace_id: str | None = None, with_query: bool = True) -> Record:

@@ -1,15 +1,14 @@
 """Samples outcomes and writes their records on a thread of its own. The request path never waits for the disk."""
 
 import logging
-import math
 import random
 import threading
-import time
 from collections import Counter
 from queue import SimpleQueue
 
+from rerankd.common.throttle import Throttle
+from rerankd.pipeline.outcome import Outcome
 from rerankd.records.record import encode
-from rerankd.serving.outcome import Outcome
 from rerankd.telemetry.log_files import LogFiles
 from rerankd.telemetry.recording import record_of
 
@@ -19,7 +18,6 @@ log = logging.getLogger(__name__)
 MAX_WAITING_BYTES = 64 * 2**20
 _BYTES_PER_OUTCOME = 100_000
 _BYTES_PER_CANDIDATE = 2000
-_FAILURE_LOG_INTERVAL_S = 60.0
 _CLOSE_S = 2.0
 
 RESULTS = ("written", "queue_full", "write_failed")
@@ -32,7 +30,7 @@ class RequestLog:
         self._queued_bytes = self._handled_bytes = 0
         self._files, self._sample, self._with_queries = files, sample, with_queries
         self._queue: SimpleQueue[tuple[Outcome, str | None, int] | None] = SimpleQueue()
-        self._failure_logged = -math.inf
+        self._throttle = Throttle(interval_s=60)
         self._thread = threading.Thread(target=self._work, name="request-log", daemon=True)
         self._thread.start()
 
@@ -66,8 +64,7 @@ class RequestLog:
             self.counts["written"] += 1
         except Exception as error:
             self.counts["write_failed"] += 1
-            if time.monotonic() > self._failure_logged + _FAILURE_LOG_INTERVAL_S:
-                self._failure_logged = time.monotonic()
+            if self._throttle.allows():
                 log.warning("the request log is dropping records: %s", error)
         self._handled_bytes += size_bytes
         return True

@@ -15,9 +15,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from opentelemetry.util.types import AttributeValue
 
 from rerankd import __version__
-from rerankd.errors import InputError, OverloadedError
+from rerankd.common.errors import InputError, OverloadedError
+from rerankd.pipeline.outcome import Outcome
 from rerankd.ranking.fusion import ArmName
-from rerankd.serving.outcome import Outcome
 from rerankd.telemetry.call import Call
 
 if TYPE_CHECKING:

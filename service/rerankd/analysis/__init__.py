@@ -1,1 +1,0 @@
-"""What reranking can buy, worked out from runs, records and judgments. Nothing here loads a model."""

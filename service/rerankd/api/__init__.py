@@ -1,1 +1,0 @@
-"""The transports. Protobuf types stop here."""

@@ -1,0 +1,1 @@
+"""The server's settings, in groups, and reading them from a file, variables and flags."""

@@ -1,0 +1,104 @@
+"""Reads the settings: one TOML file, overridden by RERANKD_* variables and then by flags."""
+
+import difflib
+import logging
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_settings import SettingsError
+
+from rerankd.common.errors import InputError
+from rerankd.config.settings import FORMAT_VERSION, PREFIX, Config
+
+log = logging.getLogger(__name__)
+
+_OTHER_VARIABLES = {"api_key", "cache_dir", "data", "target"}
+# Kubernetes sets these in every pod, for a Service whose name is or begins with rerankd.
+_SERVICE_LINK = re.compile(r"(\w+_)?(service_host|service_port\w*|port_\d+_(tcp|udp)\w*)")
+_PATHS = ("index", "request_log")  # and each key that ends in _file
+_SECRETS = ("opensearch_password", "milvus_token")
+_MODELS = ("cheap_model", "strong_model")
+
+
+def load_config(file: Path | None = None, **flags: Any) -> Config:
+    """A flag that is None was not given."""
+    in_environment = _variables()
+    # Other programs share the environment, so an unknown variable cannot be an error.
+    for key in sorted(in_environment - set(Config.model_fields) - _OTHER_VARIABLES):
+        log.warning("%s%s is ignored: %s", PREFIX, key.upper(), _unknown(key))
+    given = {key: value for key, value in flags.items() if value is not None}
+    from_file = {key: value for key, value in _read(file).items() if key not in in_environment} if file else {}
+    # Passing the default keeps pydantic from reading a RERANKD_PORT that Kubernetes set.
+    unset = {key: Config.model_fields[key].default for key in {"port", "http_port"} - in_environment}
+    try:
+        return Config(**{**unset, **from_file, **given})
+    except SettingsError as error:
+        raise InputError(f"a {PREFIX}* variable that holds a list or table must be JSON: {error}") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        if not first["loc"]:
+            raise InputError(f"settings: {first['msg'].removeprefix('Value error, ')}") from error
+        key = str(first["loc"][0])
+        place = f"{file}: {key}" if key in from_file else PREFIX + key.upper()
+        place = "--" + key.replace("_", "-") if key in given else place
+        if key == "api_keys":
+            raise InputError(f"{place} must be a list of strings") from None
+        if key in _SECRETS:
+            raise InputError(f"{place} must be a string") from None
+        if key == "ladder":
+            raise InputError(f"{place} must be a list of [cheap_k, strong_k] pairs, each 0 or more") from error
+        if key.endswith("_calibration"):
+            raise InputError(f"{place} must hold a slope of 0 or more and an intercept, and nothing else") from error
+        raise InputError(f"{place}: {first['msg']}, not {first['input']!r}") from error
+
+
+def key_of(written: str) -> str:
+    return written.lower().replace("-", "_")
+
+
+def _variables() -> set[str]:
+    """The keys that RERANKD_* variables set. Like pydantic, it ignores letter case and empty values."""
+    keys = set()
+    for name, value in os.environ.items():
+        key = name[len(PREFIX) :].lower()
+        is_link = _SERVICE_LINK.fullmatch(key) or (key.endswith("port") and value.startswith("tcp://"))
+        if name.upper().startswith(PREFIX) and value and not is_link:
+            keys.add(key)
+    return keys
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{file} is not TOML in UTF-8: {error}") from error
+    # Checked first, since a newer file's keys would otherwise be reported as mistakes.
+    if isinstance(version := table.get("format_version"), int) and version > FORMAT_VERSION:
+        raise InputError(f"{file} has format_version {version}, and this release reads up to {FORMAT_VERSION}")
+    values: dict[str, Any] = {}
+    for written, value in table.items():
+        key = key_of(written)
+        if key not in Config.model_fields:
+            hint = "keys go at the top, with no [section]" if isinstance(value, dict) else _unknown(key)
+            raise InputError(f"{file}: unknown key {written!r}: {hint}")
+        if key in values:
+            raise InputError(f"{file}: {key} is set twice")
+        if isinstance(value, bool) and Config.model_fields[key].annotation is not bool:  # pydantic would read 0 or 1
+            raise InputError(f"{file}: {key} cannot be true or false")
+        # A path in a file is relative to the file, so that it works from any folder.
+        is_path = key in _PATHS or key.endswith("_file")
+        if isinstance(value, str) and (is_path or (key in _MODELS and value.startswith("."))):
+            value = str(file.absolute().parent / os.path.expanduser(value))
+        values[key] = value
+    return values
+
+
+def _unknown(key: str) -> str:
+    close = difflib.get_close_matches(key, Config.model_fields, n=1)
+    return f"did you mean {close[0]}?" if close else "there is no such setting"

@@ -1,0 +1,79 @@
+"""How requests are ranked. A running server takes up a change to any of these."""
+
+from functools import cached_property
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+from pydantic_settings import NoDecode
+
+from rerankd.config.fields import Count, Group, Weight, Word, Words
+from rerankd.ranking.cut import Calibration
+from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.ladder import Plan
+from rerankd.ranking.order import Stage
+from rerankd.ranking.target import BUDGET_S, Mode, Options
+
+
+class CalibrationSetting(Group):
+    slope: float = Field(ge=0, le=1000)
+    intercept: float = Field(ge=-1000, le=1000)
+
+
+class RankingSettings(Group):
+    retrieve_k: NonNegativeInt | None = None
+    cheap_k: NonNegativeInt | None = None
+    strong_k: NonNegativeInt | None = None
+    top_n: Count | None = None
+    budget_ms: float = Field(BUDGET_S * 1000, gt=0)
+    prior_weight: Weight | None = None
+    mode: Annotated[Mode | None, Word] = None
+    arms: Annotated[tuple[ArmName, ...] | None, NoDecode, Words] = None
+    min_relevance: float | None = Field(None, ge=0, le=1)
+    max_context_tokens: Count | None = None
+
+    arm_depth: int = Field(1000, ge=1, le=100_000)
+    lexical_weight: Weight = 1.0
+    dense_weight: Weight = 1.0
+    ladder: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = ()
+    reply_reserve_ms: float = Field(6, ge=0)
+
+    cheap_calibration: CalibrationSetting | None = None
+    strong_calibration: CalibrationSetting | None = None
+    tuned_fingerprint: dict[str, str] = Field({})
+
+    @model_validator(mode="after")
+    def _check_arms(self) -> Self:
+        if self.arms == ():
+            raise ValueError("arms is empty; leave it out to use all that the index has")
+        if not self.lexical_weight and not self.dense_weight:
+            raise ValueError("lexical_weight and dense_weight are both 0, which leaves no arm")
+        return self
+
+    @cached_property
+    def options(self) -> Options:
+        return Options(
+            retrieve_k=self.retrieve_k,
+            cheap_k=self.cheap_k,
+            strong_k=self.strong_k,
+            top_n=self.top_n,
+            budget_s=self.budget_ms / 1000,
+            prior_weight=self.prior_weight,
+            mode=self.mode,
+            arms=self.arms,
+            min_relevance=self.min_relevance,
+            max_context_tokens=self.max_context_tokens,
+        )
+
+    @cached_property
+    def plans(self) -> tuple[Plan, ...]:
+        return tuple(Plan(*rung) for rung in self.ladder)
+
+    @cached_property
+    def calibrations(self) -> dict[Stage, Calibration]:
+        """For the models that have one."""
+        settings = {Stage.CHEAP: self.cheap_calibration, Stage.STRONG: self.strong_calibration}
+        return {stage: Calibration(one.slope, one.intercept) for stage, one in settings.items() if one}
+
+    @cached_property
+    def arm_weights(self) -> dict[ArmName, float]:
+        return {ArmName.LEXICAL: self.lexical_weight, ArmName.DENSE: self.dense_weight}

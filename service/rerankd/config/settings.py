@@ -1,0 +1,44 @@
+"""All the settings together. Files and variables name each by its key alone, whatever its group."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from rerankd.config.backends import BackendSettings
+from rerankd.config.ranking import RankingSettings
+from rerankd.config.scoring import ScoringSettings
+from rerankd.config.server import LimitSettings, ProcessSettings, RequestLogSettings, SecuritySettings
+
+FORMAT_VERSION = 1
+PREFIX = "RERANKD_"
+_MAX_REMOTE_DEPTH = 10_000  # OpenSearch's result window
+
+
+class Config(
+    BaseSettings,
+    LimitSettings,
+    RankingSettings,
+    ScoringSettings,
+    RequestLogSettings,
+    BackendSettings,
+    SecuritySettings,
+    ProcessSettings,
+):
+    """docs/reference/configuration.md describes each key. A part that needs one group asks for that group alone."""
+
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
+
+    format_version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
+
+    @model_validator(mode="after")
+    def _check_across_groups(self) -> Self:
+        depths = {"retrieve_k": self.retrieve_k, "cheap_k": self.cheap_k, "strong_k": self.strong_k}
+        for name, depth in {**depths, "ladder": max(map(max, self.ladder), default=0)}.items():
+            if (depth or 0) > self.max_documents:
+                raise ValueError(f"{name} reaches {depth}, above max_documents ({self.max_documents})")
+        if self.budget_ms > self.max_budget_ms:
+            raise ValueError(f"budget_ms is above max_budget_ms ({self.max_budget_ms:g})")
+        if (self.opensearch_urls or self.milvus_url) and self.arm_depth > _MAX_REMOTE_DEPTH:
+            raise ValueError(f"arm_depth can be at most {_MAX_REMOTE_DEPTH} with OpenSearch or Milvus")
+        return self

@@ -1,0 +1,99 @@
+"""Builds an index's next generation: stages the corpus, writes the embedded arms from that, and publishes."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from rerankd.common.errors import BadIndexError, InputError
+from rerankd.inputs.corpus import Document
+from rerankd.index.analyser import analyser_spec
+from rerankd.index.embedded.dense import DENSE_FILE, EXACT_MAX_PASSAGES, write_dense
+from rerankd.index.generations import Draft, generation_folder, list_generations, next_generation
+from rerankd.index.embedded.lexical import LEXICAL_FOLDER, write_lexical
+from rerankd.index.manifest import (
+    FORMAT_VERSION,
+    LexicalSpec,
+    Manifest,
+    NewerFormatError,
+    Settings,
+    checksum_files,
+    read_manifest,
+    write_manifest,
+)
+from rerankd.index.protocols import Embedder
+from rerankd.index.build.staging import Advance, Progress, Staged, stage_corpus
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Built:
+    generation: int
+    manifest: Manifest
+    embedded_count: int
+    resumed_count: int = 0
+
+
+def kept_settings(path: Path) -> Settings:
+    """The newest settings that can be read from the folder, or the defaults."""
+    for generation in list_generations(path):
+        try:
+            return read_manifest(generation_folder(path, generation)).settings
+        except NewerFormatError:
+            raise
+        except BadIndexError:
+            log.warning("the settings of %s cannot be read, so they are not kept", generation_folder(path, generation))
+    return Settings()
+
+
+def build_index(
+    documents: Iterable[Document],
+    path: Path,
+    settings: Settings,
+    load_embedder: Callable[[str], Embedder],
+    load_window: Callable[[str], tuple[Tokenizer, int]],
+    *,
+    precomputed: bool = False,
+    workers: int = 1,
+    progress: Progress = lambda name, total: lambda count: None,
+    exact_max_passages: int = EXACT_MAX_PASSAGES,
+    spared: Manifest | None = None,
+) -> Built:
+    """Publishes the documents, whose ids must be unique, as the next generation. A failure publishes nothing.
+
+    The next build reuses the vectors that a failed one computed.
+    With `precomputed`, each document brings its vector, and none is embedded.
+    `spared` is a build that back ends still serve, and that must stay in the folder however many loads fail.
+    """
+    if precomputed and not settings.dense:
+        raise InputError("precomputed vectors have no effect without the dense arm; add --dense")
+    if precomputed and settings.chunking:
+        raise InputError("a precomputed vector stands for a whole document, so it cannot be used with --chunking")
+    lexical = LexicalSpec(analyser_spec(settings.language))
+    with next_generation(path) as draft:
+        staged = stage_corpus(documents, draft, settings, load_embedder, load_window, precomputed, workers, progress)
+        _write_arms(staged, draft, lexical, exact_max_passages, workers, progress)
+        counts, files = (staged.document_count, staged.passage_count), checksum_files(draft.folder)
+        manifest = Manifest(FORMAT_VERSION, *counts, settings, staged.chunking, lexical, staged.dense, files)
+        write_manifest(draft.folder, manifest)
+        draft.publish(spared)
+    return Built(draft.generation, manifest, staged.embedded_count, staged.resumed_count)
+
+
+def _write_arms(
+    staged: Staged, draft: Draft, lexical: LexicalSpec, exact_max_passages: int, workers: int, progress: Progress
+) -> None:
+    texts = _counted(staged.passages(), progress("Indexing words", staged.passage_count))
+    write_lexical(draft.folder / LEXICAL_FOLDER, draft.scratch, lexical, texts)
+    if staged.vectors:
+        exact, advance = staged.passage_count <= exact_max_passages, progress("Indexing vectors", staged.passage_count)
+        write_dense(draft.folder / DENSE_FILE, staged.vectors, exact, workers, advance)
+
+
+def _counted(passages: Iterable[tuple[str, str]], advance: Advance) -> Iterator[str]:
+    for _, text in passages:
+        yield text
+        advance(1)

@@ -1,0 +1,65 @@
+"""The vectors that a build has computed, kept until one is published, so that an interrupted build resumes.
+
+A file for each model holds records of one size: the text's hash, the vector, and a checksum of both and of the model.
+A record that was torn, or never reached the disk, fails its checksum and is passed over.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rerankd.index.manifest import DenseSpec
+from rerankd.index.vectors import HASH, STORED, RowsByHash
+
+_VERSION = 1
+_CHECK_BYTES = 8
+
+
+class Journal:
+    """For the holder of the build lock. Memory holds only the hashes. `resumed_count` is how many `fill` gave."""
+
+    def __init__(self, folder: Path, spec: DenseSpec) -> None:
+        self._model = hashlib.sha256(repr((_VERSION, spec.vector_recipe())).encode()).digest()
+        self._path = folder / f"{self._model.hex()[:16]}.vectors"
+        self._record_bytes = HASH.itemsize + spec.dimension * np.dtype(STORED).itemsize + _CHECK_BYTES
+        whole = np.fromiter(self._whole_records(), [("hash", HASH), ("row", np.int64)])
+        self._rows = RowsByHash(whole["hash"], whole["row"])
+        self.resumed_count = 0
+
+    def fill(
+        self, vectors: NDArray[np.float16], hashes: NDArray[np.bytes_], wanted: NDArray[np.intp]
+    ) -> NDArray[np.intp]:
+        """Writes the vectors that earlier builds left for the wanted positions, and returns the other positions."""
+        found, rows = self._rows.find(hashes[wanted])
+        if len(rows):
+            with self._path.open("rb") as file:
+                for position, row in zip(wanted[found], rows, strict=True):
+                    file.seek(row * self._record_bytes + HASH.itemsize)
+                    vectors[position] = np.frombuffer(file.read(vectors[position].nbytes), STORED)
+        self.resumed_count += len(rows)
+        return wanted[~found]
+
+    def add(self, vectors: NDArray[np.float16], hashes: NDArray[np.bytes_]) -> None:
+        """Once it returns, the vectors outlive the process. A power cut may lose the last, which is only time."""
+        self._path.parent.mkdir(exist_ok=True)
+        with self._path.open("ab") as file:
+            if torn_bytes := file.tell() % self._record_bytes:
+                os.truncate(self._path, file.tell() - torn_bytes)
+            for position, vector in enumerate(vectors):
+                body = hashes[position : position + 1].tobytes() + vector.tobytes()  # an item would lose final zeros
+                file.write(body + self._check(body))
+
+    def _whole_records(self) -> Iterator[tuple[bytes, int]]:
+        if self._path.is_file():
+            with self._path.open("rb") as file:
+                for row in range(self._path.stat().st_size // self._record_bytes):
+                    record = file.read(self._record_bytes)
+                    if self._check(record[:-_CHECK_BYTES]) == record[-_CHECK_BYTES:]:
+                        yield record[: HASH.itemsize], row
+
+    def _check(self, body: bytes) -> bytes:
+        return hashlib.sha256(self._model + body).digest()[:_CHECK_BYTES]

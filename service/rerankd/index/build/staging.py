@@ -1,0 +1,132 @@
+"""Reads, chunks and embeds a corpus: the part of a build that is the same whatever searches the result.
+
+The corpus is read once, into SQLite, so a bad row is found before any time is spent on embedding.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from tokenizers import Tokenizer
+
+from rerankd.common.errors import InputError
+from rerankd.inputs.corpus import Document
+from rerankd.index.build.chunking import Chunker, embedder_window, reranker_window, with_title
+from rerankd.index.build.embedding import HASHES_FILE, embed_passages, known_vectors, write_hashes
+from rerankd.index.generations import Draft, generation_folder
+from rerankd.index.build.journal import Journal
+from rerankd.index.manifest import ChunkingSpec, DenseSpec, Settings
+from rerankd.index.embedded.metadata import POSTINGS_FILE, MetadataWriter
+from rerankd.index.build.precomputed import keeping_vectors
+from rerankd.index.protocols import Embedder
+from rerankd.index.embedded.store import STORE_FILE, StoreWriter, create_database, scan_passages
+from rerankd.index.vectors import VectorFile
+
+Advance = Callable[[int], None]
+# Starts a step, given its name and its total if that is known, and returns the function that counts work done.
+Progress = Callable[[str, int | None], Advance]
+
+
+@dataclass(frozen=True)
+class Staged:
+    """The passages and their vectors, on disk and in the same order.
+
+    `embedded_count` is how many the model made now, and `resumed_count` how many an interrupted build had left.
+    """
+
+    store_path: Path
+    document_count: int
+    passage_count: int
+    chunking: ChunkingSpec | None
+    dense: DenseSpec | None
+    vectors: VectorFile | None
+    embedded_count: int
+    resumed_count: int = 0
+
+    def passages(self) -> Iterator[tuple[str, str]]:
+        """Each passage's document id, and its text with its title."""
+        return _passages(self.store_path)
+
+
+def stage_corpus(
+    documents: Iterable[Document],
+    draft: Draft,
+    settings: Settings,
+    load_embedder: Callable[[str], Embedder],
+    load_window: Callable[[str], tuple[Tokenizer, int]],
+    precomputed: bool,
+    workers: int,
+    progress: Progress,
+) -> Staged:
+    embedder = load_embedder(settings.embedding_model) if settings.dense else None
+    dense = _dense_spec(settings, embedder) if embedder else None
+    chunker = None
+    if settings.chunking:
+        windows = [reranker_window(*load_window(settings.strong_model))]
+        if embedder and dense:
+            windows.append(embedder_window(embedder.tokenizer, embedder.max_tokens, dense.passage_prefix))
+        chunker = Chunker(windows, settings.chunk_tokens)
+
+    store_path, vectors_path = draft.folder / STORE_FILE, draft.scratch / "vectors"
+    if embedder and dense and precomputed:
+        documents = keeping_vectors(documents, dense, embedder, vectors_path)
+    document_count, passage_count = _store(documents, chunker, draft, progress("Reading documents", None))
+
+    vectors, embedded_count, resumed_count = None, 0, 0
+    if embedder and dense:
+        vectors = VectorFile(vectors_path, passage_count, dense.dimension)
+        write_hashes(_passages(store_path), dense, draft.folder / HASHES_FILE)
+        if not precomputed:
+            previous = generation_folder(draft.path, draft.generation - 1)
+            known = known_vectors(previous, dense) if draft.generation > 1 else None
+            journal = Journal(draft.resume, dense)
+            advance = progress("Embedding passages", passage_count)
+            embedded_count = embed_passages(
+                _passages(store_path), dense, embedder, known, vectors_path, workers, advance, journal
+            )
+            resumed_count = journal.resumed_count
+    chunking = chunker.spec if chunker else None
+    return Staged(store_path, document_count, passage_count, chunking, dense, vectors, embedded_count, resumed_count)
+
+
+def _dense_spec(settings: Settings, embedder: Embedder) -> DenseSpec:
+    return DenseSpec(
+        model=settings.embedding_model,
+        weights_digest=embedder.weights_digest,
+        dimension=embedder.dimension,
+        max_tokens=embedder.max_tokens,
+        similarity=embedder.similarity,
+        query_prefix=embedder.query_prefix if settings.query_prefix is None else settings.query_prefix,
+        passage_prefix=embedder.passage_prefix if settings.passage_prefix is None else settings.passage_prefix,
+    )
+
+
+def _store(documents: Iterable[Document], chunker: Chunker | None, draft: Draft, advance: Advance) -> tuple[int, int]:
+    """Returns the counts of documents and passages."""
+    with (
+        closing(create_database(draft.folder / STORE_FILE)) as database,
+        closing(create_database(draft.scratch / "metadata.sqlite")) as scratch,
+    ):
+        store, metadata = StoreWriter(database), MetadataWriter(scratch)
+        for document in documents:
+            title, texts = (
+                chunker.split(document.title, document.text) if chunker else (document.title, [document.text])
+            )
+            try:
+                metadata_json = msgspec.json.encode(document.metadata)
+            except (TypeError, ValueError, RecursionError) as error:
+                raise InputError(f"document {document.id!r} has metadata that cannot be stored: {error}") from error
+            metadata.add(store.document_count, document.metadata)
+            store.add(document.id, title, texts, metadata_json)
+            advance(1)
+        if not store.document_count:
+            raise InputError("the corpus has no documents")
+        metadata.write(database, draft.folder / POSTINGS_FILE)
+        database.commit()
+    return store.document_count, store.passage_count
+
+
+def _passages(store_path: Path) -> Iterator[tuple[str, str]]:
+    return ((doc_id, with_title(title, text)) for doc_id, title, text in scan_passages(store_path))

@@ -1,0 +1,102 @@
+"""Opens an index's current generation for searching."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from rerankd.common.errors import BadIndexError
+from rerankd.index.embedded.metadata import POSTINGS_FILE, MetadataIndex
+from rerankd.index.embedded.store import STORE_FILE, SqliteStore
+from rerankd.index.generations import current_generation, generation_folder
+from rerankd.index.manifest import MANIFEST_FILE, DenseSpec, Manifest, damaged, read_manifest, verified
+from rerankd.index.protocols import Arm, Embedder, PassageStore
+from rerankd.ranking.fusion import ArmName
+
+__all__ = ["Index", "check_embedder", "current_generation", "open_generation", "open_index", "open_store"]
+
+
+@dataclass(frozen=True)
+class Index:
+    """One generation. It keeps working after later builds have removed its files."""
+
+    generation: int
+    manifest: Manifest
+    arms: dict[ArmName, Arm]
+    store: PassageStore
+    embedder: Embedder | None
+    _resources: ExitStack
+
+    @property
+    def document_count(self) -> int:
+        return self.manifest.document_count
+
+    @property
+    def passage_count(self) -> int:
+        return self.manifest.passage_count
+
+    def fingerprint_parts(self) -> dict[str, str]:
+        return self.manifest.fingerprint_parts()
+
+    def close(self) -> None:
+        """For when no request is using it. The mapped files go with the last reference to the arms."""
+        self._resources.close()
+
+
+def open_index(path: Path, load_embedder: Callable[[str], Embedder]) -> Index:
+    """`load_embedder` is given the manifest's model name, if the index has a dense arm."""
+    while True:
+        generation = current_generation(path)
+        try:
+            return open_generation(path, generation, load_embedder)
+        except Exception:
+            # Builds may have removed it meanwhile, and each library has its own error for a file that has gone.
+            if current_generation(path) == generation:
+                raise
+
+
+def open_generation(path: Path, generation: int, load_embedder: Callable[[str], Embedder]) -> Index:
+    # Imported here so that reading passages, or polling for a generation, does not load bm25s and faiss.
+    from rerankd.index.build.embedding import HASHES_FILE
+    from rerankd.index.embedded.dense import DENSE_FILE, DenseArm, read_dense
+    from rerankd.index.embedded.lexical import LEXICAL_FOLDER, LexicalArm
+
+    folder = generation_folder(path, generation)
+    manifest = read_manifest(folder)
+    with ExitStack() as resources:
+        store = resources.enter_context(closing(_open_store(folder, manifest)))
+        metadata = MetadataIndex(folder / STORE_FILE, verified(folder, manifest, POSTINGS_FILE), store.rows)
+        resources.callback(metadata.close)
+        lexical = LexicalArm(verified(folder, manifest, LEXICAL_FOLDER), manifest.lexical, store.rows, metadata)
+        arms: dict[ArmName, Arm] = {ArmName.LEXICAL: lexical}
+        embedder = None
+        if manifest.dense:
+            verified(folder, manifest, HASHES_FILE)
+            # Opened before the model loads, which can take long enough for builds to remove this generation.
+            vectors = read_dense(verified(folder, manifest, DENSE_FILE))
+            embedder = load_embedder(manifest.dense.model)
+            check_embedder(path, manifest.dense, embedder)
+            arms[ArmName.DENSE] = DenseArm(vectors, manifest.dense, embedder, store.rows, metadata)
+        return Index(generation, manifest, arms, store, embedder, resources.pop_all())
+
+
+def open_store(path: Path, generation: int | None = None) -> SqliteStore:
+    """The passages alone, by default of the current generation. No model is loaded."""
+    folder = generation_folder(path, generation or current_generation(path))
+    return _open_store(folder, read_manifest(folder))
+
+
+def _open_store(folder: Path, manifest: Manifest) -> SqliteStore:
+    store = SqliteStore(verified(folder, manifest, STORE_FILE))
+    if (len(store.rows.doc_ids), len(store.rows)) != (manifest.document_count, manifest.passage_count):
+        store.close()
+        raise damaged(folder / MANIFEST_FILE)
+    return store
+
+
+def check_embedder(path: Path | str, spec: DenseSpec, embedder: Embedder) -> None:
+    if (embedder.weights_digest, embedder.dimension) != (spec.weights_digest, spec.dimension):
+        raise BadIndexError(
+            f"index {path} was built with other weights of {spec.model} ({spec.weights_digest}, {spec.dimension} "
+            f"dimensions; now {embedder.weights_digest}, {embedder.dimension}); run `rerankd index` again"
+        )

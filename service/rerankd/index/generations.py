@@ -1,0 +1,157 @@
+"""An index folder: numbered generations that never change, of which the highest is the current one."""
+
+import errno
+import logging
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from rerankd.common.errors import BadIndexError
+from rerankd.index.manifest import Manifest, NewerFormatError, damaged, read_manifest
+
+log = logging.getLogger(__name__)
+
+_MARKER = "RERANKD_INDEX"
+_GENERATIONS = "generations"
+# The previous generation stays so that a server which has just chosen it can finish opening it.
+_KEPT = 2
+_RESUME = "resume"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def generation_folder(path: Path, generation: int) -> Path:
+    return path / _GENERATIONS / f"{generation:06d}"
+
+
+def list_generations(path: Path) -> list[int]:
+    """Newest first."""
+    names = os.listdir(path / _GENERATIONS) if (path / _GENERATIONS).is_dir() else []
+    return sorted((int(name) for name in names if name.isascii() and name.isdigit()), reverse=True)
+
+
+def current_generation(path: Path) -> int:
+    """One directory listing, so it is cheap enough to poll."""
+    if not (path / _MARKER).exists():
+        if _has_manifest(path):
+            raise damaged(path / _MARKER)
+        cause = "is not a rerankd index" if path.exists() else "does not exist"
+        raise BadIndexError(f"index {path} {cause}; build one with `rerankd index CORPUS --out DIR`")
+    if not (generations := list_generations(path)):
+        raise BadIndexError(f"index {path} has no finished build; run `rerankd index` again")
+    return generations[0]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A generation being built: `folder` is what gets published, and `scratch` is thrown away."""
+
+    path: Path
+    generation: int
+    folder: Path
+    scratch: Path
+
+    @property
+    def resume(self) -> Path:
+        """A folder that outlives a failed build, and goes when one is published. Its first user makes it."""
+        return self.path / _RESUME
+
+    def publish(self, spared: Manifest | None = None) -> None:
+        """Makes the draft current with one rename, after its files have reached the disk.
+
+        Old generations are removed, except the build of `spared`.
+        """
+        for entry in [*self.folder.rglob("*"), self.folder]:
+            _sync(entry)
+        self.folder.rename(generation_folder(self.path, self.generation))
+        _sync(self.path / _GENERATIONS)
+        _sync(self.path)
+        shutil.rmtree(self.resume, ignore_errors=True)
+        # A server keeps its files open or mapped, so they outlive their names.
+        for old in list_generations(self.path)[_KEPT:]:
+            with suppress(BadIndexError):
+                if spared and read_manifest(generation_folder(self.path, old)) == spared:
+                    continue
+            shutil.rmtree(generation_folder(self.path, old), ignore_errors=True)
+
+
+@contextmanager
+def next_generation(path: Path) -> Iterator[Draft]:
+    """Holds the folder's build lock, and removes whatever was not published, except `Draft.resume`."""
+    try:
+        _claim(path)
+        with _locked_draft(path) as draft:
+            yield draft
+    except sqlite3.OperationalError as error:
+        raise _cannot_write(path, str(error)) from error
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise _cannot_write(path, os.strerror(error.errno)) from error
+    except KeyboardInterrupt:
+        if (path / _RESUME).exists():
+            log.warning("interrupted; run the same command to resume with the vectors computed so far")
+        raise
+
+
+def _cannot_write(path: Path, cause: str) -> BadIndexError:
+    kept = ", which reuses the vectors computed so far" if (path / _RESUME).exists() else ""
+    return BadIndexError(f"cannot write to index {path}: {cause}; make room and run the same command again{kept}")
+
+
+@contextmanager
+def _locked_draft(path: Path) -> Iterator[Draft]:
+    lock = FileLock(path / "build.lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise BadIndexError(f"another `rerankd index` is building {path}; wait for it to finish") from None
+    work = path / "building"
+    try:
+        _has_manifest(path)  # refuses a later format
+        shutil.rmtree(work, ignore_errors=True)  # left by a build that was killed
+        draft = Draft(path, max(list_generations(path), default=0) + 1, work / "generation", work / "scratch")
+        for folder in (draft.folder, draft.scratch):
+            folder.mkdir(parents=True)
+        (path / _GENERATIONS).mkdir(exist_ok=True)
+        yield draft
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
+        lock.release()
+
+
+def _claim(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise BadIndexError(f"{path} is a file; an index needs a new or empty folder")
+    path.mkdir(parents=True, exist_ok=True)
+    names = set(os.listdir(path)) - {"lost+found"}  # which a freshly mounted volume has
+    if _MARKER not in names:
+        if names and not _has_manifest(path):
+            raise BadIndexError(f"{path} is not empty and is not a rerankd index; choose a new or empty folder")
+        (path / _MARKER).write_text("This folder belongs to `rerankd index`.\n")
+
+
+def _has_manifest(path: Path) -> bool:
+    """Whether a generation here has one that can be read. NewerFormatError if a later release wrote it."""
+    for generation in list_generations(path):
+        try:
+            read_manifest(generation_folder(path, generation))
+        except NewerFormatError:
+            raise
+        except BadIndexError:
+            continue
+        return True
+    return False
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

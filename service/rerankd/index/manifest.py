@@ -1,0 +1,166 @@
+"""What a generation says about itself. Fields may be added with defaults; any other change needs a new version."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from rerankd.common.errors import BadIndexError
+from rerankd.models import defaults
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "manifest.json"
+
+
+class NewerFormatError(BadIndexError):
+    """A later release wrote the index, so this one may neither serve nor rebuild it."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of a build, which the next build keeps. None leaves the choice to the corpus or the models."""
+
+    id_column: str | None = None
+    title_column: str | None = None
+    text_columns: tuple[str, ...] = ()
+    metadata_columns: tuple[str, ...] | None = None
+    chunking: bool = True
+    chunk_tokens: int | None = None
+    language: str = "english"
+    dense: bool = True
+    embedding_model: str = defaults.EMBEDDING_MODEL
+    query_prefix: str | None = None
+    passage_prefix: str | None = None
+    strong_model: str = defaults.STRONG_MODEL
+    vector_column: str | None = None
+
+
+@dataclass(frozen=True)
+class ChunkingSpec:
+    """`max_tokens` counts a passage with its title. `tokenizers` is a digest of those that did the counting."""
+
+    max_tokens: int
+    tokenizers: str
+    version: Literal[1] = 1
+
+
+@dataclass(frozen=True)
+class AnalyserSpec:
+    """Holds the stopwords themselves, so that queries are analysed as the passages were, whatever lists ship later."""
+
+    language: str
+    stopwords: tuple[str, ...]
+    stemmer_release: str
+    version: Literal[1] = 1
+
+
+@dataclass(frozen=True)
+class LexicalSpec:
+    analyser: AnalyserSpec
+    k1: float = 1.5
+    b: float = 0.75
+    backend: Literal["bm25s"] = "bm25s"
+
+
+@dataclass(frozen=True)
+class DenseSpec:
+    model: str
+    weights_digest: str
+    dimension: int
+    max_tokens: int
+    similarity: str
+    query_prefix: str
+    passage_prefix: str
+    backend: Literal["faiss"] = "faiss"
+
+    def vector_recipe(self) -> tuple[object, ...]:
+        """What decides a vector, besides the text and its prefix."""
+        return self.weights_digest, self.dimension, self.max_tokens, self.similarity
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`chunking` is None if documents were kept whole. `files` has each file's SHA-256, by relative path."""
+
+    format_version: int
+    document_count: int
+    passage_count: int
+    settings: Settings
+    chunking: ChunkingSpec | None
+    lexical: LexicalSpec
+    dense: DenseSpec | None
+    files: dict[str, str]
+
+    def fingerprint_parts(self) -> dict[str, str]:
+        """What makes a tuned depth stale. It leaves out the corpus, and where the models are kept."""
+        chunking, lexical, analyser, dense = self.chunking, self.lexical, self.lexical.analyser, self.dense
+        parts = {"chunking": "off", "dense": "off"}
+        if chunking:
+            parts["chunking"] = f"{chunking.max_tokens} tokens {digest(chunking.version, chunking.tokenizers)}"
+        rules = digest(analyser.version, analyser.stopwords, lexical.k1, lexical.b)
+        parts["lexical"] = f"{lexical.backend} {analyser.language} {rules}"
+        if dense:
+            recipe = digest(dense.max_tokens, dense.similarity, dense.query_prefix, dense.passage_prefix)
+            parts["dense"] = f"{dense.backend} {dense.weights_digest} {recipe}"
+        return parts
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:8]
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    (folder / MANIFEST_FILE).write_text(json.dumps(sealed(asdict(manifest)), indent=1) + "\n")
+
+
+def sealed(fields: dict[str, Any]) -> dict[str, Any]:
+    """With a checksum of the other fields, since damage to a prefix or a stopword still leaves valid JSON."""
+    others = {name: value for name, value in fields.items() if name != "checksum"}
+    return others | {"checksum": hashlib.sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()}
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST_FILE
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise NewerFormatError(
+                f"index file {path} has format version {fields['format_version']}, and this release reads up to "
+                f"{FORMAT_VERSION}; upgrade rerankd"
+            )
+        if "checksum" in fields and fields != sealed(fields):  # the field is optional in version 1
+            raise damaged(path)
+        return TypeAdapter(Manifest).validate_python(fields)
+    except (FileNotFoundError, NotADirectoryError, ValidationError, ValueError, KeyError, TypeError) as error:
+        raise damaged(path) from error
+
+
+def checksum_files(folder: Path) -> dict[str, str]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
+
+
+def verified(folder: Path, manifest: Manifest, name: str) -> Path:
+    """The path of a file or subfolder, once its content is known to be what the build wrote.
+
+    The libraries map these files into memory and trust them, so damage would otherwise be a crash or a wrong answer.
+    """
+    files = [file for file in manifest.files if file == name or file.startswith(f"{name}/")]
+    if not files:
+        raise damaged(folder / MANIFEST_FILE)
+    for file in files:
+        if not (folder / file).is_file() or _checksum(folder / file) != manifest.files[file]:
+            raise damaged(folder / file)
+    return folder / name
+
+
+def damaged(path: Path) -> BadIndexError:
+    return BadIndexError(f"index file {path} is missing or damaged; run `rerankd index` again to rebuild it")
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

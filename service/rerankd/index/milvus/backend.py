@@ -1,0 +1,85 @@
+"""The generations in Milvus: finding, loading, publishing and removing them."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from rerankd.common.errors import BadIndexError
+from rerankd.config.backends import BackendSettings
+from rerankd.index.milvus.client import connect, translated
+from rerankd.index.milvus.layout import PROPERTY, entity_of, read_edition, schema, vector_index
+from rerankd.index.remote.edition import Edition, generation_name, generation_of
+from rerankd.index.remote.export import Row
+from rerankd.index.remote.timeouts import LOOKUP_S, SETTLE_S, WRITE_S
+
+# With the longest id and metadata, and 8,192 dimensions, this many stay under Milvus's 64 MB for a call.
+_ROWS_PER_INSERT = 500
+
+
+class MilvusBackend:
+    title = "Milvus"
+    holds_vectors = True
+
+    def __init__(self, config: BackendSettings) -> None:
+        self._client, self._alias, self._replicas = connect(config), config.index_alias, config.milvus_replicas
+
+    def published(self) -> Edition | None:
+        with translated(f"look up {self._alias}"):
+            edition = read_edition(self._client, self._alias, LOOKUP_S)
+            if edition is None and self._client.has_collection(self._alias, timeout=LOOKUP_S):
+                raise BadIndexError(
+                    f"Milvus has a {self._alias} that `rerankd index` did not make; choose another index_alias"
+                )
+        return edition
+
+    def generations(self) -> list[int]:
+        with translated("list its collections"):
+            names = self._client.list_collections(timeout=LOOKUP_S)
+        return [number for name in names if (number := generation_of(self._alias, name))]
+
+    def edition(self, generation: int) -> Edition | None:
+        name = generation_name(self._alias, generation)
+        with translated(f"look up {name}"):
+            return read_edition(self._client, name, LOOKUP_S)
+
+    def create(self, edition: Edition) -> None:
+        assert edition.manifest.dense
+        name, fields = generation_name(self._alias, edition.generation), schema(edition.manifest.dense.dimension)
+        with translated(f"create {name}"):
+            self._client.create_collection(
+                name, schema=fields, properties={PROPERTY: edition.encode()}, timeout=WRITE_S
+            )
+        # Milvus answers a second call for the same name and schema as if it had made the collection.
+        if self.edition(edition.generation) != edition:
+            raise BadIndexError(f"another `rerankd index` is loading {name} in Milvus; wait for it to finish")
+
+    def load(self, edition: Edition, rows: Iterable[Row]) -> None:
+        name, entities = generation_name(self._alias, edition.generation), map(entity_of, rows)
+        with translated(f"load {name}"):
+            while batch := list(islice(entities, _ROWS_PER_INSERT)):
+                # Within the timeout, pymilvus sends a batch again while Milvus says that its rate limit is reached.
+                taken = self._client.insert(name, batch, timeout=WRITE_S)["insert_count"]
+                if taken != len(batch):
+                    raise BadIndexError(f"Milvus took {taken} of a batch of {len(batch)} passages for {name}")
+            self._client.flush(name, timeout=SETTLE_S)
+            self._client.create_index(name, vector_index(), timeout=SETTLE_S)
+            self._client.load_collection(name, replica_number=self._replicas, timeout=SETTLE_S)
+            [counted] = self._client.query(
+                name, filter="", output_fields=["count(*)"], consistency_level="Strong", timeout=WRITE_S
+            )
+        # A batch that was sent twice counts twice, and does no harm.
+        if (count := counted["count(*)"]) < edition.manifest.passage_count:
+            raise BadIndexError(f"{name} in Milvus has {count:,} of {edition.manifest.passage_count:,} passages")
+
+    def switch(self, generation: int) -> None:
+        name = generation_name(self._alias, generation)
+        point = self._client.alter_alias if self.published() else self._client.create_alias
+        with translated(f"point {self._alias} to {name}"):
+            point(name, self._alias, timeout=WRITE_S)
+
+    def drop(self, generation: int) -> None:
+        name = generation_name(self._alias, generation)
+        with translated(f"remove {name}"):
+            self._client.drop_collection(name, timeout=WRITE_S)
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,0 +1,85 @@
+"""The lexical arm and the passage store, on a generation that `rerankd index` loaded."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rerankd.common.errors import UnavailableError
+from rerankd.index.analyser import Analyser
+from rerankd.index.filters import Filter
+from rerankd.index.manifest import Manifest
+from rerankd.index.opensearch.cluster import MAX_HITS, Reply, Searcher
+from rerankd.index.opensearch.layout import filter_clause, passage_of, row_id
+from rerankd.index.protocols import PartialHits, Passage
+from rerankd.index.remote.keys import best_documents
+from rerankd.ranking.fusion import ArmHits
+
+# With a filter's conditions, this stays under the default of indices.query.bool.max_clause_count, 1,024.
+_MAX_QUERY_TERMS = 900
+
+
+class OpenSearchArm:
+    def __init__(self, searcher: Searcher, manifest: Manifest) -> None:
+        self._searcher, self._manifest = searcher, manifest
+        self._analyser = Analyser(manifest.lexical.analyser)
+
+    def search(self, query: str, depth: int, where: Filter) -> ArmHits:
+        filters = [filter_clause(condition) for condition in where]
+        if not (words := " ".join(self._analyser.terms(query)[:_MAX_QUERY_TERMS])):
+            return ArmHits([], [])
+        body = {
+            "query": {"bool": {"must": {"match": {"words": words}}, "filter": filters}},
+            "stored_fields": "_none_",
+            "docvalue_fields": ["key"],
+        }
+        whole = True
+
+        def best_keys(k: int) -> list[str]:
+            nonlocal whole
+            reply = self._searcher.search({**body, "size": k})
+            whole = reply.whole
+            return [hit["fields"]["key"][0] for hit in reply.hits]
+
+        hits = best_documents(best_keys, depth, self._manifest, MAX_HITS)
+        return hits if whole else PartialHits(hits.doc_ids, hits.passages)
+
+
+class OpenSearchStore:
+    def __init__(self, searcher: Searcher) -> None:
+        self._searcher = searcher
+
+    def fetch(self, keys: Sequence[tuple[str, int]]) -> list[Passage]:
+        ids = [row_id(*key) for key in keys]
+        reply = by_ids(self._searcher, ids, True)
+        found = {hit["_id"]: passage_of(hit["_source"]) for hit in reply.hits}
+        if reply.whole and (missing := [key for key, one in zip(keys, ids, strict=True) if one not in found]):
+            raise KeyError(missing[0])
+        return [found[one] for one in ids if one in found]
+
+    def passages_of(self, doc_id: str) -> list[Passage]:
+        first = whole_hits(by_ids(self._searcher, [row_id(doc_id, 0)], True))
+        if not first:
+            return []
+        ids = [row_id(doc_id, number) for number in range(1, first[0]["_source"]["passage_count"])]
+        hits = first + whole_hits(by_ids(self._searcher, ids, True))
+        return sorted((passage_of(hit["_source"]) for hit in hits), key=lambda passage: passage.number)
+
+    def __contains__(self, doc_id: str) -> bool:
+        return bool(whole_hits(by_ids(self._searcher, [row_id(doc_id, 0)], False)))
+
+
+def by_ids(searcher: Searcher, ids: Sequence[str], source: bool | list[str], unique: bool = True) -> Reply:
+    """By a search, which unlike a multi-get works on an alias of several indexes, and whatever their routing."""
+    replies = [
+        searcher.search(
+            {"query": {"ids": {"values": batch}}, "size": len(batch) if unique else MAX_HITS, "_source": source}
+        )
+        for start in range(0, len(ids), MAX_HITS)
+        if (batch := list(ids[start : start + MAX_HITS]))
+    ]
+    return Reply([hit for reply in replies for hit in reply.hits], all(reply.whole for reply in replies))
+
+
+def whole_hits(reply: Reply) -> list[dict[str, Any]]:
+    if not reply.whole:
+        raise UnavailableError("OpenSearch failed to read a document: some of its shards did not answer")
+    return reply.hits

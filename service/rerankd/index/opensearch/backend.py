@@ -1,0 +1,121 @@
+"""The generations in OpenSearch: finding, loading, publishing and removing them."""
+
+import time
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from opensearchpy import NotFoundError
+from opensearchpy.helpers import streaming_bulk
+
+from rerankd.common.errors import BadIndexError
+from rerankd.config.backends import BackendSettings
+from rerankd.index.analyser import Analyser
+from rerankd.index.opensearch.cluster import connect, translated
+from rerankd.index.opensearch.layout import META_KEY, index_body, row_id, source_of
+from rerankd.index.remote.edition import Edition, decode_edition, generation_name, generation_of
+from rerankd.index.remote.export import Row
+from rerankd.index.remote.timeouts import LOOKUP_S, SETTLE_S
+
+_BULK_BYTES = 8 * 2**20
+_BULK_ROWS = 500
+# Rows that OpenSearch is too busy or cannot be reached for are sent again, for about five minutes in all.
+_PASSING_STATUSES = (429, 502, 503, 504, "N/A", "TIMEOUT")
+_PAUSES_S = (0.5, 1, 2, 4, 8, 16, 32, 60, 60, 60, 60)
+
+
+class OpenSearchBackend:
+    title = "OpenSearch"
+    holds_vectors = False
+
+    def __init__(self, config: BackendSettings) -> None:
+        self._client = connect(config, retries=len(config.opensearch_urls or ()))
+        self._config, self._alias = config, config.index_alias
+
+    def published(self) -> Edition | None:
+        if not (metas := self._metas(self._alias)):
+            return None
+        name, text = next(iter(metas.items()))
+        if len(metas) > 1 or text is None or generation_of(self._alias, name) is None:
+            raise BadIndexError(
+                f"OpenSearch has a {self._alias} that `rerankd index` did not make; choose another index_alias, "
+                "or search it as it is with opensearch_existing_index"
+            )
+        return decode_edition(text, f"{name} in OpenSearch")
+
+    def generations(self) -> list[int]:
+        return [number for name in self._metas(f"{self._alias}_*") if (number := generation_of(self._alias, name))]
+
+    def edition(self, generation: int) -> Edition | None:
+        name = generation_name(self._alias, generation)
+        text = self._metas(name).get(name)
+        return decode_edition(text, f"{name} in OpenSearch") if text else None
+
+    def create(self, edition: Edition) -> None:
+        name = generation_name(self._alias, edition.generation)
+        body = index_body(edition, self._config.opensearch_shards, self._config.opensearch_replicas)
+        with translated(f"create {name}"):
+            self._client.cluster.health()  # the load ends with this call, so a role that lacks it should fail now
+            self._client.indices.create(index=name, body=body)
+
+    def load(self, edition: Edition, rows: Iterable[Row]) -> None:
+        name, analyser = generation_name(self._alias, edition.generation), Analyser(edition.manifest.lexical.analyser)
+        actions = (
+            {"_id": row_id(row.passage.doc_id, row.passage.number), "_source": source_of(row, analyser)} for row in rows
+        )
+        with translated(f"load {name}"):
+            while batch := list(islice(actions, _BULK_ROWS)):
+                self._send(name, batch)
+            self._client.indices.put_settings(index=name, body={"index.blocks.write": True, "refresh_interval": None})
+            self._client.cluster.health(
+                index=name,
+                wait_for_status="yellow",
+                wait_for_no_initializing_shards=True,
+                params={"timeout": f"{SETTLE_S:.0f}s", "request_timeout": SETTLE_S + LOOKUP_S},
+            )
+            self._client.indices.refresh(index=name)
+            count = self._client.count(index=name)["count"]
+        if count != edition.manifest.passage_count:
+            raise BadIndexError(f"{name} in OpenSearch has {count:,} of {edition.manifest.passage_count:,} passages")
+
+    def switch(self, generation: int) -> None:
+        name = generation_name(self._alias, generation)
+        removals = [{"remove": {"index": old, "alias": self._alias}} for old in self._metas(self._alias)]
+        with translated(f"point {self._alias} to {name}"):
+            self._client.indices.update_aliases(
+                body={"actions": [*removals, {"add": {"index": name, "alias": self._alias}}]}
+            )
+
+    def drop(self, generation: int) -> None:
+        name = generation_name(self._alias, generation)
+        with translated(f"remove {name}"):
+            self._client.indices.delete(index=name, ignore_unavailable=True)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _send(self, name: str, batch: list[dict[str, Any]]) -> None:
+        """The client's own retries cover only status 429. A row has its id, so sending it twice does no harm."""
+        options = {"max_chunk_bytes": _BULK_BYTES, "raise_on_error": False, "raise_on_exception": False}
+        for pause_s in (*_PAUSES_S, None):
+            results = zip(batch, streaming_bulk(self._client, batch, index=name, **options), strict=True)
+            if not (failed := [(action, result["index"]) for action, (ok, result) in results if not ok]):
+                return
+            lasting = [failure for _, failure in failed if failure["status"] not in _PASSING_STATUSES]
+            if lasting or pause_s is None:
+                failure = lasting[0] if lasting else failed[0][1]
+                raise failure.get("exception") or BadIndexError(
+                    f"OpenSearch refused a passage of {name}: {failure.get('error')}"
+                )
+            time.sleep(pause_s)
+            batch = [action for action, _ in failed]
+
+    def _metas(self, pattern: str) -> dict[str, Any]:
+        """Each matching index's encoded edition, or None. One call, so an alias cannot move between name and text."""
+        with translated(f"look up {pattern}"):
+            try:
+                # From the node's own copy, so that a replica can start while the cluster has no manager.
+                found = self._client.indices.get(index=pattern, local=True, request_timeout=LOOKUP_S)
+            except NotFoundError:
+                return {}
+        return {name: index["mappings"].get("_meta", {}).get(META_KEY) for name, index in found.items()}

@@ -1,0 +1,108 @@
+"""The lexical arm and the passage store on an index of the user's own, which is only read."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+from rerankd.common.errors import BadIndexError, InputError
+from rerankd.config.backends import BackendSettings
+from rerankd.index.filters import Filter
+from rerankd.index.opensearch.arm import by_ids, whole_hits
+from rerankd.index.opensearch.cluster import MAX_HITS, RefusedQueryError, Searcher, connect, translated
+from rerankd.index.opensearch.existing_filters import Filters
+from rerankd.index.protocols import PartialHits, Passage
+from rerankd.index.remote.timeouts import LOOKUP_S
+from rerankd.ranking.fusion import ArmHits
+
+# The default of indices.query.bool.max_clause_count, less a filter's conditions.
+_MAX_CLAUSES = 900
+# The most words that an analyser is likely to find, since some scripts get one for each character.
+_WORD = re.compile(r"[A-Za-z0-9]+|\S")
+
+
+class ExistingIndex:
+    """An `Arm` and a `PassageStore`. A document's id is its _id, and it is one passage."""
+
+    def __init__(self, searcher: Searcher, config: BackendSettings) -> None:
+        name = config.opensearch_existing_index
+        self._searcher, self._title = searcher, config.opensearch_title_field
+        self._texts, self._metadata = config.opensearch_text_fields or (), config.opensearch_metadata_fields or ()
+        self.searched = [*([self._title] if self._title else []), *self._texts]
+        self._fields = [*self.searched, *self._metadata]
+        with closing(connect(config, len(config.opensearch_urls or ()))) as client, translated(f"look up {name}"):
+            types = client.field_caps(index=name, fields="*", request_timeout=LOOKUP_S)["fields"]
+            self.count: int = client.count(index=name, request_timeout=LOOKUP_S)["count"]
+        if missing := [field for field in self._fields if field not in types]:
+            known = ", ".join(sorted(field for field in types if not field.startswith("_"))[:40])
+            raise BadIndexError(f"{name} in OpenSearch has no field {missing[0]!r}; it has {known}")
+        for field in self._fields:
+            if any("nested" in types[parent] for parent in types if field.startswith(f"{parent}.")):
+                raise BadIndexError(f"{field!r} of {name} in OpenSearch is in a nested object, which is not searched")
+        for field in self.searched:
+            hits = searcher.search({"query": {"exists": {"field": field}}, "size": 1, "_source": [field]}).hits
+            if hits and _value(hits[0].get("_source"), field) is None:
+                raise BadIndexError(
+                    f"{field!r} of {name} in OpenSearch is not in _source, so there is no text to rerank; "
+                    "name the field that it is made from"
+                )
+        self._filters = Filters(self._metadata, types)
+
+    def search(self, query: str, depth: int, where: Filter) -> ArmHits:
+        filters = [self._filters.clause(condition) for condition in where]
+        excess = next(islice(_WORD.finditer(query), _MAX_CLAUSES // len(self.searched), None), None)
+        words = query[: excess.start()] if excess else query
+        match = {"multi_match": {"query": words, "fields": self.searched, "type": "most_fields", "lenient": True}}
+        body = {"query": {"bool": {"must": match, "filter": filters}}, "size": min(depth, MAX_HITS), "_source": False}
+        try:
+            reply = self._searcher.search(body)
+        except RefusedQueryError as error:
+            if not where:
+                raise
+            raise InputError("filter: OpenSearch cannot read one of the values as its field's type") from error
+        doc_ids = list(dict.fromkeys(hit["_id"] for hit in reply.hits))
+        return (ArmHits if reply.whole else PartialHits)(doc_ids, [0] * len(doc_ids))
+
+    def fetch(self, keys: Sequence[tuple[str, int]]) -> list[Passage]:
+        """Leaves out a document that was deleted since it was found, and an id that two indexes of an alias share.
+
+        Of those two, the one that was not found might be one that the filter excludes.
+        """
+        hits = by_ids(self._searcher, [doc_id for doc_id, _ in keys], self._fields, unique=False).hits
+        copies = Counter(hit["_id"] for hit in hits)
+        found = {(hit["_id"], 0): self._passage(hit) for hit in hits if copies[hit["_id"]] == 1}
+        return [found[key] for key in keys if key in found]
+
+    def passages_of(self, doc_id: str) -> list[Passage]:
+        return [self._passage(hit) for hit in whole_hits(by_ids(self._searcher, [doc_id], self._fields))]
+
+    def __contains__(self, doc_id: str) -> bool:
+        return bool(self.passages_of(doc_id))
+
+    def _passage(self, hit: Mapping[str, Any]) -> Passage:
+        source = hit.get("_source", {})
+        title = _text(_value(source, self._title)) if self._title else ""
+        text = _text([_value(source, field) for field in self._texts])
+        metadata = {field: value for field in self._metadata if (value := _value(source, field)) is not None}
+        return Passage(hit["_id"], 0, title, text, metadata)
+
+
+def _value(source: Any, field: str) -> Any:
+    """A dot in a field's name may be part of a key, or a step into an object or a list of them."""
+    if isinstance(source, list):
+        values = [value for item in source if (value := _value(item, field)) is not None]
+        return [one for value in values for one in (value if isinstance(value, list) else [value])] or None
+    if not isinstance(source, dict):
+        return None
+    if field in source:
+        return source[field]
+    steps = (_value(source[key], field[len(key) + 1 :]) for key in source if field.startswith(f"{key}."))
+    return next((value for value in steps if value is not None), None)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return "\n".join(filter(None, map(_text, value)))
+    return "" if value is None else str(value)

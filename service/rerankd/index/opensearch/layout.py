@@ -1,0 +1,76 @@
+"""How a generation is laid out in OpenSearch: a document for each passage."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+
+from rerankd.index.analyser import Analyser
+from rerankd.index.build.chunking import with_title
+from rerankd.index.filters import Condition
+from rerankd.index.protocols import Passage
+from rerankd.index.remote.edition import Edition
+from rerankd.index.remote.export import Row
+from rerankd.index.remote.filter_terms import Interval, condition_terms
+from rerankd.index.remote.keys import passage_key, split_key
+
+META_KEY = "rerankd"
+
+
+def index_body(edition: Edition, shards: int, replicas: int) -> dict[str, Any]:
+    lexical = edition.manifest.lexical
+    return {
+        "settings": {
+            "number_of_shards": shards,
+            "auto_expand_replicas": f"0-{replicas}",  # as many as there are nodes for
+            "refresh_interval": -1,
+            "similarity": {"default": {"type": "BM25", "k1": lexical.k1, "b": lexical.b}},
+        },
+        "mappings": {
+            "_meta": {META_KEY: edition.encode()},
+            "dynamic": False,
+            "_source": {"excludes": ["words", "filters"]},
+            "properties": {
+                # A search reads it from doc values, which is much quicker than an _id from stored fields.
+                "key": {"type": "keyword", "index": False},
+                # rerankd's own analyser has made the terms, so they are those of the embedded arm.
+                "words": {"type": "text", "analyzer": "whitespace", "index_options": "freqs"},
+                "filters": {"type": "keyword", "doc_values": False},
+            },
+        },
+    }
+
+
+def row_id(doc_id: str, number: int) -> str:
+    """A digest, since an _id may have only 512 bytes."""
+    return hashlib.sha256(passage_key(doc_id, number).encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def source_of(row: Row, analyser: Analyser) -> dict[str, Any]:
+    passage = row.passage
+    return {
+        "key": passage_key(passage.doc_id, passage.number),
+        "passage_count": row.passage_count,
+        "title": passage.title,
+        "text": passage.text,
+        # As text, so that OpenSearch neither reads its field names nor rewrites its numbers.
+        "metadata": msgspec.json.encode(passage.metadata).decode(),
+        "words": " ".join(analyser.terms(with_title(passage.title, passage.text))),
+        "filters": [slot + term for slot, terms in row.terms.items() for term in terms],
+    }
+
+
+def passage_of(source: dict[str, Any]) -> Passage:
+    return Passage(*split_key(source["key"]), source["title"], source["text"], msgspec.json.decode(source["metadata"]))
+
+
+def filter_clause(condition: Condition) -> dict[str, Any]:
+    wanted = condition_terms(condition)
+    if not isinstance(wanted, Interval):
+        return {"terms": {"filters": [slot + term for slot, terms in wanted.items() for term in terms]}}
+    bounds = dict(wanted.bounds)
+    if not bounds.keys() & {"gt", "gte"}:
+        bounds["gte"] = ""
+    if not bounds.keys() & {"lt", "lte"}:
+        bounds["lt"] = "g"  # past every hexadecimal digit
+    return {"range": {"filters": {name: wanted.slot + term for name, term in bounds.items()}}}

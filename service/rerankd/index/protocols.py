@@ -1,0 +1,83 @@
+"""What the request path needs from a first stage, embedded or remote, and what the first stage needs from a model."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from rerankd.index.filters import Filter
+from rerankd.ranking.fusion import ArmHits
+
+# When, by time.monotonic, the request that an arm or a store is working for stops waiting. Remote ones give up then.
+DEADLINE: ContextVar[float] = ContextVar("deadline", default=math.inf)
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """Part `number` (from 0) of a document, with the document's title and metadata."""
+
+    doc_id: str
+    number: int
+    title: str
+    text: str
+    metadata: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class PartialHits(ArmHits):
+    """From a remote arm, some of whose shards did not answer."""
+
+
+class Arm(Protocol):
+    """A retriever. Safe to call from several threads."""
+
+    def search(self, query: str, depth: int, where: Filter) -> ArmHits:
+        """The best `depth` documents that pass the filter, or fewer if no more match."""
+        ...
+
+
+class PassageStore(Protocol):
+    """The indexed text. Safe to call from several threads."""
+
+    def fetch(self, keys: Sequence[tuple[str, int]]) -> list[Passage]:
+        """The passage for each (document id, number), in order. KeyError if one is not in the index.
+
+        A remote store leaves out those whose shards did not answer.
+        """
+        ...
+
+    def passages_of(self, doc_id: str) -> list[Passage]:
+        """A document's passages in order: at least one, or none if it is not in the index."""
+        ...
+
+    def __contains__(self, doc_id: str) -> bool: ...
+
+
+class Embedder(Protocol):
+    """An embedding model. `similarity` is "cosine" or "dot"."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def weights_digest(self) -> str: ...
+    @property
+    def dimension(self) -> int: ...
+    @property
+    def max_tokens(self) -> int: ...
+    @property
+    def tokenizer(self) -> Tokenizer: ...
+    @property
+    def query_prefix(self) -> str: ...
+    @property
+    def passage_prefix(self) -> str: ...
+    @property
+    def similarity(self) -> str: ...
+
+    def embed(self, texts: Sequence[str], workers: int = 1) -> NDArray[np.float32]:
+        """A row for each text. No prefix is added, and a text past the window is truncated."""
+        ...

@@ -1,0 +1,1 @@
+"""What the back ends on other servers, OpenSearch and Milvus, have in common."""

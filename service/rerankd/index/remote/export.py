@@ -1,0 +1,74 @@
+"""Reads a generation of an index folder as the rows that the back ends load."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import repeat
+from pathlib import Path
+
+import msgspec
+
+from rerankd.common.errors import InputError
+from rerankd.index.embedded.store import STORE_FILE, open_database
+from rerankd.index.manifest import Manifest, verified
+from rerankd.index.protocols import Passage
+from rerankd.index.remote.filter_terms import Terms, metadata_terms
+from rerankd.index.remote.keys import MAX_ID_BYTES
+from rerankd.index.vectors import Vectors
+
+# Milvus's limit on a JSON field.
+MAX_TERMS_BYTES = 65_536
+
+_VECTORS_PER_READ = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """`passage_count` is that of the passage's document."""
+
+    passage: Passage
+    passage_count: int
+    terms: Terms
+    vector: Vectors | None
+
+
+def read_rows(folder: Path, manifest: Manifest, with_vectors: bool) -> Iterator[Row]:
+    vectors: Iterator[Vectors | None] = _vectors(folder, manifest) if with_vectors else repeat(None)
+    with closing(open_database(folder / STORE_FILE)) as database:
+        number = 0
+        for doc_id, count, title, metadata_json, text in database.execute(
+            "SELECT id, passage_count, title, metadata, text FROM passages JOIN documents ON position = document "
+            "ORDER BY row"
+        ):
+            if not number:
+                metadata = msgspec.json.decode(metadata_json)
+                terms = metadata_terms(metadata)
+            yield Row(Passage(doc_id, number, title, text, metadata), count, terms, next(vectors))
+            number = (number + 1) % count
+
+
+def survey(folder: Path, for_milvus: bool) -> dict[str, int]:
+    """Refuses a document that a back end would, before anything is sent. Returns an edition's `list_lengths`."""
+    lengths: dict[str, int] = {}
+    with closing(open_database(folder / STORE_FILE)) as database:
+        for doc_id, metadata_json in database.execute("SELECT id, metadata FROM documents"):
+            if len(doc_id.encode()) > MAX_ID_BYTES:
+                raise InputError(f"document {doc_id[:80]!r} has an id of more than {MAX_ID_BYTES:,} bytes")
+            if not for_milvus:
+                continue
+            terms = metadata_terms(msgspec.json.decode(metadata_json))
+            if len(msgspec.json.encode(terms)) > MAX_TERMS_BYTES:
+                raise InputError(
+                    f"document {doc_id[:80]!r} has more metadata than the {MAX_TERMS_BYTES:,} bytes that Milvus takes "
+                    "once it is encoded; choose fewer columns with --metadata-column"
+                )
+            lengths |= {slot: len(held) for slot, held in terms.items() if len(held) > lengths.get(slot, 1)}
+    return lengths
+
+
+def _vectors(folder: Path, manifest: Manifest) -> Iterator[Vectors]:
+    from rerankd.index.embedded.dense import DENSE_FILE, read_dense
+
+    index = read_dense(verified(folder, manifest, DENSE_FILE))
+    for start in range(0, manifest.passage_count, _VECTORS_PER_READ):
+        yield from index.reconstruct_n(start, min(_VECTORS_PER_READ, manifest.passage_count - start))

@@ -1,0 +1,40 @@
+"""A back end holds a row for each passage, under a key that names the document. This maps keys to documents."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from rerankd.index.manifest import Manifest
+from rerankd.ranking.fusion import ArmHits
+
+# Well inside Lucene's limit on a term and Milvus's on a VARCHAR.
+MAX_ID_BYTES = 16_000
+
+_HEAD_SLACK = 1.25
+_WIDENING = 3
+
+
+def passage_key(doc_id: str, number: int) -> str:
+    return f"{number}:{doc_id}"
+
+
+def split_key(key: str) -> tuple[str, int]:
+    number, _, doc_id = key.partition(":")
+    return doc_id, int(number)
+
+
+def best_documents(best_keys: Callable[[int], Sequence[str]], depth: int, manifest: Manifest, max_k: int) -> ArmHits:
+    """The best `depth` documents among the best `max_k` passages, each at its best passage.
+
+    `best_keys(k)` gives the best k keys in order, and fewer only if no more match.
+    """
+    best: dict[str, int] = {}
+    most = min(max_k, manifest.passage_count)
+    k = math.ceil(depth * (1 + (manifest.passage_count / manifest.document_count - 1) * _HEAD_SLACK))
+    while len(best) < depth:
+        keys, best = best_keys(min(k, most)), {}
+        for key in keys:
+            best.setdefault(*split_key(key))
+        if len(keys) < k or k >= most:
+            break
+        k *= _WIDENING
+    return ArmHits(list(best)[:depth], list(best.values())[:depth])

@@ -1,0 +1,90 @@
+"""Loads a generation of an index folder into the back ends, and publishes it by switching their aliases."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from rerankd.common.errors import BadIndexError, InputError, RerankdError
+from rerankd.config.backends import BackendSettings
+from rerankd.index.build.staging import Advance, Progress
+from rerankd.index.manifest import read_manifest
+from rerankd.index.remote.backend import Backend
+from rerankd.index.remote.connecting import milvus_backend, opensearch_backend
+from rerankd.index.remote.edition import FORMAT_VERSION, Edition
+from rerankd.index.remote.export import Row, read_rows, survey
+
+log = logging.getLogger(__name__)
+
+
+def check_backends(config: BackendSettings) -> Edition | None:
+    """Fails now if a load would be refused. Returns what is being served."""
+    with ExitStack() as stack:
+        return [backend.published() for backend in _backends(config, stack)][-1]
+
+
+def publish(
+    config: BackendSettings, folder: Path, progress: Progress = lambda name, total: lambda count: None
+) -> Edition:
+    """`folder` is one generation's. Until the last alias is switched, a failure changes nothing that is served."""
+    manifest = read_manifest(folder)
+    if config.milvus_url and not manifest.dense:
+        raise InputError("milvus_url is set, and the index has no dense arm; add --dense")
+    list_lengths = survey(folder, for_milvus=bool(config.milvus_url))
+    with ExitStack() as stack:
+        backends = _backends(config, stack)
+        for backend in backends:
+            backend.published()  # for its errors
+        generation = 1 + max((number for backend in backends for number in backend.generations()), default=0)
+        edition = Edition(FORMAT_VERSION, generation, manifest, list_lengths)
+        _load(backends, edition, folder, progress)
+        served = backends[-1].published()
+        for backend in backends:
+            backend.switch(generation)
+        for backend in backends:
+            _remove_old(backend, generation, served.generation if served else None)
+    return edition
+
+
+def _backends(config: BackendSettings, stack: ExitStack) -> list[Backend]:
+    """The one whose alias the replicas follow comes last."""
+    if config.opensearch_existing_index:
+        raise InputError("opensearch_existing_index is only read; unset it to load OpenSearch with `rerankd index`")
+    wanted = ((milvus_backend, config.milvus_url), (opensearch_backend, config.opensearch_urls))
+    return [stack.enter_context(closing(connect(config))) for connect, address in wanted if address]
+
+
+def _load(backends: list[Backend], edition: Edition, folder: Path, progress: Progress) -> None:
+    manifest = edition.manifest
+    with ExitStack() as undo:
+        for backend in backends:
+            backend.create(edition)
+            undo.callback(_try_to_drop, backend, edition.generation)
+        for backend in backends:
+            rows = read_rows(folder, manifest, backend.holds_vectors)
+            backend.load(edition, _counted(rows, progress(f"Loading {backend.title}", manifest.passage_count)))
+        # A build that began later and ended sooner removes this one's generation, and its own must stay.
+        if any(backend.edition(edition.generation) != edition for backend in backends):
+            raise BadIndexError("another `rerankd index` published while this one was loading; run it again")
+        undo.pop_all()
+
+
+def _try_to_drop(backend: Backend, generation: int) -> None:
+    with suppress(RerankdError):  # the next build removes it
+        backend.drop(generation)
+
+
+def _remove_old(backend: Backend, generation: int, previous: int | None) -> None:
+    """The previous generation stays, for replicas that have yet to switch."""
+    try:
+        for old in backend.generations():
+            if old < generation and old != previous and backend.edition(old):
+                backend.drop(old)
+    except RerankdError as error:
+        log.warning("an old generation is left for the next build to remove: %s", error)
+
+
+def _counted(rows: Iterable[Row], advance: Advance) -> Iterator[Row]:
+    for row in rows:
+        yield row
+        advance(1)

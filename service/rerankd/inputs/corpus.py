@@ -1,0 +1,194 @@
+"""A corpus, from any of its formats, as a stream of documents."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from rerankd.common.errors import InputError
+from rerankd.inputs import table
+from rerankd.inputs.cell_types import Parser, column_parsers, typed
+from rerankd.inputs.folder import text_files, title_and_text
+from rerankd.inputs.lines import bad_row, format_of, shown
+from rerankd.inputs.table import Row, find_name, missing_column
+from rerankd.inputs.values import BadValueError, as_id, as_json, as_text, as_vector, check_id_cell
+
+ID_NAMES = ("_id", "id", "doc_id", "document_id", "docno", "corpus_id", "passage_id", "pid")
+TITLE_NAMES = ("title",)
+TEXT_NAMES = ("text", "body", "content", "contents", "passage")
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    id: str
+    title: str
+    text: str
+    metadata: dict[str, Any]
+    vector: NDArray[Any] | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Columns:
+    """Which columns hold what. Left unset, each is found by its usual names.
+
+    Several `text` columns are joined. `metadata` is every other column when None, and nothing when empty.
+    `vector` is read only if it is named.
+    """
+
+    id: str | None = None
+    title: str | None = None
+    text: tuple[str, ...] = ()
+    metadata: tuple[str, ...] | None = None
+    vector: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Roles:
+    """`Columns` as one row spells them."""
+
+    id: str
+    title: str | None
+    text: tuple[str, ...]
+    vector: str | None
+    nested: str | None
+    others: tuple[str, ...]
+
+
+def read_corpus(path: Path, columns: Columns = Columns()) -> Iterator[Document]:
+    """Each document in file order. A fault raises InputError when the stream reaches it."""
+    try:
+        source = (table.find_table(path, "corpus") or path) if path.is_dir() else path
+        source.stat()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if columns.vector and (source.is_dir() or format_of(source) in table.DELIMITED_FORMATS):
+        raise InputError(f"{source}: only .jsonl and .parquet files can have a vector column; use --vectors")
+    empty = True
+    for document in _from_folder(source) if source.is_dir() else _from_table(source, columns):
+        empty = False
+        yield document
+    if empty:
+        hint = " (no corpus.jsonl, and no .txt or .md file)" if source.is_dir() else ""
+        raise InputError(f"{source}: the corpus has no documents{hint}")
+
+
+def _from_folder(folder: Path) -> Iterator[Document]:
+    for path in text_files(folder):
+        try:
+            doc_id = as_id(path.relative_to(folder).as_posix())
+        except BadValueError as error:
+            raise InputError(f"{str(path)!r}: rename this file: {error}") from None
+        yield Document(doc_id, *title_and_text(path), {})
+
+
+def _from_table(path: Path, columns: Columns) -> Iterator[Document]:
+    rows = _open(path, columns)
+    _check_named(path, rows(), columns)
+    seen: dict[str, int] = {}
+    is_delimited = format_of(path) in table.DELIMITED_FORMATS
+    for number, row in rows():
+        try:
+            document = _document(row, columns)
+            if is_delimited:
+                check_id_cell(document.id)
+        except BadValueError as error:
+            raise bad_row(path, number, error) from None
+        table.note_id(seen, document.id, path, number)
+        yield document
+
+
+def _open(path: Path, columns: Columns) -> Callable[[], Iterator[Row]]:
+    """A way to read the rows from the top, with their metadata typed."""
+    if format_of(path) not in table.TABLE_FORMATS:
+        raise InputError(f"{path}: a corpus is a .jsonl, .csv, .tsv or .parquet file, or a folder")
+    if format_of(path) not in table.DELIMITED_FORMATS:
+        return lambda: table.read_records(path)
+    head = table.read_head(path)
+    if not head:
+        return lambda: iter(())
+    header = table.find_header(path, head, _id_names(columns), columns.text or TEXT_NAMES)
+    if header is None and columns == Columns(metadata=columns.metadata):
+        header = table.find_pairs(head, table.SEPARATORS, (*ID_NAMES, *TITLE_NAMES, *TEXT_NAMES))
+    header = header or table.likely_header(head)
+    try:
+        roles = _roles(tuple(filter(None, header.names)), columns)
+    except BadValueError as error:
+        raise bad_row(path, header.line, error) from None
+    kept = [name for name in roles.others if columns.metadata is None or find_name(columns.metadata, [name])]
+    if roles.nested:
+        kept.append(roles.nested)
+    parsers = column_parsers(path, table.read_delimited(path, header), kept, header.separator)
+    return lambda: ((number, _typed(row, parsers)) for number, row in table.read_delimited(path, header))
+
+
+def _typed(row: dict[str, Any], parsers: Mapping[str, Parser]) -> dict[str, Any]:
+    return row | {name: typed(row[name], parse) for name, parse in parsers.items()}
+
+
+def _check_named(path: Path, rows: Iterator[Row], columns: Columns) -> None:
+    """A misspelt column must fail before the indexing starts, though any one JSON row may lack a field."""
+    unseen = dict.fromkeys(columns.text, "text") | dict.fromkeys(columns.metadata or (), "metadata")
+    if columns.title:
+        unseen[columns.title] = "title"
+    first: list[str] = []
+    while unseen and (item := next(rows, None)):
+        row = item[1]
+        inner = row.get(find_name(row, ["metadata"]) or "")
+        every = [*row, *map(str, inner)] if isinstance(inner, dict) else list(row)
+        first = first or list(row)
+        unseen = {
+            name: role for name, role in unseen.items() if not find_name(every if role == "metadata" else row, [name])
+        }
+    if unseen and first:
+        name, role = next(iter(unseen.items()))
+        raise InputError(f"{path}: {missing_column(role, [shown(name)], first)}")
+
+
+def _id_names(columns: Columns) -> tuple[str, ...]:
+    return (columns.id,) if columns.id else ID_NAMES
+
+
+@lru_cache(maxsize=256)
+def _roles(names: tuple[str, ...], columns: Columns) -> _Roles:
+    wanted: list[tuple[str, ...]] = [(name,) for name in columns.text] or [TEXT_NAMES]
+    text = tuple(filter(None, (find_name(names, choices) for choices in wanted)))
+    if not text:
+        cause = missing_column("text", columns.text or TEXT_NAMES, names)
+        raise BadValueError(f"{cause}; say which column holds the text")
+    id_name = find_name(names, _id_names(columns))
+    if id_name is None:
+        raise BadValueError(f"{missing_column('id', _id_names(columns), names)}; say which column holds the id")
+    if columns.title:
+        title = find_name(names, [columns.title])
+    else:
+        title = find_name((name for name in names if name not in text), TITLE_NAMES)
+    vector = find_name(names, [columns.vector]) if columns.vector else None
+    if columns.vector and vector is None:
+        raise BadValueError(missing_column("vector", [shown(columns.vector)], names))
+    others = [name for name in names if name not in (id_name, title, vector, *text)]
+    nested = find_name(others, ["metadata"])
+    return _Roles(id_name, title, text, vector, nested, tuple(name for name in others if name != nested))
+
+
+def _document(row: Mapping[str, Any], columns: Columns) -> Document:
+    roles = _roles(tuple(row), columns)
+    title = as_text(row[roles.title]).strip() if roles.title else ""
+    text = "\n\n".join(filter(None, (as_text(row[name]).strip() for name in roles.text)))
+    vector = as_vector(row[roles.vector]) if roles.vector else None
+    return Document(as_id(row[roles.id]), title, text, _metadata(row, roles, columns.metadata), vector)
+
+
+def _metadata(row: Mapping[str, Any], roles: _Roles, wanted: tuple[str, ...] | None) -> dict[str, Any]:
+    fields = dict(row) if wanted else {name: row[name] for name in roles.others}
+    if roles.nested:
+        inner = row[roles.nested]
+        for key, value in inner.items() if isinstance(inner, dict) else [(roles.nested, inner)]:
+            fields[f"{roles.nested}.{key}" if key in roles.others else str(key)] = value
+    if wanted is not None:
+        fields = {name: fields[found] for name in wanted if (found := find_name(fields, [name]))}
+    # An empty cell is CSV's only way to leave a field out, so null and "" mean the same in every format.
+    plain = {key: value.strip() if isinstance(value, str) else value for key, value in as_json(fields).items()}
+    return {key: value for key, value in plain.items() if value not in (None, "")}

@@ -1,0 +1,92 @@
+"""A set of queries, by id."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from rerankd.common.errors import InputError
+from rerankd.inputs import table
+from rerankd.inputs.lines import bad_row, format_of, read_lines, shown
+from rerankd.inputs.table import Head, Header, Row, find_name, missing_column
+from rerankd.inputs.values import BadValueError, as_id, as_text, check_id_cell
+
+ID_NAMES = ("_id", "query_id", "qid", "id", "topic_id", "question_id")
+TEXT_NAMES = ("text", "query", "query_text", "question", "title")
+
+
+def read_queries(path: Path) -> dict[str, str]:
+    """Each query's text by its id, in file order. A file with no ids is numbered from 1."""
+    try:
+        source = table.find_table(path, "queries") if path.is_dir() else path
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if source is None:
+        raise InputError(f"{path}: this folder has no queries.jsonl")
+    queries: dict[str, str] = {}
+    seen: dict[str, int] = {}
+    is_delimited = format_of(source) in table.DELIMITED_FORMATS
+    for number, row in _rows(source):
+        try:
+            id_name, text_name = _roles(tuple(row))
+            query_id = as_id(row[id_name]) if id_name else str(len(queries) + 1)
+            if is_delimited:
+                check_id_cell(query_id)
+            text = as_text(row[text_name]).strip()
+        except BadValueError as error:
+            raise bad_row(source, number, error) from None
+        if not text:
+            raise bad_row(source, number, f"query {shown(query_id)} is empty")
+        if "\0" in text:
+            raise bad_row(source, number, "the query holds a NUL character; remove it, or save the file as UTF-8")
+        table.note_id(seen, query_id, source, number)
+        queries[query_id] = text
+    if not queries:
+        raise InputError(f"{source}: holds no queries")
+    return queries
+
+
+def _rows(path: Path) -> Iterator[Row]:
+    if format_of(path) in (*table.JSON_FORMATS, ".parquet"):
+        return table.read_records(path)
+    head = table.read_head(path)
+    if not head:
+        return iter(())
+    if head[0][1].startswith('{"'):
+        return table.read_records(path)
+    header = table.find_header(path, head, ID_NAMES, TEXT_NAMES) or _other_layout(path, head)
+    if header:
+        return table.read_delimited(path, header)
+    return ((number, {"text": line}) for number, line in read_lines(path) if line.strip())
+
+
+def _other_layout(path: Path, head: Head) -> Header | None:
+    """The layout of a file with no header for both id and text, or None for one query a line."""
+    is_table = format_of(path) in table.DELIMITED_FORMATS
+    separators = table.SEPARATORS if is_table else ("\t",)
+    if pairs := table.find_pairs(head, separators, (*ID_NAMES, *TEXT_NAMES)):
+        return pairs
+    header = table.find_header(path, head[:3], TEXT_NAMES) if is_table else None
+    in_columns = any(
+        sum(any(table.header_names(line, mark)[1:]) for _, line in head) * 2 > len(head) for mark in separators
+    )
+    if header is None and (in_columns or (is_table and find_name([head[0][1]], ID_NAMES))):
+        header = table.likely_header(head)
+    if header is None:
+        # Split at tabs, so that a comma stays in its query whether or not the cell is quoted.
+        return Header(0, "\t", ("text",)) if is_table else None
+    try:
+        _roles(tuple(filter(None, header.names)))
+    except BadValueError as error:
+        raise bad_row(path, header.line, error) from None
+    return header
+
+
+@lru_cache(maxsize=256)
+def _roles(names: tuple[str, ...]) -> tuple[str | None, str]:
+    id_name, text_name = find_name(names, ID_NAMES), find_name(names, TEXT_NAMES)
+    if text_name is None:
+        raise BadValueError(missing_column("query text", TEXT_NAMES, names))
+    # Numbering the rows when another column may be the id would join them to the wrong judgments.
+    if id_name is None and len(names) > 1:
+        raise BadValueError(missing_column("query id", ID_NAMES, names))
+    return id_name, text_name

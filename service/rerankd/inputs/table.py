@@ -1,0 +1,168 @@
+"""JSON Lines, CSV, TSV and Parquet as one stream of numbered rows with named cells."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import dropwhile, islice
+from pathlib import Path
+from typing import Any
+
+from rerankd.common.errors import InputError
+from rerankd.inputs.delimited import is_code, split_line, split_rows
+from rerankd.inputs.lines import bad_row, format_of, place, read_lines, shown
+
+JSON_FORMATS = (".jsonl", ".ndjson", ".json")
+DELIMITED_FORMATS = (".csv", ".tsv")
+TABLE_FORMATS = (*JSON_FORMATS, *DELIMITED_FORMATS, ".parquet")
+SEPARATORS = ("\t", ";", ",", "|")
+HEAD_LINES = 30
+
+Row = tuple[int, dict[str, Any]]
+Head = Sequence[tuple[int, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """How a delimited file is laid out. The rows start below `line`, which is 0 if they start at the top."""
+
+    line: int
+    separator: str
+    names: tuple[str, ...]
+
+
+def find_name(names: Iterable[str], wanted: Iterable[str]) -> str | None:
+    """The first wanted column that is there, as the file spells it. Case, spaces, `_` and `-` do not count."""
+    present = list(names)
+    for name in wanted:
+        if name in present:
+            return name
+        for candidate in present:
+            if _folded(candidate) == _folded(name):
+                return candidate
+    return None
+
+
+def missing_column(role: str, wanted: Sequence[str], names: Iterable[str]) -> str:
+    found = ", ".join(map(shown, islice(names, 12)))
+    return f"no {role} column: looked for {', '.join(wanted)}, and found {found or 'none'}"
+
+
+def find_table(folder: Path, stem: str) -> Path | None:
+    """The file in a BEIR folder that holds its corpus or its queries."""
+    candidates = (folder / f"{stem}{suffix}{packed}" for suffix in TABLE_FORMATS for packed in ("", ".gz"))
+    return next((path for path in candidates if path.exists()), None)
+
+
+def note_id(seen: dict[str, int], key: str, path: Path, number: int) -> None:
+    first = seen.setdefault(key, number)
+    if first != number:
+        raise bad_row(path, number, f"duplicate id {shown(key)}, first used on {place(path, first)}")
+
+
+def read_records(path: Path) -> Iterator[Row]:
+    """The rows of a file that names its own columns: Parquet or JSON Lines."""
+    if format_of(path) == ".parquet":
+        from rerankd.inputs.parquet import read_parquet  # pyarrow is slow to import
+
+        yield from read_parquet(path)
+        return
+    for number, line in read_lines(path):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line, strict=False)
+        except json.JSONDecodeError as error:
+            cause = f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.pos + 1})"
+            raise bad_row(path, number, f"{cause}; each line must be one JSON object") from None
+        except (ValueError, RecursionError):
+            raise bad_row(path, number, "JSON that is nested too deeply, or holds too long a number") from None
+        if not isinstance(record, dict):
+            raise bad_row(path, number, f"each line must be one JSON object, not {shown(record)}")
+        yield number, record
+
+
+def read_head(path: Path) -> Head:
+    """The first lines that hold anything."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path}: is a pipe or a device, which cannot be read twice; save it to a file")
+    return list(islice((item for item in read_lines(path) if not is_blank(item[1])), HEAD_LINES))
+
+
+def is_blank(line: str) -> bool:
+    return not line.strip(' \t\n,;|"\xa0')
+
+
+def find_header(path: Path, head: Head, *roles: Sequence[str]) -> Header | None:
+    """The first line that has a column for each role. Lines above it are titles, unless they look like rows."""
+    for position, (number, line) in enumerate(head):
+        for separator in SEPARATORS:
+            names = header_names(line, separator)
+            found = [find_name(names, role) for role in roles]
+            if None in found:
+                continue
+            for above, text in head[:position]:
+                cells = split_line(text, separator)
+                if len(cells) == len(names) and all(cells) and is_code(cells[names.index(found[0])]):
+                    raise bad_row(path, above, f"a row above the header, which is on line {number}")
+            return Header(number, separator, names)
+    return None
+
+
+def header_names(line: str, separator: str) -> tuple[str, ...]:
+    return tuple(cell.strip() for cell in split_line(line.removeprefix("#"), separator))
+
+
+def likely_header(head: Head) -> Header:
+    """The line that a person would take for the header, to say which columns it has."""
+    choices = [Header(number, mark, header_names(line, mark)) for number, line in head for mark in SEPARATORS]
+    wide = [header for header in choices if sum(map(bool, header.names)) > 1] or choices
+    return max((header for header in wide if header.line == wide[0].line), key=lambda header: len(header.names))
+
+
+def find_pairs(head: Head, separators: Sequence[str], column_names: Sequence[str]) -> Header | None:
+    """The layout of ids and texts with no header, as in MS MARCO. None if a header of unknown names is likelier."""
+    for separator in separators:
+        split = [(number, [cell.strip() for cell in split_line(line, separator)]) for number, line in head]
+        rows = list(dropwhile(lambda row: _is_title(row[1]), split))
+        pairs = [cells for _, cells in rows if len(cells) > 1 and not any(cells[2:])]
+        if len(pairs) * 2 <= max(len(rows) - 1, len(head) - len(rows) - 3, 0) or pairs[0] is not rows[0][1]:
+            continue
+        if separator != "\t" and not all(is_code(cells[0]) for cells in pairs if cells[0]):
+            continue  # sentences hold commas too
+        first, *rest = pairs
+        if first[0] and not is_code(first[0]):
+            ids_differ = all(is_code(cells[0]) for cells in rest)
+            texts_differ = len(first[1].split()) == 1 and all(len(cells[1].split()) > 1 for cells in rest)
+            if find_name(first, column_names) or (rest and (ids_differ or texts_differ)):
+                continue
+        return Header(rows[0][0] - 1, separator, ("id", "text"))
+    return None
+
+
+def read_delimited(path: Path, header: Header) -> Iterator[Row]:
+    """The rows under the header. Empty rows, repeats of the header and unnamed columns are passed over."""
+    named = [name for name in header.names if name]
+    if len(set(named)) < len(named):
+        twice = next(name for name in named if named.count(name) > 1)
+        raise bad_row(path, header.line, f"two columns are named {shown(twice)}")
+    width = max(position for position, name in enumerate(header.names, 1) if name)
+    lines = islice(read_lines(path), header.line, None)
+    for number, cells in split_rows(path, lines, header.separator, width):
+        if not any(map(str.strip, cells)):
+            continue
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            cause = f"expected {width} cells separated by {header.separator!r}, found {len(cells)}"
+            raise bad_row(path, number, f"{cause}; quote a cell that holds the separator or a line break")
+        row = {name: cell for name, cell in zip(header.names, cells, strict=False) if name}
+        if not (len(row) > 1 and all(name == cell.strip(" \ufeff") for name, cell in row.items())):
+            yield number, row
+
+
+def _is_title(cells: Sequence[str]) -> bool:
+    words = cells[0].split()
+    return bool(words) and not is_code(words[0]) and (words[0] == "#" or not any(cells[1:]))
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()

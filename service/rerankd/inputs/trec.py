@@ -1,0 +1,133 @@
+"""Judgments (qrels) and rankings (runs), read as trec_eval reads them and as people save them."""
+
+import logging
+import re
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rerankd.common.errors import InputError
+from rerankd.inputs.lines import bad_row, shown, write_lines
+from rerankd.inputs.table import find_name, note_id
+from rerankd.inputs.trec_lines import Layout, LineKind, open_lines
+
+log = logging.getLogger(__name__)
+
+_QRELS = LineKind(
+    value="grade",
+    value_names=("relevance", "rel", "grade", "label", "judgment", "judgement", "score"),
+    positions={3: (0, 1, 2), 4: (0, 2, 3)},
+    expected="qrels with the columns 'query 0 document grade' or 'query document grade'",
+)
+_RUN = LineKind(
+    value="score",
+    value_names=("score", "sim", "similarity", "rank"),
+    positions={3: (0, 1, 2), 5: (0, 2, 4), 6: (0, 2, 4)},
+    expected="a run with the columns 'query Q0 document rank score tag'",
+    ignores_tail=True,
+)
+
+
+@dataclass(slots=True)
+class _Results:
+    """One query's lines. Arrays keep a run of millions of lines in a fraction of the memory of tuples."""
+
+    docs: list[str] = field(default_factory=list)
+    # Single precision, as in trec_eval, so that the same scores tie.
+    values: "array[float]" = field(default_factory=lambda: array("f"))
+    lines: "array[int]" = field(default_factory=lambda: array("I"))
+
+
+def read_qrels(path: Path) -> dict[str, dict[str, int]]:
+    """The grade of each judged document, by query. A judgment may be repeated, but not with another grade."""
+    qrels: dict[str, dict[str, int]] = {}
+    first_lines: dict[str, dict[str, int]] = {}
+    layout, lines = open_lines(path, _QRELS)
+    if find_name([layout.value_name or ""], ["score"]) and find_name(layout.header, ["rank"]):
+        raise InputError(f"{path}: has ranks and scores, so it is a run; expected {_QRELS.expected}")
+    for number, query, doc, grade in lines:
+        if not (grade.is_integer() and abs(grade) < 10**9):
+            raise bad_row(path, number, f"the grade {grade} is not a whole number of up to nine digits")
+        first = first_lines.setdefault(query, {}).setdefault(doc, number)
+        earlier = qrels.setdefault(query, {}).setdefault(doc, int(grade))
+        if earlier != grade:
+            pair = f"document {shown(doc)} of query {shown(query)}"
+            raise bad_row(path, number, f"{pair} has grade {int(grade)} here and {earlier} on line {first}")
+    if not qrels:
+        raise InputError(f"{path}: holds no judgments")
+    _warn_if_floats(path, (doc for grades in qrels.values() for doc in grades))
+    return qrels
+
+
+def read_run(path: Path, depth: int | None = None) -> dict[str, list[str]]:
+    """Each query's best `depth` documents in trec_eval's order: by falling score, and ties by falling id."""
+    if depth is not None and depth < 0:
+        raise InputError(f"depth must not be negative, got {depth}")
+    layout, lines = open_lines(path, _RUN)
+    results: dict[str, _Results] = {}
+    for number, query, doc, value in lines:
+        found = results.get(query) or results.setdefault(query, _Results())
+        found.docs.append(doc)
+        found.values.append(value)
+        found.lines.append(number)
+    if not results:
+        raise InputError(f"{path}: holds no results")
+    _warn_if_floats(path, (doc for found in results.values() for doc in found.docs))
+    by_rank = _holds_ranks(path, layout, results)
+    return {query: _ordered(path, results.pop(query), by_rank)[:depth] for query in list(results)}
+
+
+def write_run(path: Path, run: Mapping[str, Sequence[str]], tag: str) -> None:
+    """Write a TREC run whose scores fall strictly, so that every reader finds the order given."""
+    _check_word(path, "tag", tag)
+    for query, docs in run.items():
+        _check_word(path, "query id", query)
+        if query.startswith("#"):
+            raise InputError(f"{path}: the query id {shown(query)} would be read as a comment in a TREC run")
+        for doc in docs:
+            _check_word(path, "document id", doc)
+        if len(set(docs)) < len(docs):
+            raise InputError(f"{path}: query {shown(query)} lists a document twice")
+    write_lines(
+        path,
+        (
+            f"{query} Q0 {doc} {rank} {len(docs) - rank + 1} {tag}\n"
+            for query, docs in run.items()
+            for rank, doc in enumerate(docs, 1)
+        ),
+    )
+
+
+def _warn_if_floats(path: Path, docs: Iterable[str]) -> None:
+    """As pandas saves a column of whole numbers that once had a gap. Every measure would then silently be 0."""
+    if all(re.fullmatch(r"\d+[.,]0+", doc) for doc in docs):
+        log.warning("%s: every document id ends in .0, and the id 7.0 does not match 7; save the ids as text", path)
+
+
+def _holds_ranks(path: Path, layout: Layout, results: Mapping[str, _Results]) -> bool:
+    """Whether less is better, as in MS MARCO's `query document rank`."""
+    if layout.value_name:
+        return layout.value_name.lower() == "rank"
+    if layout.width > 3 or not all(value.is_integer() for found in results.values() for value in found.values):
+        return False
+    for found in results.values():
+        start = found.values[0]
+        if start not in (0, 1) or any(value != start + step for step, value in enumerate(found.values)):
+            cause = "the third column may hold ranks or scores; add the header 'qid docid rank' or 'qid docid score'"
+            raise bad_row(path, found.lines[0], cause)
+    return True
+
+
+def _ordered(path: Path, found: _Results, by_rank: bool) -> list[str]:
+    if len(set(found.docs)) < len(found.docs):
+        seen: dict[str, int] = {}
+        for doc, number in zip(found.docs, found.lines, strict=True):
+            note_id(seen, doc, path, number)
+    scores = [-rank for rank in found.values] if by_rank else found.values
+    return [doc for _, doc in sorted(zip(scores, found.docs, strict=True), reverse=True)]
+
+
+def _check_word(path: Path, role: str, word: str) -> None:
+    if word.split() != [word]:
+        raise InputError(f"{path}: a TREC run cannot hold the {role} {shown(word)}, which is empty or has whitespace")

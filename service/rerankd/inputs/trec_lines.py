@@ -1,0 +1,193 @@
+"""The lines of qrels and runs. Both give a query, a document and a number, in one of a few layouts."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from rerankd.common.errors import InputError
+from rerankd.inputs.delimited import is_code, split_line
+from rerankd.inputs.lines import bad_row, read_lines, shown
+from rerankd.inputs.table import HEAD_LINES, Head, find_name, is_blank
+from rerankd.inputs.values import SPREADSHEET_ERROR, BadValueError, check_id_cell
+
+_QUERY_NAMES = ("query_id", "qid", "topic_id", "topic", "query", "request_id")
+_DOC_NAMES = ("corpus_id", "doc_id", "document_id", "docno", "passage_id", "pid", "document", "doc")
+_SEPARATORS = ("\t", ";", ",", "|", None)  # None is any run of white space
+
+Line = tuple[int, str, str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class LineKind:
+    """What tells qrels from runs."""
+
+    value: str
+    value_names: tuple[str, ...]
+    positions: Mapping[int, tuple[int, int, int]]  # of query, document and value, by the number of columns
+    expected: str
+    ignores_tail: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    separator: str | None
+    width: int
+    positions: tuple[int, int, int]
+    header: tuple[str, ...] = ()
+
+    @property
+    def value_name(self) -> str | None:
+        return self.header[self.positions[2]] if self.header else None
+
+
+def open_lines(path: Path, kind: LineKind) -> tuple[Layout, Iterator[Line]]:
+    """The file's layout, and each line's number, query, document and value. Reads once, so a pipe will do."""
+    lines = read_lines(path)
+    head = list(islice((item for item in lines if not _is_noise(item[1])), HEAD_LINES))
+    if not head:
+        raise InputError(f"{path}: the file is empty; expected {kind.expected}")
+    layout, start = _find_layout(path, head, kind)
+    return layout, _parse(path, chain(head[start:], lines), layout, kind)
+
+
+def _find_layout(path: Path, head: Head, kind: LineKind) -> tuple[Layout, int]:
+    """The layout, and the position in `head` of the first row."""
+    for position, (_, line) in enumerate(head):
+        if layout := _header_layout(line, kind):
+            return layout, position + 1
+        layout = _row_layout(line, kind)
+        if layout and not _is_title(line, layout, head[position + 1 :], kind):
+            # With no header to say where the rows start, only words can be passed over; the rest may be a bad row.
+            for number, above in head[:position]:
+                if re.search(r"\d", above) and not _is_prose(above, layout):
+                    raise bad_row(path, number, f"expected {kind.expected}, found {shown(above.strip())}")
+            return layout, position
+    raise bad_row(path, head[0][0], f"expected {kind.expected}, found {shown(head[0][1].strip())}")
+
+
+def _is_title(line: str, layout: Layout, below: Head, kind: LineKind) -> bool:
+    """Whether a line that parses as a row, as "Judged in 2024" does, is the title of the table below it."""
+    header = next(filter(None, (_header_layout(text, kind) for _, text in below[:3])), None)
+    if header:
+        return header.separator != layout.separator or _is_prose(line, header)
+    following = _row_layout(below[0][1], kind) if below else None
+    if following is None or layout.separator or any(map(is_code, line.split()[:2])):
+        return False
+    return bool(following.separator) or not _is_prose(below[0][1], following)
+
+
+def _is_prose(line: str, layout: Layout) -> bool:
+    """Whether the line fills one cell at most, with words."""
+    if layout.separator is None:
+        words = line.split()
+        like_a_row = words[1:2] in (["0"], ["Q0"]) or (len(words) == layout.width and is_code(words[1]))
+        return not (like_a_row or is_code(words[0]))
+    return sum(map(bool, _cells(line, layout.separator))) == 1 and " " in line.strip()
+
+
+def _header_layout(line: str, kind: LineKind) -> Layout | None:
+    for separator in _SEPARATORS:
+        cells = _cells(line, separator)
+        query, doc, value = (find_name(cells, names) for names in (_QUERY_NAMES, _DOC_NAMES, kind.value_names))
+        if query and doc and value:
+            positions = (cells.index(query), cells.index(doc), cells.index(value))
+            return Layout(separator, len(cells), positions, tuple(cells))
+    return None
+
+
+def _row_layout(line: str, kind: LineKind) -> Layout | None:
+    # TREC lines may mix tabs with spaces. Elsewhere a space beside a tab is part of an id.
+    mixed = line.split()[1:2] in (["0"], ["Q0"]) and " " in line.strip()
+    for separator in (None, *_SEPARATORS) if mixed else _SEPARATORS:
+        cells = _cells(line, separator)
+        width = min(len(cells), max(kind.positions)) if kind.ignores_tail else len(cells)
+        if width in kind.positions:
+            layout = Layout(separator, width, kind.positions[width])
+            try:
+                _fields(cells, layout, kind)
+            except BadValueError:
+                continue
+            return layout
+    return None
+
+
+def _parse(path: Path, lines: Iterator[tuple[int, str]], layout: Layout, kind: LineKind) -> Iterator[Line]:
+    at_query, at_doc, at_value = layout.positions
+    separator, width = layout.separator, layout.width
+    for number, line in lines:
+        # A run has millions of lines, so the plain ones take a short way round `_odd_line`.
+        cells = line.split(separator)
+        if len(cells) == width and '"' not in line and "E+" not in line:
+            query, doc = cells[at_query].strip(), cells[at_doc].strip()
+            try:
+                value = float(cells[at_value])
+            except ValueError:
+                value = math.nan
+            has_ids = query[:1] not in ("", "#") and doc[:1] not in ("", "#")
+            if has_ids and value == value and cells[0].lstrip()[:1] not in ("#", "\ufeff"):
+                yield number, query, doc, value
+                continue
+        try:
+            fields = _odd_line(line.removeprefix("\ufeff"), layout, kind)
+        except BadValueError as error:
+            raise bad_row(path, number, error) from None
+        if fields:
+            yield number, *fields
+
+
+def _odd_line(line: str, layout: Layout, kind: LineKind) -> tuple[str, str, float] | None:
+    cells = _cells(line, layout.separator)
+    if _is_noise(line) or tuple(cells) == layout.header:
+        return None
+    if layout.separator == "\t" and len(cells) < layout.width == len(line.split()):
+        cells = line.split()
+    elif layout.separator and len(split_line(line, layout.separator)) >= layout.width:
+        cells += [""] * (layout.width - len(cells))  # so that an empty last cell is named
+    query, doc, value = _fields(cells, layout, kind)
+    if layout.separator:
+        check_id_cell(query)
+        check_id_cell(doc)
+    return query, doc, value
+
+
+def _fields(cells: list[str], layout: Layout, kind: LineKind) -> tuple[str, str, float]:
+    # trec_eval ignores words after a run's tag. The rank shows that they are not an id with a space in it.
+    tail = kind.ignores_tail and len(cells) > layout.width == max(kind.positions) and cells[3].isdigit()
+    needed = max(layout.positions) + 1 if layout.header and layout.separator else layout.width
+    if not (needed <= len(cells) <= layout.width or tail):
+        raise BadValueError(f"expected {layout.width} columns like the lines above, found {len(cells)}")
+    query, doc, value = (cells[position] for position in layout.positions)
+    if not (query and doc):
+        raise BadValueError(f"the {'document' if query else 'query'} id is empty")
+    return query, doc, _number(value, layout.separator, kind)
+
+
+def _number(cell: str, separator: str | None, kind: LineKind) -> float:
+    if not cell:
+        raise BadValueError(f"the {kind.value} is empty")
+    if separator != ";" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
+        raise BadValueError(f"the comma in the {kind.value} {shown(cell)} may mark decimals or thousands; use a point")
+    try:
+        value = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        value = math.nan
+    if math.isnan(value):
+        raise BadValueError(f"the {kind.value} {shown(cell)} is not a number")
+    return value
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    if separator is None:
+        return line.split()  # TREC has no quoting
+    cells = [cell.strip() for cell in split_line(line, separator)]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _is_noise(line: str) -> bool:
+    is_comment = line.lstrip().startswith("#") and not SPREADSHEET_ERROR.match(line.lstrip())
+    return is_blank(line) or line.isspace() or is_comment

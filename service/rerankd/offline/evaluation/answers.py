@@ -1,0 +1,155 @@
+"""Reads a run, a sweep or a request log, and joins it to the judgments."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from rerankd.common.errors import InputError
+from rerankd.inputs.lines import shown
+from rerankd.inputs.trec import read_run
+from rerankd.offline.evaluation.cases import Case, case_of
+from rerankd.offline.reports.words import counted
+from rerankd.records.reading import read_records
+from rerankd.records.record import Record
+
+# A log can be far larger than memory, so only its newest requests are kept, in all and for each judged query.
+RECENT_REQUESTS = 10_000
+REQUESTS_A_QUERY = 20
+
+
+class Kind(StrEnum):
+    RUN = "run"
+    SWEEP = "sweep"
+    LOG = "request-log"
+
+
+@dataclass(frozen=True, slots=True)
+class Judgments:
+    path: Path
+    grades: Mapping[str, Mapping[str, int]]
+    # By query id, as far as they are known.
+    texts: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Answers:
+    path: Path
+    kind: Kind
+    # Empty without judgments.
+    cases: Sequence[Case]
+    # The newest, judged or not.
+    records: Sequence[Record]
+    notes: Sequence[str]
+
+
+def load_run(path: Path, judgments: Judgments, depth: int) -> Answers:
+    """Every judged query counts, as with `trec_eval -c`."""
+    run, qrels = read_run(path, depth), judgments.grades
+    if qrels.keys().isdisjoint(run):
+        raise _no_common_query(path, shown(next(iter(run))), judgments)
+    cases = [Case(name, judgments.texts.get(name), grades, run.get(name, [])) for name, grades in qrels.items()]
+    notes = []
+    if unanswered := len(qrels.keys() - run.keys()):
+        notes.append(
+            f"{path.name} has no results for {unanswered:,} of the {len(qrels):,} judged queries. They score 0."
+        )
+    if unjudged := len(run.keys() - qrels.keys()):
+        notes.append(f"Left out for lack of judgments: {unjudged:,} of the {len(run):,} queries in {path.name}.")
+    return Answers(path, Kind.RUN, cases, (), notes)
+
+
+def load_records(path: Path, judgments: Judgments | None, join_hint: str = "") -> Answers:
+    """Only the queries that were asked count. One that found nothing still has a record, and scores 0.
+
+    `join_hint` ends the error when no query is judged, for a command that has another way to join.
+    """
+    recent: deque[Record] = deque(maxlen=RECENT_REQUESTS)
+    joined: dict[tuple[str, str], deque[Record]] = defaultdict(lambda: deque(maxlen=REQUESTS_A_QUERY))
+    join, count, fingerprints, kinds = _Join(judgments), 0, set(), set()
+    for record in read_records(path):
+        count += 1
+        recent.append(record)
+        fingerprints.add(record.fingerprint)
+        kinds.add(Kind.SWEEP if record.sweep else Kind.LOG)
+        if (query_id := join.query_id(record)) is not None:
+            joined[record.fingerprint, query_id].append(record)
+    if not count:
+        raise InputError(f"{path} holds no records")
+    if len(kinds) > 1:
+        raise InputError(f"{path} mixes a sweep with a request log; give one, and compare them with --sweep")
+    kind, notes = kinds.pop(), []
+    if kind is Kind.SWEEP and len(fingerprints) > 1:
+        raise InputError(f"{path} mixes sweeps with the fingerprints {', '.join(map(shown, sorted(fingerprints)))}")
+    if judgments and not joined:
+        example = f"the request id {shown(recent[0].request_id)}"
+        raise _no_common_query(path, example, judgments, join_hint)
+
+    # Scores under different fingerprints do not compare.
+    newest = max([rows[-1] for rows in joined.values()] or recent, key=lambda one: one.time_unix_s).fingerprint
+    if len(fingerprints) > 1:
+        notes.append(f"The log has {len(fingerprints)} fingerprints. Only the newest in use here, {newest}, counts.")
+    if count > len(recent):
+        notes.append(f"Figures that need no judgments are from the last {len(recent):,} of {count:,} records.")
+    records = [record for record in recent if record.fingerprint == newest]
+    if judgments is None:
+        return Answers(path, kind, (), records, notes)
+    cases = [
+        case_of(record, name, grades)
+        for name, grades in judgments.grades.items()
+        for record in joined.get((newest, name), ())
+    ]
+    return Answers(path, kind, cases, records, [*_join_notes(path, kind, cases, count, judgments), *notes])
+
+
+def unlike_ids(source: Answers) -> str | None:
+    """A note, if no result is judged for any query. A spreadsheet that saves 007 as 7 does that."""
+    cases = [case for case in source.cases if case.ranked and case.grades]
+    if not cases or any(not case.grades.keys().isdisjoint(case.ranked) for case in cases):
+        return None
+    return (
+        f"No document in {source.path.name} is judged. Check first that its ids are written as in the judgments: it has"
+        f" {shown(cases[0].ranked[0])}, and they have {shown(next(iter(cases[0].grades)))}."
+    )
+
+
+class _Join:
+    """By request id, or else by text. Judgments may also name a query by its text."""
+
+    def __init__(self, judgments: Judgments | None) -> None:
+        self._judged, self._texts = (judgments.grades, judgments.texts) if judgments else ({}, {})
+        self._ids = {plain(self._texts[name]): name for name in self._judged if name in self._texts}
+
+    def query_id(self, record: Record) -> str | None:
+        name, text = record.request_id, plain(record.query or "")
+        # A caller's request ids may be a counter that happens to collide with the judged ids.
+        if name in self._judged and (not text or text == plain(self._texts.get(name, text))):
+            return name
+        # A filter changes what is relevant, so judgments of the bare query do not hold for it.
+        if record.filtered:
+            return None
+        return record.query if record.query in self._judged else self._ids.get(text)
+
+
+def plain(query: str) -> str:
+    return " ".join(query.casefold().split())
+
+
+def _join_notes(path: Path, kind: Kind, cases: Sequence[Case], count: int, judgments: Judgments) -> list[str]:
+    asked, judged = len({case.query_id for case in cases}), len(judgments.grades)
+    if kind is Kind.SWEEP:
+        left_out = f"{path.name} holds only {asked:,} of the {judged:,} judged queries. The others are left out."
+        return [left_out] * (asked < judged)
+    notes = [
+        f"A request log is a sample. {len(cases):,} of its {counted(count, 'request')} were joined to {asked:,} of the"
+        f" {judged:,} judged queries, and only those queries count. Repeats of a query are averaged."
+    ]
+    if any(case.record and not case.record.ranked for case in cases):
+        notes.append("Some Rerank calls gave their documents in no order, so `now` is no ranking for those.")
+    return notes
+
+
+def _no_common_query(path: Path, example: str, judgments: Judgments, remedy: str = "") -> InputError:
+    examples = f"{example} in the first and {shown(next(iter(judgments.grades)))} in the second"
+    return InputError(f"{path} and {judgments.path} share no query; there is {examples}{remedy}")

@@ -1,0 +1,126 @@
+"""What a plan would have served, and at what cost, from scores that were recorded once."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rerankd.offline.evaluation.cases import Case, Cases
+from rerankd.offline.evaluation.measures import CUTOFF, Grades, Values
+from rerankd.ranking.ladder import FIRST_STAGE, Plan
+from rerankd.ranking.order import Ranking, rank
+from rerankd.records.coverage import covers
+from rerankd.records.record import PairRecord
+from rerankd.records.replay import rank_candidates, replay
+
+Role = Literal["cheap", "strong"]
+ROLES: tuple[Role, ...] = ("cheap", "strong")
+
+
+@dataclass(frozen=True, slots=True)
+class Replayed:
+    """`plan` and `prior_weight` are None for requests as they were served, since each had its own."""
+
+    plan: Plan | None
+    prior_weight: float | None
+    # How many candidates the reranking could draw on.
+    depth: int
+    # For each case, the first-stage positions and the grades of the first ten results.
+    positions: NDArray[np.intp]
+    grades: Grades
+    # For each query. The cost is scoring alone, with no cache and every worker free, and NaN if no pair was timed.
+    ndcg: Values
+    cost_ms: Values
+
+    def ranking(self, case: Case) -> Ranking:
+        """The whole order, with logits."""
+        if self.plan is None and case.record:
+            return replay(case.record)
+        return rank_candidates(case.candidates, self.plan or FIRST_STAGE, self.prior_weight or 0.0)
+
+
+class _Model:
+    """One model's logits and times, by case and first-stage position."""
+
+    def __init__(self, cases: Sequence[Case], role: Role) -> None:
+        pairs: list[list[PairRecord | None]] = [list(map(attrgetter(role), case.candidates)) for case in cases]
+        self.scored = any(map(any, pairs))
+        self.logits = [[one.logit if one and one.logit is not None else math.nan for one in row] for row in pairs]
+        # A pair's time is one worker's, and a request's pairs are shared among all the workers.
+        workers = [max(case.record.workers, 1) if case.record else 1 for case in cases]
+        times_ms = [
+            [one.duration_ms / count if one and one.duration_ms is not None else None for one in row]
+            for row, count in zip(pairs, workers, strict=True)
+        ]
+        timed_ms = [time_ms for row in times_ms for time_ms in row if time_ms is not None]
+        self.pair_ms = sum(timed_ms) / len(timed_ms) if timed_ms else None
+        cached_ms = math.nan if self.pair_ms is None else self.pair_ms
+        self.times_ms = [[cached_ms if time_ms is None else time_ms for time_ms in row] for row in times_ms]
+
+
+class Replayer:
+    """Orders through the function that serving calls. Plans with the same cheap stage share its work."""
+
+    def __init__(self, cases: Cases) -> None:
+        self.cases = cases
+        self._models = {role: _Model(cases.rows, role) for role in ROLES}
+        self._after_cheap: dict[tuple[int, float], list[Ranking]] = {}
+
+    def scored(self, role: Role) -> bool:
+        return self._models[role].scored
+
+    def pair_ms(self, role: Role) -> float | None:
+        """The mean time that one more pair adds to a request."""
+        return self._models[role].pair_ms
+
+    def replay(self, plan: Plan, prior_weight: float) -> Replayed | None:
+        """None unless every pair that the plan needs, for every case, was scored."""
+        rows, strong = self.cases.rows, self._models["strong"]
+        if any(len(case.candidates) < min(plan.depth, len(case.ranked)) for case in rows):
+            return None
+        rankings = self._cheap_stage(plan.cheap_k, prior_weight)
+        if not all(covers(case.candidates, plan, one.order) for case, one in zip(rows, rankings, strict=True)):
+            return None
+        orders, costs_ms = [], []
+        for row, (ranking, logits) in enumerate(zip(rankings, strong.logits, strict=True)):
+            shortlist = ranking.shortlist(plan.strong_k)
+            orders.append(ranking.with_strong([logits[position] for position in shortlist]).order)
+            costs_ms.append(self._cost_ms(row, plan.cheap_k, shortlist))
+        return self._replayed(plan, prior_weight, plan.depth, orders, costs_ms)
+
+    def as_served(self) -> Replayed:
+        orders, costs_ms = [], []
+        for row, case in enumerate(self.cases.rows):
+            if case.record is None:
+                raise ValueError("a run does not say how it was served")
+            ranking, tiers = replay(case.record), case.record.tiers
+            orders.append(ranking.order)
+            costs_ms.append(self._cost_ms(row, tiers.cheap_k, ranking.shortlist(tiers.strong_k)))
+        return self._replayed(None, None, max(map(len, orders)), orders, costs_ms)
+
+    def _cheap_stage(self, cheap_k: int, prior_weight: float) -> list[Ranking]:
+        key, rows = (cheap_k, prior_weight), self._models["cheap"].logits
+        if key not in self._after_cheap:
+            self._after_cheap[key] = [rank(len(logits), logits[:cheap_k], prior_weight) for logits in rows]
+        return self._after_cheap[key]
+
+    def _cost_ms(self, row: int, cheap_k: int, shortlist: Sequence[int]) -> float:
+        cheap_ms, strong_ms = self._models["cheap"].times_ms[row], self._models["strong"].times_ms[row]
+        return sum(cheap_ms[:cheap_k]) + sum(map(strong_ms.__getitem__, shortlist))
+
+    def _replayed(
+        self, plan: Plan | None, prior_weight: float | None, depth: int, orders: list[list[int]], costs_ms: list[float]
+    ) -> Replayed:
+        positions = np.array([[*order[:CUTOFF], *range(len(order), CUTOFF)] for order in orders], np.intp)
+        grades = np.take_along_axis(self.cases.grades, positions, axis=1)
+        cost_ms = self.cases.by_query(np.array(costs_ms, np.float64))
+        return Replayed(plan, prior_weight, depth, positions, grades, self.cases.ndcg(grades), cost_ms)
+
+
+def mean_cost_ms(replayed: Replayed) -> float | None:
+    cost_ms = float(replayed.cost_ms.mean())
+    return None if math.isnan(cost_ms) else cost_ms

@@ -1,0 +1,1 @@
+"""`rerankd headroom`: what reranking can buy. Nothing here loads a model."""

@@ -1,0 +1,58 @@
+"""The few documents whose presence, length or words the report needs, from an index or a corpus."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rerankd.index.embedded.opening import Index
+from rerankd.inputs.corpus import Columns, read_corpus
+from rerankd.records.record import Record
+
+# English prose under a WordPiece vocabulary, for when no record shows the real figure.
+ASSUMED_CHARS_PER_TOKEN = 4.5
+_EXCERPT_CHARS = 300
+
+
+@dataclass(frozen=True, slots=True)
+class KnownPassages:
+    # Each wanted document that exists, as its passages with their title.
+    passages: Mapping[str, Sequence[str]]
+    # Only an index knows these.
+    chunked: bool = False
+    dense_window_tokens: int | None = None
+
+    def passage(self, doc_id: str, number: int = 0) -> str | None:
+        """A corpus has no passages, so there it is the whole document."""
+        found = self.passages.get(doc_id)
+        return found[min(number, len(found) - 1)] if found else None
+
+
+def from_index(index: Index, wanted: Collection[str]) -> KnownPassages:
+    manifest = index.manifest
+    passages = {
+        doc_id: [f"{one.title} {one.text}".strip() for one in found]
+        for doc_id in wanted
+        if (found := index.store.passages_of(doc_id))
+    }
+    return KnownPassages(passages, manifest.chunking is not None, manifest.dense.max_tokens if manifest.dense else None)
+
+
+def from_corpus(path: Path, wanted: Collection[str]) -> KnownPassages:
+    documents = read_corpus(path, Columns(metadata=()))
+    return KnownPassages({one.id: [f"{one.title} {one.text}".strip()] for one in documents if one.id in wanted})
+
+
+def excerpt(texts: KnownPassages | None, doc_id: str, number: int = 0) -> str | None:
+    text = texts.passage(doc_id, number) if texts else None
+    return text if text is None or len(text) <= _EXCERPT_CHARS else f"{text[: _EXCERPT_CHARS - 3]}..."
+
+
+def chars_per_token(records: Iterable[Record]) -> float:
+    """From the pairs that a model read whole. It stands in for a tokenizer."""
+    chars = tokens = 0
+    for record in records:
+        for one in record.candidates:
+            if (pair := one.strong or one.cheap) and not pair.truncated:
+                chars += one.chars + len(record.query or "")
+                tokens += pair.tokens
+    return chars / tokens if chars and tokens else ASSUMED_CHARS_PER_TOKEN

@@ -1,0 +1,86 @@
+"""Real quality beside the oracle's, as reranking goes deeper."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rerankd.offline.evaluation.statistics import Gain, paired
+from rerankd.offline.headroom.sections.reranking import Measured, measured
+from rerankd.offline.headroom.trials import AS_SERVED, Curve, Trials
+from rerankd.offline.reports.pages import Table
+from rerankd.offline.reports.words import UNKNOWN, Section, change
+
+
+@dataclass(frozen=True, slots=True)
+class OraclePoint:
+    depth: int
+    ndcg: float
+    precision: float
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    name: str
+    points: Sequence[Measured]
+    # The shallowest of equals.
+    ndcg_peak_depth: int
+    precision_peak_depth: int
+    # Of the deepest point over the shallowest.
+    depth_gain: Gain | None
+
+
+@dataclass(frozen=True, slots=True)
+class QualityByDepth:
+    ndcg_now: float
+    precision_now: float
+    oracle: Sequence[OraclePoint]
+    series: Sequence[Series]
+
+
+def measure(trials: Trials) -> QualityByDepth | None:
+    cases, curves = trials.cases, [curve for curve in trials.curves if curve.method != AS_SERVED]
+    if any(curve.method == "strong" for curve in curves):
+        curves = [curve for curve in curves if curve.method != "cheap"]
+    if not curves:
+        return None
+    oracle = []
+    for depth in sorted({point.depth for curve in curves for point in curve.points}):
+        best = cases.oracle(depth)
+        oracle.append(OraclePoint(depth, float(cases.ndcg(best).mean()), float(cases.precision(best).mean())))
+    series = [_series(trials, curve) for curve in curves]
+    return QualityByDepth(float(trials.now.mean()), float(cases.precision(cases.grades).mean()), oracle, series)
+
+
+def _series(trials: Trials, curve: Curve) -> Series:
+    points = [measured(trials, curve.name, point) for point in curve.points]
+    gain = paired(curve.points[-1].ndcg, curve.points[0].ndcg) if len(points) > 1 else None
+    return Series(curve.name, points, *_peaks(points), gain)
+
+
+def _peaks(points: Sequence[Measured | OraclePoint]) -> tuple[int, int]:
+    best_ndcg = max(points, key=lambda one: round(one.ndcg, 9))
+    return best_ndcg.depth, max(points, key=lambda one: round(one.precision, 9)).depth
+
+
+def describe(quality: QualityByDepth) -> Section:
+    sentences = []
+    for series in quality.series:
+        first, last = series.points[0], series.points[-1]
+        if series.depth_gain:
+            sentences.append(
+                f"{series.name.capitalize()}: nDCG@10 peaks at depth {series.ndcg_peak_depth} and P@10 at"
+                f" {series.precision_peak_depth}. From depth {first.depth} to {last.depth}, nDCG@10:"
+                f" {change(series.depth_gain)}."
+            )
+    columns = [_cells(quality, quality.oracle), *(_cells(quality, series.points) for series in quality.series)]
+    rows = [("none", *[f"{quality.ndcg_now:.3f}  {quality.precision_now:.3f} "] * len(columns))]
+    rows += [(str(point.depth), *cells) for point, *cells in zip(quality.oracle, *columns, strict=True)]
+    headings = ("depth", "oracle", *(series.name for series in quality.series))
+    table = Table("", headings, rows, "Each cell has nDCG@10, then P@10. A star marks a peak.", text_columns=0)
+    return Section("Quality against depth", sentences, [table])
+
+
+def _cells(quality: QualityByDepth, points: Sequence[Measured | OraclePoint]) -> Iterator[str]:
+    known, peaks = {point.depth: (point.ndcg, point.precision) for point in points}, _peaks(points)
+    for depth in (point.depth for point in quality.oracle):
+        marked = zip(known.get(depth, ()), peaks, strict=False)
+        yield " ".join(f"{value:.3f}{'*' if peak == depth else ' '}" for value, peak in marked) or UNKNOWN

@@ -1,0 +1,104 @@
+"""What each step in depth finds, and what it costs to score."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from rerankd.offline.evaluation.replayer import ROLES
+from rerankd.offline.headroom.trials import Trials
+from rerankd.offline.reports.pages import Table
+from rerankd.offline.reports.words import Section, ms, score
+
+_DEPTHS = (10, 25, 50, 100, 200, 500, 1000)
+# At a bend, the slope falls to this share of what it was, or less.
+_FLATTER = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """The rates are for the step up from the depth before. A point is 0.01 of recall."""
+
+    depth: int
+    recall: float
+    hit_rate: float
+    ndcg_oracle: float
+    points_per_1000_candidates: float
+    # None where the step finds nothing.
+    ms_per_point: Mapping[str, float | None]
+
+
+@dataclass(frozen=True, slots=True)
+class RecallByDepth:
+    # By "cheap" and "strong", or "given" for --pair-ms.
+    pair_ms: Mapping[str, float]
+    steps: Sequence[Step]
+    bend_depth: int | None
+
+
+def depths_of(trials: Trials) -> list[int]:
+    deepest = max(trials.cases.deepest, 1)
+    return sorted({min(depth, deepest) for depth in (*_DEPTHS, trials.depth)})
+
+
+def measure(trials: Trials, given_pair_ms: float | None) -> RecallByDepth:
+    cases, depths = trials.cases, depths_of(trials)
+    pair_ms: dict[str, float] = {role: time_ms for role in ROLES if (time_ms := trials.replayer.pair_ms(role))}
+    if given_pair_ms:
+        pair_ms = {"given": given_pair_ms}
+    recalls = {0: 0.0} | {depth: float(cases.recall(cases.top(depth)).mean()) for depth in depths}
+    steps = []
+    for before, depth in pairwise(recalls):
+        points, added = 100 * (recalls[depth] - recalls[before]), depth - before
+        steps.append(
+            Step(
+                depth=depth,
+                recall=recalls[depth],
+                hit_rate=float(cases.hit_rate(cases.top(depth)).mean()),
+                ndcg_oracle=float(cases.ndcg(cases.oracle(depth)).mean()),
+                points_per_1000_candidates=1000 * points / added,
+                ms_per_point={name: added * cost / points if points else None for name, cost in pair_ms.items()},
+            )
+        )
+    return RecallByDepth(pair_ms, steps, bend(depths, [recalls[depth] for depth in depths]))
+
+
+def bend(depths: Sequence[int], recalls: Sequence[float]) -> int | None:
+    """The depth at which the curve lies furthest above the straight line between its ends, if it flattens there."""
+    if len(depths) < 3 or not recalls[-1]:
+        return None
+    if not (rise := recalls[-1] - recalls[0]):
+        return depths[0]
+    above = {
+        depth: (recall - recalls[0]) / rise - (depth - depths[0]) / (depths[-1] - depths[0])
+        for depth, recall in zip(depths, recalls, strict=True)
+    }
+    at = max(depths[1:-1], key=above.__getitem__)
+    recall = recalls[depths.index(at)]
+    before, after = (recall - recalls[0]) / (at - depths[0]), (recalls[-1] - recall) / (depths[-1] - at)
+    return at if after <= _FLATTER * before else None
+
+
+def describe(curve: RecallByDepth) -> Section:
+    last = curve.steps[-1]
+    if there := next((step for step in curve.steps if step.depth == curve.bend_depth), None):
+        sentence = (
+            f"The curve bends at depth {there.depth:,}, where recall is {there.recall:.3f}. Going on to"
+            f" {last.depth:,} adds {last.recall - there.recall:.3f}."
+        )
+    else:
+        sentence = f"The curve has not flattened by depth {last.depth:,}, which is as deep as the input goes."
+    rows = [
+        (
+            f"{step.depth:,}",
+            *map(score, (step.recall, step.hit_rate, step.ndcg_oracle)),
+            f"{step.points_per_1000_candidates:,.1f}",
+            *map(ms, step.ms_per_point.values()),
+        )
+        for step in curve.steps
+    ]
+    costs = " and ".join(f"{ms(time_ms)} ms ({name})" for name, time_ms in curve.pair_ms.items())
+    note = "A point is 0.01 of recall, and each rate is for the step up from the row above. "
+    note += f"One more candidate costs {costs}." if costs else "Give --pair-ms to see what a point costs."
+    headings = ["depth", "recall", "hit rate", "oracle", "points per 1,000"]
+    headings += [f"ms a point, {name}" for name in curve.pair_ms]
+    return Section("Recall against depth", [sentence], [Table("", headings, rows, note, text_columns=0)])

@@ -1,0 +1,102 @@
+"""The conversion rate: how much of the headroom a real reranker collects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rerankd.offline.evaluation.replayer import Replayed, mean_cost_ms
+from rerankd.offline.evaluation.statistics import Estimate, Gain, conversion, paired
+from rerankd.offline.headroom.trials import Trials
+from rerankd.offline.reports.pages import Table
+from rerankd.offline.reports.words import Section, interval, ms, rate, score, tested
+
+ASSUMED_RATES = (0.4, 0.7)
+OUT_OF_DOMAIN = "On text unlike what the model was trained on, reranking can make the order worse."
+
+
+@dataclass(frozen=True, slots=True)
+class Measured:
+    name: str
+    depth: int
+    # None for requests as they were served.
+    cheap_k: int | None
+    strong_k: int | None
+    prior_weight: float | None
+    ndcg: float
+    precision: float
+    gain: Gain
+    # Of the headroom at this depth.
+    conversion: Estimate | None
+    cost_ms: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Projected:
+    assumed_rates: tuple[float, float]
+    gain_low: float
+    gain_high: float
+
+
+@dataclass(frozen=True, slots=True)
+class Reranking:
+    """Either measured or projected."""
+
+    headline: Measured | None
+    measured: Sequence[Measured]
+    projected: Projected | None
+
+
+def measure(trials: Trials) -> Reranking:
+    if trials.headline is None:
+        low, high = (assumed * float((trials.oracle - trials.now).mean()) for assumed in ASSUMED_RATES)
+        return Reranking(None, [], Projected(ASSUMED_RATES, low, high))
+    rows = {curve.name: measured(trials, curve.name, point) for curve, point in trials.at_depth}
+    return Reranking(rows[trials.headline[0].name], list(rows.values()), None)
+
+
+def measured(trials: Trials, name: str, point: Replayed) -> Measured:
+    cases = trials.cases
+    return Measured(
+        name=name,
+        depth=point.depth,
+        cheap_k=point.plan.cheap_k if point.plan else None,
+        strong_k=point.plan.strong_k if point.plan else None,
+        prior_weight=point.prior_weight,
+        ndcg=float(point.ndcg.mean()),
+        precision=float(cases.precision(point.grades).mean()),
+        gain=paired(point.ndcg, trials.now),
+        conversion=conversion(point.ndcg, trials.now, cases.ndcg(cases.oracle(point.depth))),
+        cost_ms=mean_cost_ms(point),
+    )
+
+
+def depth_label(one: Measured) -> str:
+    return f"{one.cheap_k} to {one.strong_k}" if one.cheap_k and one.strong_k else str(one.depth)
+
+
+def describe(reranking: Reranking) -> Section:
+    if projected := reranking.projected:
+        low, high = projected.assumed_rates
+        projection = (
+            f"There are no reranker scores here, so this is an assumption and not a measurement. A reranker that"
+            f" collects {low:g} to {high:g} of the headroom would add {projected.gain_low:.3f} to"
+            f" {projected.gain_high:.3f} to nDCG@10. `rerankd sweep` measures it."
+        )
+        return Section("Conversion", [projection], warnings=[f"{OUT_OF_DOMAIN} The gain is then negative."])
+    rows = [
+        (
+            one.name,
+            depth_label(one),
+            score(one.ndcg),
+            tested(one.gain),
+            rate(one.conversion),
+            interval(one.conversion, ".2f"),
+            ms(one.cost_ms),
+        )
+        for one in reranking.measured
+    ]
+    note = (
+        "Conversion is the gain as a share of the headroom at that depth, and negative if reranking hurts. Plain sorts"
+        " by the model's score alone. A prior also trusts the first stage's order, by that weight."
+    )
+    headings = ("reranking", "depth", "nDCG@10", "gain", "conversion", "95% interval", "ms")
+    return Section("Conversion", tables=[Table("", headings, rows, note)])

@@ -1,0 +1,183 @@
+"""What to do next, in plain words. docs/how-to/headroom.md states these rules."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from rerankd.offline.headroom.sections.ceiling import Ceiling
+from rerankd.offline.headroom.sections.choice import WORTHWHILE, BestSetting, Option, is_real
+from rerankd.offline.headroom.sections.misses import Cause, Misses
+from rerankd.offline.headroom.sections.quality import QualityByDepth
+from rerankd.offline.headroom.sections.recall import RecallByDepth
+from rerankd.offline.headroom.sections.reranking import ASSUMED_RATES, OUT_OF_DOMAIN, Reranking
+from rerankd.offline.headroom.sections.trust import FEW_QUERIES, MANY_UNJUDGED, Trust
+from rerankd.offline.reports.words import change, counted, ms, share
+
+# The share of queries that ingestion may lose before it comes first whatever else is wrong.
+_MANY_LOST = 0.1
+# Below this, missing documents are not the main problem even if the order is perfect.
+_PRESENCE_MATTERS = 0.05
+
+
+class Action(StrEnum):
+    FIX_INGESTION = "fix-ingestion"
+    FIX_FIRST_STAGE = "fix-first-stage"
+    RERANK = "rerank"
+    RERANK_DEEPER = "rerank-deeper"
+    RERANK_SHALLOWER = "rerank-shallower"
+    DO_NOT_RERANK = "do-not-rerank"
+    TRY_RERANKING = "try-reranking"
+    JUDGE_MORE = "judge-more"
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    action: Action
+    headline: str
+    reasons: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict(Advice):
+    # What else holds, in order of importance.
+    also: Sequence[Advice]
+    cautions: Sequence[str]
+    choice: BestSetting | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Evidence:
+    ceiling: Ceiling
+    reranking: Reranking
+    recall: RecallByDepth
+    quality: QualityByDepth | None
+    misses: Misses
+    trust: Trust
+    choice: BestSetting | None
+    better_arm: Option | None
+
+
+def decide(evidence: Evidence) -> Verdict:
+    ceiling = evidence.ceiling
+    first, *rest = _in_order(evidence)
+    standing = (
+        f"Before reranking, the top 10 scores {ceiling.ndcg_now.mean:.3f} out of 1 (nDCG@10). A perfect reordering of"
+        f" the first {counted(ceiling.depth, 'result')} would score {ceiling.ndcg_oracle.mean:.3f}."
+    )
+    cautions = list(_cautions(evidence.trust))
+    return Verdict(first.action, first.headline, [standing, *first.reasons], rest, cautions, evidence.choice)
+
+
+def _in_order(evidence: Evidence) -> list[Advice]:
+    """The advice on reranking is always there. A fault upstream goes before it if it matters more, else after."""
+    ceiling, misses, choice, arm = evidence.ceiling, evidence.misses, evidence.choice, evidence.better_arm
+    ordering = _measured(evidence, choice) if choice else _projected(ceiling)
+    presence_leads = ceiling.presence_loss.mean > max(ceiling.headroom.mean, _PRESENCE_MATTERS)
+    before: list[Advice] = []
+    after: list[Advice] = []
+
+    lost = misses.of(Cause.NOT_IN_INDEX) + misses.of(Cause.TOO_LONG) * misses.length_matters
+    if lost:
+        answerable = misses.count - misses.of(Cause.NOTHING_RELEVANT)
+        leads = lost >= _MANY_LOST * misses.query_count or (presence_leads and 2 * lost >= answerable)
+        (before if leads else after).append(_ingestion(misses))
+    if presence_leads and not before:
+        before.append(_presence(evidence, ordering.action))
+    if arm:
+        reranked = choice.best.gain.mean if choice and is_real(choice.best.gain) else 0.0
+        reason = f"In place of the fusion, {arm.description} scores {arm.ndcg:.3f}: {change(arm.gain)}."
+        advice = Advice(Action.FIX_FIRST_STAGE, f"Fix the first stage: give the {arm.name} more weight.", [reason])
+        (before if arm.gain.mean > reranked else after).append(advice)
+    return [*before, ordering, *after]
+
+
+def _ingestion(misses: Misses) -> Advice:
+    reasons, total = [], misses.query_count
+    if absent := misses.of(Cause.NOT_IN_INDEX):
+        reasons.append(f"For {absent:,} of the {total:,} queries, no relevant document is in the index at all.")
+    if misses.length_matters:
+        reasons.append(
+            f"For {misses.of(Cause.TOO_LONG):,} of the {total:,} queries, the answer was missed and is longer than the"
+            " search model reads. Split long documents into passages."
+        )
+    return Advice(Action.FIX_INGESTION, "Fix ingestion: search cannot see some of the answers.", reasons)
+
+
+def _presence(evidence: Evidence, ordering: Action) -> Advice:
+    ceiling, misses = evidence.ceiling, evidence.misses
+    reason = (
+        f"Relevant documents that are not among them cost {ceiling.presence_loss.mean:.3f}, and bad order costs"
+        f" {ceiling.headroom.mean:.3f}."
+    )
+    if misses.count:
+        reason += f" Nothing relevant is found for {misses.count:,} of the {misses.query_count:,} queries."
+    enough = ceiling.ndcg_oracle.mean + ceiling.presence_loss.mean / 2
+    step = next((step for step in evidence.recall.steps if step.ndcg_oracle >= enough), None)
+    # Deeper candidates are only worth having if a reranker can bring them up.
+    if step and (evidence.choice is None or ordering in (Action.RERANK, Action.RERANK_DEEPER)):
+        more = f"A perfect reordering of the first {step.depth:,} would score {step.ndcg_oracle:.3f}."
+        return Advice(Action.RERANK_DEEPER, "Rerank deeper: many answers lie below the candidates.", [reason, more])
+    return Advice(
+        Action.FIX_FIRST_STAGE, "Fix the first stage: a reranker cannot bring up what was not found.", [reason]
+    )
+
+
+def _projected(ceiling: Ceiling) -> Advice:
+    low, high = (rate * ceiling.headroom.mean for rate in ASSUMED_RATES)
+    if low < WORTHWHILE:
+        reason = f"Even a perfect reranker would add only {ceiling.headroom.mean:.3f} at this depth."
+        return Advice(Action.DO_NOT_RERANK, "Don't rerank these candidates: there is little to gain.", [reason])
+    guess = f"A real reranker might add {low:.3f} to {high:.3f}. That is an assumption: `rerankd sweep` measures it."
+    return Advice(Action.TRY_RERANKING, "Try a reranker: answers are found but ranked too low.", [guess, OUT_OF_DOMAIN])
+
+
+def _measured(evidence: Evidence, choice: BestSetting) -> Advice:
+    best, headline = choice.best, evidence.reranking.headline
+    which = f"Of {choice.settings_tried} settings tried, the pick" if choice.settings_tried > 1 else "The only setting"
+    reasons = [f"{which} is {best.description}. It scores {best.ndcg:.3f}: {change(best.gain)}."]
+    reasons += _harm(evidence.quality)
+    if is_real(best.gain):
+        action, words, why = _depth(choice, evidence.ceiling)
+        return Advice(action, words, [*reasons, *why])
+    if headline and headline.gain.mean >= WORTHWHILE:
+        return Advice(
+            Action.JUDGE_MORE, "Judge more queries: reranking may help, but these are too few to tell.", reasons
+        )
+    return Advice(Action.DO_NOT_RERANK, "Don't rerank with these models: no setting clearly helps.", reasons)
+
+
+def _depth(choice: BestSetting, ceiling: Ceiling) -> tuple[Action, str, list[str]]:
+    current = choice.current
+    if other := choice.deeper or choice.shallower:
+        why = f"Depth {current.depth} scores {_with_cost(current)}, and depth {other.depth} scores {_with_cost(other)}"
+        action, way = (Action.RERANK_DEEPER, "deeper") if choice.deeper else (Action.RERANK_SHALLOWER, "shallower")
+        words = f"Rerank {way}: {other.depth} candidates, not {current.depth}."
+        return action, words, [f"{why}: {change(other.gain)}."]
+    if (doubling := choice.last_doubling) and is_real(doubling) and ceiling.presence_loss.mean >= WORTHWHILE:
+        why = f"The last doubling of depth still helped: {change(doubling)}. Sweep deeper to see where that ends."
+        return Action.RERANK_DEEPER, f"Rerank, and try more than {current.depth} candidates.", [why]
+    why = f"Depth {current.depth} scores {_with_cost(current)}. No other is clearly better, or surely as good for less."
+    return Action.RERANK, f"Rerank the first {current.depth} results.", [why]
+
+
+def _with_cost(option: Option) -> str:
+    return f"{option.ndcg:.3f}" + ("" if option.cost_ms is None else f" in {ms(option.cost_ms)} ms")
+
+
+def _harm(quality: QualityByDepth | None) -> Iterator[str]:
+    plain = next((one for one in quality.series if one.points[0].prior_weight == 0), None) if quality else None
+    if plain is None or (last := plain.points[-1]).gain.mean > -WORTHWHILE:
+        return
+    yield (
+        f"Plain reranking, by the model's score alone, {'hurts' if last.gain.significant else 'seems to hurt'}. At"
+        f" depth {last.depth} it scores {last.ndcg:.3f}: {change(last.gain)}."
+    )
+    if (trend := plain.depth_gain) and trend.significant and trend.mean < 0:
+        yield f"It hurts more with depth. From depth {plain.points[0].depth} to {last.depth} it goes {change(trend)}."
+
+
+def _cautions(trust: Trust) -> Iterator[str]:
+    if trust.query_count < FEW_QUERIES:
+        yield f"This rests on only {counted(trust.query_count, 'judged query', 'judged queries')}."
+    if (unjudged := max(trust.unjudged_top_10.values())) > MANY_UNJUDGED:
+        yield f"Up to {share(unjudged)} of the top 10 was never judged, and counts as wrong. See Trust."

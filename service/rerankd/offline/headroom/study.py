@@ -1,0 +1,150 @@
+"""Gathers everything that the sections draw on. All of the report's reading is done here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rerankd.common.errors import InputError
+from rerankd.index.embedded.opening import Index
+from rerankd.inputs.queries import read_queries
+from rerankd.inputs.table import find_table
+from rerankd.inputs.trec import read_qrels
+from rerankd.offline.evaluation.answers import Answers, Judgments, Kind, load_records, load_run, unlike_ids
+from rerankd.offline.evaluation.cases import Case, Cases, under_weights
+from rerankd.offline.evaluation.measures import CUTOFF
+from rerankd.offline.headroom.passages import KnownPassages, from_corpus, from_index
+from rerankd.offline.headroom.trials import Trials
+from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.target import RETRIEVE_K
+
+DEEPEST = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyFlags:
+    """The command's flags. The first of the runs or records is the subject, and the others are compared with it."""
+
+    runs: Sequence[Path] = ()
+    records: Sequence[Path] = ()
+    qrels: Path | None = None
+    queries: Path | None = None
+    index: Index | None = None
+    corpus: Path | None = None
+    sweep: Path | None = None
+    depth: int | None = None
+    prior_weight: float | None = None
+    min_grade: int = 1
+    pair_ms: float | None = None
+    context_tokens: int = 3000
+    window_tokens: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    options: StudyFlags
+    source: Answers
+    depth: int
+    notes: Sequence[str]
+    # A sweep to compare a request log with.
+    full_depth: Answers | None = None
+    # These need judgments.
+    main: Trials | None = None
+    arms: Sequence[Trials] = ()
+    others: Sequence[Trials] = ()
+    texts: KnownPassages | None = None
+
+    @property
+    def first_stages(self) -> list[Trials]:
+        return [self.main, *self.arms, *self.others] if self.main else []
+
+
+def gather(options: StudyFlags) -> Study:
+    source, *others = _sources(options)
+    full_depth = load_records(options.sweep, None) if options.sweep else None
+    if full_depth and (source.kind, full_depth.kind) != (Kind.LOG, Kind.SWEEP):
+        raise InputError("--sweep compares a request log, given as --records, with a sweep of the same queries")
+    depth, notes = _depth(source, others, options.depth)
+    notes = [*source.notes, *notes, *(note for other in others for note in other.notes)]
+    notes = [*filter(None, map(unlike_ids, (source, *others))), *notes]
+    study = Study(options=options, source=source, depth=depth, notes=notes, full_depth=full_depth)
+    if not source.cases:
+        return study
+
+    def trials(name: str, cases: Sequence[Case]) -> Trials:
+        return Trials(name, Cases(cases, options.min_grade, min(depth, CUTOFF)), depth, options.prior_weight)
+
+    arms = dict(_arms(source, depth))
+    name, *names = _names([one.path for one in (source, *others)])
+    study = replace(
+        study,
+        main=trials("fusion" if arms and not others else name, source.cases),
+        arms=[trials(f"{arm} arm", cases) for arm, cases in arms.items()],
+        others=[trials(name, _aligned(other, source)) for name, other in zip(names, others, strict=True)],
+    )
+    if options.index:
+        return replace(study, texts=from_index(options.index, _wanted(study)))
+    return replace(study, texts=from_corpus(options.corpus, _wanted(study))) if options.corpus else study
+
+
+def _sources(options: StudyFlags) -> list[Answers]:
+    if bool(options.runs) == bool(options.records):
+        raise InputError("give either --run RUN or --records RECORDS")
+    if options.qrels is None:
+        if options.runs or len(options.records) > 1:
+            raise InputError("a run, or a comparison, needs judgments: give --qrels FILE")
+        return [load_records(options.records[0], None)]
+    queries = options.queries
+    if queries is None and options.corpus and options.corpus.is_dir():
+        queries = find_table(options.corpus, "queries")
+    judgments = Judgments(options.qrels, read_qrels(options.qrels), read_queries(queries) if queries else {})
+    runs = [load_run(path, judgments, max(DEEPEST, options.depth or 0)) for path in options.runs]
+    hint = "" if queries else "; to join by the queries' texts, give --queries FILE"
+    return runs or [load_records(path, judgments, hint) for path in options.records]
+
+
+def _depth(source: Answers, others: Sequence[Answers], asked: int | None) -> tuple[int, list[str]]:
+    records = [case.record for case in source.cases if case.record] or source.records
+    lengths = [len(case.ranked) for one in (source, *others) for case in one.cases]
+    known = max(lengths or [len(record.candidates) for record in records])
+    if asked is None:
+        recorded = max((len(record.candidates) for record in records), default=known)
+        return max(min(RETRIEVE_K, recorded), 1), []
+    return asked, [f"--depth is {asked:,}, but no query has more than {known:,} results."] * (asked > known)
+
+
+def _arms(source: Answers, depth: int) -> Iterator[tuple[ArmName, list[Case]]]:
+    sweeps = [case.record.sweep for case in source.cases if case.record and case.record.sweep]
+    if not sweeps or not all(sweep.arms.keys() >= set(ArmName) for sweep in sweeps):
+        return
+    for arm in ArmName:
+        weights = {name: float(name is arm) for name in ArmName}
+        yield (
+            arm,
+            [
+                replace(under_weights(case, weights), ranked=sweep.arms[arm].ids[: max(depth, sweep.depth)])
+                for case, sweep in zip(source.cases, sweeps, strict=True)
+            ],
+        )
+
+
+def _aligned(other: Answers, source: Answers) -> list[Case]:
+    """A paired test needs the same queries on both sides."""
+    asked = dict.fromkeys(case.query_id for case in source.cases)
+    if missing := len(asked.keys() - {case.query_id for case in other.cases}):
+        raise InputError(f"{other.path} lacks {missing:,} of the judged queries in {source.path}; give it first")
+    return [case for case in other.cases if case.query_id in asked]
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    names = [path.name or str(path) for path in paths]
+    return names if len(set(names)) == len(names) else [f"{number}: {name}" for number, name in enumerate(names, 1)]
+
+
+def _wanted(study: Study) -> set[str]:
+    """The relevant documents, and those that reach any page."""
+    wanted = {doc_id for case in study.source.cases for doc_id in case.relevant(study.options.min_grade)}
+    for trials in study.first_stages:
+        for row, case in enumerate(trials.cases.rows):
+            positions = {*range(CUTOFF), *(one for _, point in trials.at_depth for one in point.positions[row])}
+            wanted.update(case.ranked[position] for position in positions if position < len(case.ranked))
+    return wanted

@@ -1,0 +1,39 @@
+"""Self-contained HTML pages. plots.py draws their figures, and is apart since it is slow to import."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """The first `text_columns` are aligned left, and the figures after them right. `headings` may be empty."""
+
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    text_columns: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    data_uri: str
+    # What the picture shows, which also stands in for it for those who cannot see it.
+    caption: str
+
+
+def render(template: Path, **values: object) -> str:
+    """Fill a template, which may extend "base.html" and import "macros.html". Every value is escaped."""
+    environment = Environment(
+        loader=FileSystemLoader([template.parent, _TEMPLATES]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template.name).render(values)

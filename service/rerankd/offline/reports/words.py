@@ -1,0 +1,69 @@
+"""How figures are written, and the shape in which a section reaches the terminal and the page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rerankd.offline.evaluation.statistics import Estimate, Gain
+from rerankd.offline.reports.pages import Table
+
+UNKNOWN = "-"
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    title: str
+    sentences: Sequence[str] = ()
+    tables: Sequence[Table] = ()
+    warnings: Sequence[str] = ()
+
+
+def score(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.3f}"
+
+
+def share(value: float | None) -> str:
+    """A few in many never round to none or to all."""
+    if value is None:
+        return UNKNOWN
+    return f"{value:.0%}" if value in (0, 1) else f"{min(max(value, 0.001), 0.999):.1%}"
+
+
+def ms(time_ms: float | None) -> str:
+    return UNKNOWN if time_ms is None else f"{time_ms:,.{2 if 0 < time_ms < 1 else 1 if 0 < time_ms < 10 else 0}f}"
+
+
+def rate(value: Estimate | None) -> str:
+    return UNKNOWN if value is None else f"{value.mean:.2f}"
+
+
+def interval(value: Estimate | None, form: str = ".3f") -> str:
+    if value is None or value.low is None or value.high is None:
+        return UNKNOWN
+    return f"{value.low:{form}} to {value.high:{form}}"
+
+
+def p_value(gain: Gain) -> str:
+    if gain.p_value is None:
+        return "untested"
+    return "p<0.001" if gain.p_value < 0.001 else f"p={gain.p_value:.{3 if gain.p_value < 0.1 else 2}f}"
+
+
+def tested(gain: Gain | None) -> str:
+    return UNKNOWN if gain is None else f"{gain.mean:+.3f} ({p_value(gain)})"
+
+
+def change(gain: Gain) -> str:
+    """As it follows a score in a sentence."""
+    if round(gain.mean, 3) == 0:
+        return "no change"
+    luck = "unlikely to be chance" if gain.significant else "which could be chance"
+    return f"{'up' if gain.mean > 0 else 'down'} {abs(gain.mean):.3f}, {luck} ({p_value(gain)})"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def query_label(query_id: str, query: str | None) -> str:
+    label = query_id if query in (None, query_id) else f"{query_id}: {query}"
+    return label if len(label) <= 200 else f"{label[:197]}..."

@@ -1,0 +1,100 @@
+"""A whole fine-tuning: measure, train, measure again, and keep the model with its report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import msgspec
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TimeRemainingColumn
+
+from rerankd.common.cores import usable_cores
+from rerankd.common.errors import InputError, NotConfiguredError
+from rerankd.config.settings import Config
+from rerankd.models.loading import load_reranker
+from rerankd.offline.training.folder import REPORT_FILE, drafting
+from rerankd.offline.training.held_out import Comparison, compare, score, split
+from rerankd.offline.training.pools import Pools
+from rerankd.offline.training.recipe import Recipe
+from rerankd.offline.training.rows import TrainingRow
+from rerankd.pipeline.runtime import worker_count
+from rerankd.ranking.target import Options, resolve
+from rerankd.records.coverage import cheap_depths
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class FinetuneReport:
+    """docs/how-to/training.md describes each field."""
+
+    format_version: int
+    base_model: str
+    model: str
+    fingerprint: str
+    recipe: Recipe
+    trained_rows: int
+    withheld_rows: int
+    held_out_query_ids: Sequence[str]
+    prior_weight: float
+    depths: Sequence[Comparison]
+
+
+def require_extra() -> None:
+    if missing := [name for name in ("sentence_transformers", "datasets", "accelerate") if not find_spec(name)]:
+        raise NotConfiguredError(
+            f"{missing[0]} is missing; install the finetune extra: pip install 'rerankd[finetune]'"
+        )
+
+
+def run_finetune(
+    rows: Sequence[TrainingRow],
+    swept: Pools,
+    hold_out: float,
+    model: str,
+    recipe: Recipe,
+    config: Config,
+    out: Path,
+    overwrite: bool,
+) -> FinetuneReport:
+    kept, held = split(rows, swept.pools, hold_out, recipe.seed)
+    if not kept:
+        raise InputError(f"--hold-out {hold_out:g} leaves no row to train on")
+    if len({row.label for row in kept}) < 2:
+        raise InputError(f"every row to train on has the label {kept[0].label:g}; training needs both 0 and 1")
+    engine = (config.engine, config.device, config.precision)
+    base = load_reranker(model, *engine)
+    workers, prior_weight = worker_count(config, base), resolve(Options(), config.options, ()).prior_weight
+
+    console = Console(stderr=True)
+    columns = ("{task.description}", BarColumn(), TimeRemainingColumn())
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    with drafting(out, overwrite) as draft, bar:
+        bar.add_task("Scoring the base model", total=None)
+        before = score(base, held, workers)
+
+        from rerankd.offline.training.trainer import train
+
+        bar.remove_task(bar.task_ids[0])
+        task, threads = bar.add_task("Training", total=None), config.workers or usable_cores()
+        train(base, kept, recipe, draft, threads, lambda done, total: bar.update(task, completed=done, total=total))
+
+        bar.remove_task(task)
+        bar.add_task("Scoring the trained model", total=None)
+        trained = load_reranker(str(draft), *engine)
+        after = score(trained, held, workers)
+        report = FinetuneReport(
+            format_version=FORMAT_VERSION,
+            base_model=base.identity,
+            model=trained.identity,
+            fingerprint=swept.fingerprint,
+            recipe=recipe,
+            trained_rows=len(kept),
+            withheld_rows=len(rows) - len(kept),
+            held_out_query_ids=[pool.query_id for pool in held],
+            prior_weight=prior_weight,
+            depths=[compare(held, before, after, depth, prior_weight) for depth in cheap_depths(swept.depth)],
+        )
+        (draft / REPORT_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
+    return report

@@ -1,0 +1,130 @@
+"""A sweep's judged queries, each with its first stage's candidates and the text that a reranker would be given."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from rerankd.common.errors import InputError
+from rerankd.index.embedded.opening import open_store
+from rerankd.index.generations import current_generation, generation_folder
+from rerankd.index.manifest import read_manifest
+from rerankd.inputs.corpus import Columns, read_corpus
+from rerankd.inputs.lines import shown
+from rerankd.inputs.trec import read_qrels
+from rerankd.offline.evaluation.answers import Judgments, Kind, load_records
+from rerankd.pipeline.outcome import Candidate
+from rerankd.ranking.fusion import ArmName
+from rerankd.records.coverage import candidates_under
+from rerankd.records.record import Record
+
+# A document's id, and the number of one of its passages.
+Key = tuple[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    doc_id: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    query_id: str
+    query: str
+    grades: Mapping[str, int]
+    # In first-stage order, down to the depth.
+    candidates: Sequence[Entry]
+    # The relevant documents that the first stage found below that depth.
+    deeper_relevant: Sequence[Entry] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Pools:
+    pools: Sequence[Pool]
+    depth: int
+    fingerprint: str
+    notes: Sequence[str]
+
+
+def load_pools(records: Path, qrels: Path, index: Path | None, corpus: Path | None, depth: int | None) -> Pools:
+    """Without a depth, it is the sweep's own. The arms' lists go deeper than that, and so may this."""
+    if (index is None) == (corpus is None):
+        raise InputError("give the passages' texts with either --index DIR or --corpus CORPUS")
+    grades = read_qrels(qrels)
+    source = load_records(records, Judgments(qrels, grades, {}))
+    if source.kind is not Kind.SWEEP:
+        raise InputError(f"{records} is a request log; `rerankd sweep --mode first-stage` writes what is needed")
+    swept = {case.query_id: case.record for case in source.cases if case.record}
+    orders = {query_id: _first_stage(record) for query_id, record in swept.items()}
+    deepest = max(map(len, orders.values()))
+    depth = depth or max(len(record.candidates) for record in swept.values())
+    if not deepest:
+        raise InputError(f"{records} has no candidate for any judged query")
+    if depth > deepest:
+        raise InputError(f"--depth is {depth:,}, and {records} goes only {deepest:,} deep")
+
+    kept = {
+        query_id: [*order[:depth], *(key for key in order[depth:] if grades[query_id].get(key[0], 0) > 0)]
+        for query_id, order in orders.items()
+    }
+    wanted, first, place = {key for keys in kept.values() for key in keys}, next(iter(swept.values())), index or corpus
+    assert place
+    texts = (_from_index if index else _from_corpus)(place, wanted, first.fingerprint_parts)
+    _check_same_texts(place, texts, wanted, swept.values())
+
+    pools = []
+    for query_id, keys in kept.items():
+        entries = [Entry(key[0], texts[key]) for key in keys]
+        pools.append(Pool(query_id, swept[query_id].query or "", grades[query_id], entries[:depth], entries[depth:]))
+    unjudged = sum(record.request_id not in grades and record.query not in grades for record in source.records)
+    notes = [f"Left out for lack of judgments: {unjudged:,} of the queries in {records.name}."] * bool(unjudged)
+    return Pools(pools, depth, first.fingerprint, [*source.notes, *notes])
+
+
+def _first_stage(record: Record) -> list[Key]:
+    assert record.sweep
+    arms = record.sweep.arms
+    if "run" in arms:
+        return [(doc_id, 0) for doc_id in arms["run"].ids]
+    depth = max([len(record.candidates), *(len(arm.ids) for arm in arms.values())])
+    # A sweep also keeps the list of an arm that its settings left out.
+    weights = {name: record.arm_weights.get(name, 0.0) for name in ArmName}
+    return [(one.id, one.passage) for one in candidates_under(record, weights, depth)]
+
+
+def _from_index(path: Path, wanted: Collection[Key], swept_parts: Mapping[str, str]) -> dict[Key, str]:
+    chunking = read_manifest(generation_folder(path, current_generation(path))).fingerprint_parts()["chunking"]
+    if chunking != (swept := swept_parts.get("chunking", "off")):
+        raise InputError(f"the sweep's chunking was {shown(swept)}, and that of {path} is {shown(chunking)}")
+    with closing(open_store(path)) as store:
+        return {
+            (doc_id, number): Candidate(doc_id, one.title, one.text).scored_text
+            for doc_id in {doc_id for doc_id, _ in wanted}
+            for number, one in enumerate(store.passages_of(doc_id))
+            if (doc_id, number) in wanted
+        }
+
+
+def _from_corpus(path: Path, wanted: Collection[Key], swept_parts: Mapping[str, str]) -> dict[Key, str]:
+    if swept_parts.get("chunking", "off") != "off":
+        raise InputError("the sweep's documents were split into passages, which a corpus lacks; give --index DIR")
+    documents = read_corpus(path, Columns(metadata=()))
+    return {
+        (one.id, 0): Candidate(one.id, one.title, one.text).scored_text for one in documents if (one.id, 0) in wanted
+    }
+
+
+def _check_same_texts(path: Path, texts: Mapping[Key, str], wanted: set[Key], records: Collection[Record]) -> None:
+    """Records hold no text, but they do hold each candidate's length."""
+    changed = (wanted - texts.keys()) | {
+        key
+        for record in records
+        for one in record.candidates
+        if (key := (one.id, one.passage)) in texts and len(texts[key]) != one.chars
+    }
+    if changed:
+        raise InputError(
+            f"{path} lacks or has changed {len(changed):,} of the sweep's passages, such as one of document "
+            f"{shown(min(changed)[0])}; sweep again"
+        )

@@ -1,0 +1,86 @@
+"""sentence-transformers' cross-encoder trainer, kept offline and quiet. Only this file needs the finetune extra."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from datasets import Dataset
+from sentence_transformers.cross_encoder import CrossEncoder, CrossEncoderTrainer, CrossEncoderTrainingArguments
+from transformers import PrinterCallback, TrainerCallback
+
+from rerankd.common.errors import ModelError
+from rerankd.models.files import find, quiet_transformers
+from rerankd.models.reranker import Reranker
+from rerankd.offline.training.recipe import Recipe
+from rerankd.offline.training.rows import TrainingRow
+
+# Takes the steps done and the steps in all.
+OnStep = Callable[[int, int], None]
+
+
+class _Trainer(CrossEncoderTrainer):  # type: ignore[misc]
+    def add_model_card_callback(self, default_args_dict: dict[str, Any]) -> None:
+        """A model card would quote the user's rows, and look the data set up on the Hub."""
+
+
+@dataclass
+class _Steps(TrainerCallback):  # type: ignore[misc]
+    on_step: OnStep
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.on_step(state.global_step, state.max_steps)
+
+
+def train(
+    base: Reranker,
+    rows: Sequence[TrainingRow],
+    recipe: Recipe,
+    folder: Path,
+    threads: int,
+    on_step: OnStep | None = None,
+) -> None:
+    """Trains in fp32, on the device that `base` was loaded for, with the window that it is served with."""
+    quiet_transformers()
+    # Loading an engine may have left this thread with one.
+    torch.set_num_threads(threads)
+    device = base.network.info.device
+    model = CrossEncoder(
+        str(find(base.name).folder),
+        device=device,
+        max_length=base.encoder.max_tokens,
+        local_files_only=True,
+        trust_remote_code=False,
+        model_kwargs={"dtype": torch.float32},
+    )
+    # With two outputs the trainer's loss is cross-entropy, and a label is the number of a class.
+    negative, positive = (1, 0) if base.positive == 0 else (0, 1)
+    columns = {
+        "query": [row.query for row in rows],
+        "passage": [row.passage for row in rows],
+        "label": [positive if row.label else negative for row in rows],
+    }
+    with TemporaryDirectory(prefix="rerankd-finetune-") as scratch:
+        arguments = CrossEncoderTrainingArguments(
+            output_dir=scratch,
+            num_train_epochs=recipe.epochs,
+            per_device_train_batch_size=recipe.batch_size,
+            learning_rate=recipe.learning_rate,
+            warmup_steps=recipe.warm_up_share,
+            seed=recipe.seed,
+            use_cpu=device == "cpu",
+            dataloader_pin_memory=False,
+            save_strategy="no",
+            logging_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        callbacks = [_Steps(on_step)] if on_step else []
+        trainer = _Trainer(model=model, args=arguments, train_dataset=Dataset.from_dict(columns), callbacks=callbacks)
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    if not all(weights.isfinite().all() for weights in model.parameters()):
+        raise ModelError(f"training diverged at --learning-rate {recipe.learning_rate:g}; try a lower one")
+    model.save(str(folder), create_model_card=False)

@@ -1,0 +1,82 @@
+"""Reads the sweep and the judgments, and refuses records that cannot answer the question."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from rerankd.common.errors import InputError
+from rerankd.inputs.lines import shown
+from rerankd.inputs.trec import read_qrels
+from rerankd.offline.evaluation.answers import Judgments, Kind, load_records, plain
+from rerankd.offline.evaluation.cases import Case
+from rerankd.ranking.ladder import Plan
+
+
+@dataclass(frozen=True, slots=True)
+class Swept:
+    cases: Sequence[Case]
+    # The different queries with a relevant candidate. Every plan scores 0 on the rest.
+    usable_query_count: int
+    # The deepest that each model may go; 0 if it was not swept.
+    limit: Plan
+    fingerprint_parts: dict[str, str]
+    workers: int
+    first_stage_ms: float
+    has_two_arms: bool
+    min_grade: int
+    notes: Sequence[str]
+
+
+def read_swept(
+    records_path: Path, qrels: Path, depth: int | None = None, strong_depth: int | None = None, min_grade: int = 1
+) -> Swept:
+    source = load_records(records_path, Judgments(qrels, read_qrels(qrels), {}))
+    records = [case.record for case in source.cases if case.record]
+    sweeps = [record.sweep for record in records if record.sweep]
+    if source.kind is not Kind.SWEEP:
+        raise InputError(f"{records_path} is a request log, which holds only what was served; tune needs a sweep")
+    parts = records[0].fingerprint_parts
+    if not {"cheap_model", "strong_model"} & parts.keys():
+        raise InputError(f"{records_path} has no reranker's scores; sweep again without --mode first-stage")
+
+    swept, swept_strong = min(one.depth for one in sweeps), min(one.strong_depth for one in sweeps)
+    for flag, asked, held in (("--depth", depth, swept), ("--strong-depth", strong_depth, swept_strong)):
+        if asked is not None and asked > held:
+            raise InputError(f"{flag} is {asked}, and {records_path} is only {held} deep; sweep with {flag} {asked}")
+    depth = depth or swept
+    telling = {wording(case) for case in source.cases if not _candidates(case, depth).isdisjoint(case.relevant(1))}
+    if not telling:
+        raise InputError(f"no candidate in {records_path} is relevant by {qrels}; {_ids_of_each(source.cases)}")
+    return Swept(
+        cases=source.cases,
+        usable_query_count=len(telling),
+        limit=Plan(depth if "cheap_model" in parts else 0, min(strong_depth or swept_strong, depth)),
+        fingerprint_parts=parts,
+        workers=max(records[0].workers, 1),
+        first_stage_ms=median(record.timings_ms.get("first_stage", 0.0) for record in records),
+        has_two_arms=all(len(one.arms) > 1 for one in sweeps),
+        min_grade=min_grade,
+        notes=source.notes,
+    )
+
+
+def wording(case: Case) -> str:
+    """The same for a query that is repeated under another id."""
+    return plain(case.query or "") or case.query_id
+
+
+def _candidates(case: Case, depth: int) -> set[str]:
+    """Those of the sweep's own fusion, and of each arm alone."""
+    arms = case.record.sweep.arms.values() if case.record and case.record.sweep else ()
+    return {doc_id for ranked in (case.ranked, *(arm.ids for arm in arms)) for doc_id in ranked[:depth]}
+
+
+def _ids_of_each(cases: Sequence[Case]) -> str:
+    found = next((doc_id for case in cases for doc_id in case.ranked), None)
+    judged = next((doc_id for case in cases for doc_id in case.relevant(1)), None)
+    if found is None:
+        return "the sweep found nothing for any judged query"
+    if judged is None:
+        return "no swept query has a grade above 0"
+    return f"there is the document id {shown(found)} in the first and {shown(judged)} in the second"

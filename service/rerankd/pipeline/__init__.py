@@ -1,0 +1,1 @@
+"""The request path and its steps. Start at `Pipeline.run`, in pipeline.py."""

@@ -1,0 +1,95 @@
+"""Plans one request's depths, runs the cheap stage, plans again, and runs the strong stage."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from rerankd.config.settings import Config
+from rerankd.pipeline.budget import Budget
+from rerankd.pipeline.load import Load
+from rerankd.pipeline.outcome import Candidate, Scoring, Span
+from rerankd.pipeline.request import Request
+from rerankd.ranking.ladder import Plan
+from rerankd.ranking.order import rank
+from rerankd.ranking.planner import Capacity, choose, choose_again
+from rerankd.ranking.reasons import depth_reasons, failure_reasons
+from rerankd.ranking.target import Target
+from rerankd.scoring.cache import Caches
+from rerankd.scoring.pairs import Pairs, Scorer, Texts
+from rerankd.scoring.scheduler import Claim, Scheduler
+
+# Preparing more passages than this would hold up the event loop for a millisecond or more.
+_MAX_INLINE_PASSAGES = 200
+
+
+class Cascade:
+    def __init__(self, cheap: Scorer, strong: Scorer, scheduler: Scheduler, load: Load, config: Config) -> None:
+        self.cheap, self.strong = cheap, strong
+        self._scheduler, self._load = scheduler, load
+        self._caches = Caches(config.score_cache_size) if config.score_cache_size else None
+
+    async def run(
+        self,
+        request: Request,
+        candidates: Sequence[Candidate],
+        target: Target,
+        claim: Claim,
+        budget: Budget,
+        idle_first_stage_s: float,
+        config: Config,
+    ) -> Scoring:
+        ladder = target.ladder(len(candidates))
+        prepare = partial(self._texts, request, candidates[: max(plan.depth for plan in ladder)], budget)
+        texts = await asyncio.to_thread(prepare) if len(candidates) > _MAX_INLINE_PASSAGES else prepare()
+
+        now = time.monotonic()
+        cheap = Pairs(self.cheap, texts, max(plan.cheap_k for plan in ladder), now)
+        strong = Pairs(self.strong, texts, texts.count if any(plan.strong_k for plan in ladder) else 0, now)
+        cheap_costs, strong_costs = cheap.costs(now), strong.costs(now)
+        choice = choose(ladder, cheap_costs, strong_costs, self._load.capacity(claim, budget, now))
+        planned_alone = not self._load.contended(claim)
+        self._load.planned(choice.cheap_work_s + choice.strong_work_s, now)
+
+        (cheap_k, strong_k), cheap_start = choice.plan, time.monotonic()
+        cheap_results = await self._scheduler.score(
+            cheap, range(cheap_k), claim, budget.scoring_by, choice.strong_work_s
+        )
+        ranking = rank(len(candidates), [result.logit for result in cheap_results], target.prior_weight)
+
+        strong_start = time.monotonic()
+        if cheap_k and strong.results:
+            costs = strong.costs(strong_start, ranking.shortlist(max(plan.strong_k for plan in ladder)))
+            strong_k = choose_again(ladder, costs, self._load.capacity(claim, budget, strong_start)).plan.strong_k
+        shortlist = ranking.shortlist(strong_k)
+        strong_results = await self._scheduler.score(strong, shortlist, claim, budget.scoring_by)
+        ranking = ranking.with_strong([result.logit for result in strong_results])
+        end = time.monotonic()
+
+        plan, ended = Plan(cheap_k, strong_k), Plan(len(cheap_results), len(strong_results))
+        idle = choice.plan
+        if not planned_alone and ended != ladder[0]:
+            alone = Capacity(budget.idle_scoring_s(idle_first_stage_s), self._scheduler.workers)
+            idle = choose(ladder, cheap_costs, strong_costs, alone).plan
+        return Scoring(
+            ranking=ranking,
+            target=ladder[0],
+            plan=plan,
+            rung=choice.rung,
+            cheap=dict(enumerate(cheap_results)),
+            strong=dict(zip(shortlist, strong_results, strict=False)),
+            cheap_span=Span(cheap_start, strong_start if cheap_k else cheap_start),
+            strong_span=Span(strong_start, end if strong_k else strong_start),
+            wait_s=claim.first_work - cheap_start if claim.first_work else 0.0,
+            degradations=depth_reasons(ladder[0], idle, plan, ended, self._load.contended(claim))
+            | failure_reasons(ranking, ended),
+            workers=self._scheduler.workers,
+            token_cache_hits=texts.token_cache_hits,
+            calibrations=config.calibrations,
+        )
+
+    def _texts(self, request: Request, candidates: Sequence[Candidate], budget: Budget) -> Texts:
+        window = max(self.cheap.cost.max_tokens, self.strong.cost.max_tokens)
+        passages = [candidate.scored_text for candidate in candidates]
+        caches = None if request.options.bypass_cache else self._caches
+        return Texts(request.query, passages, window, caches, budget.hashing_by(time.monotonic()))

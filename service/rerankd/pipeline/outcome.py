@@ -1,0 +1,163 @@
+"""Everything that happened to one request. The reply, the metrics, the spans and the log are all read from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rerankd.index.protocols import PartialHits
+from rerankd.pipeline.request import Request
+from rerankd.ranking.cut import Calibration
+from rerankd.ranking.fusion import ArmHits, ArmName
+from rerankd.ranking.ladder import Plan
+from rerankd.ranking.order import Margins, Ranking, Stage
+from rerankd.ranking.reasons import Degradation
+from rerankd.ranking.target import Target
+from rerankd.records.fingerprint import Fingerprint
+from rerankd.scoring.cache import Scored
+
+_PLAIN = Calibration()
+
+
+class Candidate(NamedTuple):
+    id: str
+    title: str
+    text: str
+    passage: int = 0
+    metadata: Mapping[str, Any] = {}
+    arm_ranks: Mapping[ArmName, int] = {}
+
+    @property
+    def scored_text(self) -> str:
+        return f"{self.title} {self.text}" if self.title else self.text
+
+
+class Span(NamedTuple):
+    """By time.monotonic."""
+
+    start: float
+    end: float
+
+    @property
+    def duration_s(self) -> float:
+        return self.end - self.start
+
+
+@dataclass(frozen=True, slots=True)
+class Retrieved:
+    candidates: list[Candidate]
+    span: Span
+    # For the arms that answered.
+    arms: Mapping[ArmName, ArmHits] = field(default_factory=dict)
+    arm_spans: Mapping[ArmName, Span] = field(default_factory=dict)
+    # For the arms that were asked.
+    weights: Mapping[ArmName, float] = field(default_factory=dict)
+    dense_skipped: bool = False
+    # The store could not read some of the candidates.
+    passages_lost: bool = False
+
+    @property
+    def began(self) -> float:
+        """When its first work began, which for a Search may follow a wait for a thread."""
+        return min((span.start for span in self.arm_spans.values()), default=self.span.start)
+
+    @property
+    def failed_arms(self) -> list[ArmName]:
+        """In whole or in part. A remote store is the lexical arm's back end, so its failure counts as that arm's."""
+        failed = {name for name in self.weights if name not in self.arms or isinstance(self.arms[name], PartialHits)}
+        return [name for name in ArmName if name in failed or (self.passages_lost and name is ArmName.LEXICAL)]
+
+    @property
+    def degradations(self) -> set[Degradation]:
+        skipped = {Degradation.DENSE_ARM_SKIPPED, Degradation.LOAD_SHED} if self.dense_skipped else set()
+        return skipped | {Degradation(f"{name}-arm-failed") for name in self.failed_arms}
+
+    @property
+    def arm_overlap(self) -> float | None:
+        """The share of one arm's head, as long as the list of candidates, that is in the other's too."""
+        if len(self.arms) < 2 or not self.candidates:
+            return None
+        first, second = (hits.doc_ids[: len(self.candidates)] for hits in self.arms.values())
+        return len(set(first).intersection(second)) / max(len(first), len(second))
+
+
+@dataclass(frozen=True, slots=True)
+class Scoring:
+    """What the cascade did. Results are by candidate, for the pairs that count towards a tier."""
+
+    ranking: Ranking
+    target: Plan
+    plan: Plan
+    rung: int
+    cheap: dict[int, Scored]
+    strong: dict[int, Scored]
+    cheap_span: Span
+    strong_span: Span
+    # Waiting for a worker to take the first pair.
+    wait_s: float
+    degradations: set[Degradation]
+    workers: int
+    token_cache_hits: int
+    calibrations: Mapping[Stage, Calibration]
+
+    @property
+    def results(self) -> list[Scored]:
+        return [*self.cheap.values(), *self.strong.values()]
+
+    @property
+    def cached_count(self) -> int:
+        return sum(result.duration_s is None for result in self.results)
+
+    def relevance(self, candidate: int) -> float | None:
+        logit = self.ranking.logit(candidate)
+        return None if logit is None else self.calibrations.get(self.ranking.stage(candidate), _PLAIN)(logit)
+
+    def truncated(self, candidate: int) -> bool:
+        placed_by = {Stage.STRONG: self.strong, Stage.CHEAP: self.cheap}.get(self.ranking.stage(candidate))
+        return placed_by[candidate].truncated if placed_by else False
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    request: Request
+    target: Target
+    budget_s: float
+    fingerprint: Fingerprint
+    retrieved: Retrieved
+    scoring: Scoring
+    # The hits, as positions in `retrieved.candidates`.
+    page: list[int]
+    margins: Margins
+    degradations: list[Degradation]
+    span: Span
+
+    @property
+    def queue_s(self) -> float:
+        return self.retrieved.began - self.request.arrived + self.scoring.wait_s
+
+    @property
+    def stages(self) -> dict[str, Span]:
+        """The stages that ran, in order. The arms lie within the first stage, which a Rerank does not have."""
+        retrieved, scoring = self.retrieved, self.scoring
+        stages = {"first_stage": retrieved.span} if retrieved.arms else {}
+        stages |= {str(name): span for name, span in retrieved.arm_spans.items()}
+        stages |= {"cheap": scoring.cheap_span} if scoring.plan.cheap_k else {}
+        stages |= {"strong": scoring.strong_span} if scoring.plan.strong_k else {}
+        return stages
+
+    @property
+    def depths(self) -> dict[str, tuple[int, int]]:
+        """Each stage's target, and what it reached."""
+        scoring = self.scoring
+        return {
+            "first_stage": (self.target.retrieve_k, len(self.retrieved.candidates)),
+            "cheap": (scoring.target.cheap_k, len(scoring.ranking.cheap.logits)),
+            "strong": (scoring.target.strong_k, len(scoring.ranking.strong.logits)),
+        }
+
+    @property
+    def margins_by_model(self) -> dict[str, tuple[Stage, float]]:
+        """The margins that exist, each with the model in whose tier it lies."""
+        stage, margins = self.scoring.ranking.stage, self.margins
+        found = {} if margins.top is None else {"top": (stage(self.page[0]), margins.top)}
+        found |= {} if margins.cut is None else {"cut": (stage(self.page[-1]), margins.cut)}
+        return found | ({} if margins.shortlist is None else {"shortlist": (Stage.CHEAP, margins.shortlist)})

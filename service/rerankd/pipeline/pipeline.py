@@ -1,0 +1,107 @@
+"""The request path, from a request to its outcome."""
+
+import itertools
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from rerankd.common.errors import NotConfiguredError
+from rerankd.config.settings import Config
+from rerankd.index.embedded.opening import Index
+from rerankd.pipeline.budget import Budget
+from rerankd.pipeline.cascade import Cascade
+from rerankd.pipeline.context_tokens import counting_s, hits_that_fit
+from rerankd.pipeline.first_stage import FirstStage
+from rerankd.pipeline.load import Load
+from rerankd.pipeline.outcome import Candidate, Outcome, Retrieved, Scoring, Span
+from rerankd.pipeline.request import Request, check
+from rerankd.ranking.cut import cut
+from rerankd.ranking.reasons import Degradation
+from rerankd.ranking.target import Target, resolve
+from rerankd.records.fingerprint import Drift, Fingerprint
+from rerankd.scoring.pairs import Scorer
+from rerankd.scoring.scheduler import Claim
+
+
+def fingerprint_of(index: Index | None, scorers: Mapping[str, Scorer]) -> Fingerprint:
+    models = {f"{role}_model": scorer.model.identity for role, scorer in scorers.items()}
+    return Fingerprint({**(index.fingerprint_parts() if index else {}), **models})
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    config: Config
+    index: Index | None
+    first_stage: FirstStage
+    cascade: Cascade
+    load: Load
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        return fingerprint_of(self.index, {"cheap": self.cascade.cheap, "strong": self.cascade.strong})
+
+    @cached_property
+    def drift(self) -> list[Drift]:
+        return self.fingerprint.drift_from(self.config.tuned_fingerprint)
+
+    async def run(self, request: Request) -> Outcome:
+        """Admit, retrieve, score and order, cut."""
+        check(request, self.config)
+        given = None if request.documents is None else len(request.documents)
+        target = resolve(request.options, request.defaults(self.config), self.config.plans, given, request.ranked)
+        asked = Budget.of(request.arrived, target.budget_s, request.timeout_s)
+
+        with self.load.admit(request, asked, self.config) as (claim, budget):
+            retrieved = await self._retrieve(request, target, budget)
+            scoring = await self._score(request, retrieved.candidates, target, claim, budget)
+            page, cut_reasons = await self._cut(retrieved.candidates, scoring, target, budget)
+
+        reasons = retrieved.degradations | scoring.degradations | cut_reasons
+        return Outcome(
+            request=request,
+            target=target,
+            budget_s=budget.total_s,
+            fingerprint=self.fingerprint,
+            retrieved=retrieved,
+            scoring=scoring,
+            page=page,
+            margins=scoring.ranking.margins(page, len(scoring.strong)),
+            degradations=[reason for reason in Degradation if reason in reasons],
+            span=Span(request.arrived, time.monotonic()),
+        )
+
+    async def _retrieve(self, request: Request, target: Target, budget: Budget) -> Retrieved:
+        if request.documents is not None:
+            start = time.monotonic()
+            documents = itertools.islice(request.documents, target.retrieve_k)
+            candidates = [Candidate(document.id, document.title, document.text) for document in documents]
+            return Retrieved(candidates, Span(start, time.monotonic()))
+        if self.index is None:
+            raise NotConfiguredError("this server has no index, so it offers Rerank alone; start it with --index")
+        return await self.first_stage.retrieve(self.index.arms, self.index.store, request, target, self.config, budget)
+
+    async def _score(
+        self, request: Request, candidates: Sequence[Candidate], target: Target, claim: Claim, budget: Budget
+    ) -> Scoring:
+        """Each stage orders its tier as it ends, since the cheap tier's order picks the strong model's shortlist."""
+        page, now = candidates[: target.top_n], time.monotonic()
+        tokenising_s = counting_s(page, target.max_context_tokens, self.cascade.strong, now)
+        budget = budget.finishing(len(page), sum(len(hit.text) for hit in page), tokenising_s)
+        idle_first_stage_s = self.first_stage.pace.best_s(now) if request.documents is None else 0.0
+        return await self.cascade.run(request, candidates, target, claim, budget, idle_first_stage_s, self.config)
+
+    async def _cut(
+        self, candidates: Sequence[Candidate], scoring: Scoring, target: Target, budget: Budget
+    ) -> tuple[list[int], set[Degradation]]:
+        page = cut(scoring.ranking.order, scoring.relevance, target.min_relevance, target.top_n, scoring.target.depth)
+        reasons = set()
+        if target.max_context_tokens is not None:
+            hits = [candidates[candidate] for candidate in page]
+            kept, exact = await hits_that_fit(hits, target.max_context_tokens, self.cascade.strong, budget.work_by)
+            page = page[:kept]
+            if not exact:
+                reasons.add(Degradation.DEADLINE_REACHED)
+        if target.min_relevance and any(scoring.relevance(candidate) is None for candidate in page):
+            reasons.add(Degradation.THRESHOLD_NOT_APPLIED)
+        return page, reasons

@@ -1,0 +1,97 @@
+"""A request as every transport hands it over, and its check against the server's limits."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from rerankd.common.errors import InputError, TooLargeError
+from rerankd.config.server import LimitSettings
+from rerankd.config.settings import Config
+from rerankd.index.filters import AnyOf, Filter
+from rerankd.ranking.target import Options
+
+MAX_PRIOR_WEIGHT = 1000
+MAX_REQUEST_ID_CHARS = 256
+MAX_CONDITIONS = 64
+MAX_FILTER_VALUES = 10_000
+
+
+class GivenDocument(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def text(self) -> str: ...
+    @property
+    def title(self) -> str: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A Rerank if it has `documents`, which are not read until it is admitted; otherwise a Search."""
+
+    query: str
+    request_id: str
+    arrived: float  # by time.monotonic
+    options: Options = field(default_factory=Options)
+    documents: Collection[GivenDocument] | None = None
+    ranked: bool = True
+    where: Filter = ()
+    timeout_s: float | None = None
+    size_bytes: int = 0
+    # How long it waited for the transport to accept it. `arrived` is from before that.
+    backlog_s: float = 0.0
+    # False for a caller that is owed every document, and has no way to unset min_relevance or max_context_tokens.
+    configured_cuts: bool = True
+    # Its transport took it on before any drain began, and is waited for.
+    accepted: bool = False
+
+    def defaults(self, config: Config) -> Options:
+        if self.configured_cuts:
+            return config.options
+        return replace(config.options, min_relevance=None, max_context_tokens=None)
+
+
+def check_size(size_bytes: int, config: LimitSettings) -> None:
+    if size_bytes > config.max_request_bytes:
+        raise TooLargeError(f"request has {size_bytes} bytes, and max_request_bytes is {config.max_request_bytes}")
+
+
+def check_document_count(count: int, config: LimitSettings) -> None:
+    if count > config.max_documents:
+        raise InputError(f"documents has {count} items, and max_documents is {config.max_documents}")
+
+
+def check(request: Request, config: Config) -> None:
+    options = request.options
+    if len(request.query) > config.max_query_chars:
+        raise InputError(f"query has {len(request.query)} characters, and max_query_chars is {config.max_query_chars}")
+    if not request.query.strip():
+        raise InputError("query is empty")
+    check_document_count(len(request.documents or ()), config)
+    _within("retrieve_k", options.retrieve_k, config.max_documents)
+    _within("cheap_k", options.cheap_k, config.max_documents)
+    _within("strong_k", options.strong_k, config.max_documents)
+    _within("top_n", options.top_n)
+    _within("max_context_tokens", options.max_context_tokens)
+    _within("prior_weight", options.prior_weight, MAX_PRIOR_WEIGHT)
+    _within("min_relevance", options.min_relevance, 1)
+    if options.budget_s is not None and not 0 < options.budget_s <= config.max_budget_ms / 1000:
+        limit = f"above 0 and at most {config.max_budget_ms:.0f} ms"
+        raise InputError(f"budget must be {limit}, not {options.budget_s * 1000:.10g} ms")
+    if len(request.request_id) > MAX_REQUEST_ID_CHARS:
+        raise InputError(f"request_id has {len(request.request_id)} characters; the limit is {MAX_REQUEST_ID_CHARS}")
+    check_filter_size(len(request.where), sum(len(c.values) for c in request.where if isinstance(c, AnyOf)))
+
+
+def check_filter_size(conditions: int, values: int) -> None:
+    if conditions > MAX_CONDITIONS:
+        raise InputError(f"filter has {conditions} conditions; the limit is {MAX_CONDITIONS}")
+    if values > MAX_FILTER_VALUES:
+        raise InputError(f"filter has {values} any_of values; the limit is {MAX_FILTER_VALUES}")
+
+
+def _within(name: str, value: float | None, limit: float = math.inf) -> None:
+    if value is not None and not 0 <= value <= limit:
+        allowed = "0 or more" if limit == math.inf else f"from 0 to {limit}"
+        raise InputError(f"{name} must be {allowed}, not {value}")

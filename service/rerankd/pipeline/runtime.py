@@ -1,0 +1,109 @@
+"""What outlives a request: the loaded models, the workers, and the pipeline that is being served."""
+
+import asyncio
+import logging
+import time
+from dataclasses import replace
+
+from rerankd.common.cores import usable_cores
+from rerankd.config.settings import Config
+from rerankd.index.embedded.opening import Index
+from rerankd.index.opening import open_first_stage
+from rerankd.models.loading import load_embedder, load_reranker
+from rerankd.models.parity import PROBE_PAIRS
+from rerankd.models.reranker import Reranker
+from rerankd.pipeline.cascade import Cascade
+from rerankd.pipeline.first_stage import FirstStage, arm_weights, fetch_candidates
+from rerankd.pipeline.load import Load
+from rerankd.pipeline.pipeline import Pipeline
+from rerankd.pipeline.request import Request
+from rerankd.ranking.fusion import fuse
+from rerankd.ranking.target import Mode, Options, resolve
+from rerankd.records.fingerprint import Drift
+from rerankd.scoring.pairs import Scorer
+from rerankd.scoring.scheduler import Scheduler
+from rerankd.scoring.warm_up import measure_costs
+
+log = logging.getLogger(__name__)
+
+# One worker feeds the GPU while another tokenises; more only contend for the interpreter.
+_GPU_WORKERS = 2
+
+
+def worker_count(config: Config, model: Reranker) -> int:
+    cores = usable_cores()
+    return config.workers or (cores if model.network.info.device == "cpu" else min(cores, _GPU_WORKERS))
+
+
+def warm_index(index: Index, config: Config) -> None:
+    """Pages it in, and fails if it cannot answer, before any request depends on it."""
+    for query, _ in PROBE_PAIRS[:4]:
+        hits = {name: arm.search(query, config.arm_depth, ()) for name, arm in index.arms.items()}
+        fetch_candidates(index.store, fuse(hits, dict.fromkeys(hits, 1.0), 10))
+
+
+def check_arms(config: Config, index: Index | None) -> None:
+    if index:
+        arm_weights(index.arms, resolve(Options(), config.options, config.plans), config)
+
+
+def _warn_of(drift: list[Drift]) -> None:
+    for one in drift:
+        log.warning(
+            "%s has changed since the config was tuned, from %r to %r; sweep and tune again",
+            *(one.part, one.tuned, one.current),
+        )
+
+
+class Runtime:
+    """Transports read `pipeline` once for each request."""
+
+    def __init__(self, config: Config, cheap: Reranker, strong: Reranker, index: Index | None) -> None:
+        cores, workers = usable_cores(), worker_count(config, strong)
+        check_arms(config, index)
+        scorers = [Scorer(model, measure_costs(model, workers)) for model in (cheap, strong)]
+        self.scheduler = Scheduler(workers, fair=config.adaptive)
+        self.load = Load(self.scheduler)
+        cascade = Cascade(scorers[0], scorers[1], self.scheduler, self.load, config)
+        self.pipeline = Pipeline(config, index, FirstStage(config, threads=max(2, cores // 2)), cascade, self.load)
+        self._tasks: list[asyncio.Task[None]] = []
+
+    @classmethod
+    def open(cls, config: Config) -> "Runtime":
+        """Blocks while the index and the models load. The index goes first, since it is the quickest to fail."""
+        engine = (config.engine, config.device, config.precision)
+        index = open_first_stage(config, lambda name: load_embedder(name, *engine)) if config.searches else None
+        return cls(
+            config, load_reranker(config.cheap_model, *engine), load_reranker(config.strong_model, *engine), index
+        )
+
+    async def start(self) -> None:
+        _warn_of(self.pipeline.drift)
+        if self.pipeline.index:
+            options = Options(mode=Mode.FIRST_STAGE, budget_s=self.pipeline.config.max_budget_ms / 1000)
+            for query, _ in PROBE_PAIRS[:4]:
+                await self.pipeline.run(
+                    Request(query[: self.pipeline.config.max_query_chars], "", time.monotonic(), options)
+                )
+        self._tasks.append(asyncio.create_task(self.load.watch_lag()))
+
+    def switch(self, config: Config, index: Index | None) -> None:
+        """For the requests that follow. Those in flight end on the pipeline that they began on."""
+        check_arms(config, index)
+        before, self.pipeline = self.pipeline, replace(self.pipeline, config=config, index=index)
+        _warn_of([one for one in self.pipeline.drift if one not in before.drift])
+
+    async def drain(self) -> None:
+        """Refuses new requests, and waits for those in flight."""
+        self.load.draining = True
+        give_up = time.monotonic() + self.pipeline.config.drain_timeout_s
+        while self.load.in_flight and time.monotonic() < give_up:
+            await asyncio.sleep(0.01)
+        if self.load.in_flight:
+            log.warning("drain_timeout_s passed with %d requests still in flight", self.load.in_flight)
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        self.scheduler.close()
+        self.pipeline.first_stage.close()

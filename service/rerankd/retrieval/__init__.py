@@ -1,1 +1,0 @@
-"""The first stage: the index on disk, how it is built, and the arms that search it."""

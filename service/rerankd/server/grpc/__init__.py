@@ -1,0 +1,1 @@
+"""The gRPC port: the SearchService's calls and messages."""

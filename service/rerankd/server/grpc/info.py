@@ -1,0 +1,76 @@
+"""The reply to GetInfo."""
+
+import time
+
+from rerankd import __version__
+from rerankd.models.embedder import SentenceEmbedder
+from rerankd.models.network import EngineInfo
+from rerankd.models.reranker import Reranker
+from rerankd.pipeline.first_stage import arm_weights
+from rerankd.pipeline.runtime import Runtime
+from rerankd.ranking.target import Mode, Options, resolve
+from rerankd.server.grpc.messages import ARMS, MODES, set_duration
+from rerankd_client.v1 import search_pb2 as pb
+
+
+def describe(runtime: Runtime) -> pb.GetInfoResponse:
+    pipeline, now = runtime.pipeline, time.monotonic()
+    config, index, cheap, strong = pipeline.config, pipeline.index, pipeline.cascade.cheap, pipeline.cascade.strong
+    target = resolve(Options(), config.options, config.plans)
+    ladder = target.ladder(target.retrieve_k)
+    info = pb.GetInfoResponse(
+        version=__version__,
+        cheap_model=_reranker(cheap.model),
+        strong_model=_reranker(strong.model),
+        fingerprint=pipeline.fingerprint.digest,
+        limits=pb.Limits(
+            max_documents=config.max_documents,
+            max_request_bytes=config.max_request_bytes,
+            max_query_chars=config.max_query_chars,
+        ),
+        diagnostics=pb.Diagnostics(
+            ladder=[pb.Plan(cheap_k=plan.cheap_k, strong_k=plan.strong_k) for plan in ladder],
+            workers=runtime.scheduler.workers,
+        ),
+        defaults=pb.Options(
+            retrieve_k=target.retrieve_k,
+            cheap_k=ladder[0].cheap_k,
+            strong_k=ladder[0].strong_k,
+            top_n=target.top_n,
+            prior_weight=target.prior_weight,
+            mode=MODES[config.mode or Mode.CASCADE],
+            min_relevance=target.min_relevance,
+            max_context_tokens=target.max_context_tokens,
+        ),
+    )
+    info.cheap_model.calibrated = config.cheap_calibration is not None
+    info.strong_model.calibrated = config.strong_calibration is not None
+    info.drift.extend(pb.Drift(part=one.part, tuned=one.tuned, current=one.current) for one in pipeline.drift)
+    set_duration(info.defaults.budget, target.budget_s)
+    set_duration(info.limits.max_budget, config.max_budget_ms / 1000)
+    set_duration(info.diagnostics.cheap_pair_cost, cheap.cost.recent_pair_s(now))
+    set_duration(info.diagnostics.strong_pair_cost, strong.cost.recent_pair_s(now))
+    if index:
+        info.index.generation = index.generation
+        info.index.document_count, info.index.passage_count = index.document_count, index.passage_count
+        info.index.arms.extend(ARMS[name] for name in index.arms)
+        info.defaults.arms.extend(ARMS[name] for name in arm_weights(index.arms, target, config))
+        if isinstance(embedder := index.embedder, SentenceEmbedder):
+            info.embedding_model.CopyFrom(_model(embedder.name, embedder.network.info, embedder.max_tokens))
+    return info
+
+
+def _reranker(model: Reranker) -> pb.ModelInfo:
+    return _model(model.name, model.network.info, model.encoder.max_tokens)
+
+
+def _model(name: str, engine: EngineInfo, max_tokens: int) -> pb.ModelInfo:
+    return pb.ModelInfo(
+        name=name,
+        engine=engine.engine,
+        precision=engine.precision,
+        device=engine.device,
+        max_tokens=max_tokens,
+        parity_error=engine.parity_error,
+        note=engine.note,
+    )

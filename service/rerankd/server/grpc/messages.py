@@ -1,0 +1,128 @@
+"""Between protobuf messages and the pipeline's own types."""
+
+from enum import StrEnum
+from typing import Any, TypeVar
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.struct_pb2 import Value
+
+from rerankd.common.errors import InputError
+from rerankd.index.filters import AnyOf, Condition, Equals, Filter, Range
+from rerankd.pipeline.outcome import Outcome
+from rerankd.pipeline.request import check_filter_size
+from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.order import Stage
+from rerankd.ranking.reasons import Degradation
+from rerankd.ranking.target import Mode, Options
+from rerankd_client.v1 import search_pb2 as pb
+
+Member = TypeVar("Member", bound=StrEnum)
+
+
+def _numbers(members: type[Member], prefix: str) -> dict[Member, Any]:
+    return {member: getattr(pb, f"{prefix}_{member.name}") for member in members}
+
+
+ARMS = _numbers(ArmName, "ARM")
+MODES = _numbers(Mode, "MODE")
+_STAGES = _numbers(Stage, "STAGE")
+_DEGRADATIONS = _numbers(Degradation, "DEGRADATION")
+
+
+def _member(numbers: dict[Member, Any], number: int, field: str, prefix: str) -> Member:
+    for member, known in numbers.items():
+        if known == number:
+            return member
+    names = " or ".join(f"{prefix}_{member.name}" for member in numbers)
+    raise InputError(f"{field} must be {names}, not {number}")
+
+
+def set_duration(duration: Duration, seconds: float) -> None:
+    duration.seconds, duration.nanos = divmod(round(seconds * 1e9), 10**9)
+
+
+def read_options(message: pb.Options) -> Options:
+    given: dict[str, Any] = {field.name: value for field, value in message.ListFields()}
+    given.pop("request_id", None)
+    if budget := given.pop("budget", None):
+        given["budget_s"] = budget.ToNanoseconds() / 10**9
+    if mode := given.pop("mode", None):
+        given["mode"] = _member(MODES, mode, "mode", "MODE")
+    if "arms" in given:
+        given["arms"] = tuple(_member(ARMS, arm, "arms", "ARM") for arm in dict.fromkeys(given["arms"]))
+    return Options(**given)
+
+
+def read_filter(message: pb.Filter) -> Filter:
+    check_filter_size(len(message.conditions), 0)
+    check_filter_size(0, sum(len(condition.any_of.values) for condition in message.conditions))
+    return tuple(_condition(condition) for condition in message.conditions)
+
+
+def _condition(message: pb.Condition) -> Condition:
+    match message.WhichOneof("test"):
+        case "equals":
+            return Equals(message.field, _value(message.equals))
+        case "any_of":
+            return AnyOf(message.field, tuple(_value(value) for value in message.any_of.values))
+        case "range":
+            bounds = {field.name: _value(value) for field, value in message.range.ListFields()}
+            for name, bound in bounds.items():
+                if bound is None:  # read as no bound, a caller's missing value would widen the search
+                    raise InputError(f"filter on {message.field[:80]!r}: {name} is null; leave it out for no bound")
+            return Range(message.field, **bounds)
+    raise InputError(f"filter on {message.field[:80]!r} needs one of equals, any_of and range")
+
+
+def _value(message: Value) -> Any:
+    kind = message.WhichOneof("kind")
+    return None if kind in (None, "null_value") else getattr(message, str(kind))
+
+
+def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) -> None:
+    scoring, ranking = outcome.scoring, outcome.scoring.ranking
+    cheap_ranks = {number: rank for rank, number in enumerate(ranking.cheap.order, 1) if number in ranking.cheap.keys}
+    for number, score in zip(outcome.page, ranking.scores(outcome.page), strict=True):
+        candidate = outcome.retrieved.candidates[number]
+        hit = reply.hits.add(
+            id=candidate.id,
+            index=number,
+            score=score,
+            text=candidate.text,
+            title=candidate.title,
+            stage=_STAGES[ranking.stage(number)],
+            lexical_rank=candidate.arm_ranks.get(ArmName.LEXICAL),
+            dense_rank=candidate.arm_ranks.get(ArmName.DENSE),
+            first_stage_rank=number + 1,
+            cheap_rank=cheap_ranks.get(number),
+            cheap_logit=ranking.cheap.logits.get(number),
+            strong_logit=ranking.strong.logits.get(number),
+            relevance=scoring.relevance(number),
+            truncated=scoring.truncated(number),
+            passage=candidate.passage,
+        )
+        if candidate.metadata:
+            hit.metadata.update(candidate.metadata)
+    _write_report(reply.report, outcome)
+
+
+def _write_report(report: pb.Report, outcome: Outcome) -> None:
+    scoring, results = outcome.scoring, outcome.scoring.results
+    report.retrieved_count = len(outcome.retrieved.candidates)
+    report.cheap_count = len(scoring.ranking.cheap.logits)
+    report.strong_count = len(scoring.ranking.strong.logits)
+    report.truncated_count = sum(result.truncated for result in results)
+    report.cached_count = scoring.cached_count
+    report.degradations.extend(_DEGRADATIONS[reason] for reason in outcome.degradations)
+    report.fingerprint = outcome.fingerprint.digest
+    report.request_id = outcome.request.request_id
+    report.target.cheap_k, report.target.strong_k = scoring.target
+    report.plan.cheap_k, report.plan.strong_k = scoring.plan
+    margins = outcome.margins
+    report.margins.CopyFrom(pb.Margins(top=margins.top, cut=margins.cut, shortlist=margins.shortlist))
+    set_duration(report.budget, outcome.budget_s)
+    set_duration(report.timings.queue, outcome.queue_s)
+    set_duration(report.timings.first_stage, outcome.retrieved.span.duration_s)
+    set_duration(report.timings.cheap, scoring.cheap_span.duration_s)
+    set_duration(report.timings.strong, scoring.strong_span.duration_s)
+    set_duration(report.timings.total, outcome.span.duration_s)

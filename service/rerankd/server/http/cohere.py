@@ -1,0 +1,74 @@
+"""The shapes of Cohere's /v1/rerank and /v2/rerank. The second takes a subset of the first, so they are read alike."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from grpc import StatusCode
+
+from rerankd.common.errors import InputError
+from rerankd.pipeline.pipeline import Pipeline
+from rerankd.pipeline.request import check_document_count
+from rerankd.server.http.body import Body, expect
+from rerankd.server.http.dialect import Answer, Question
+
+MAX_RANK_FIELDS = 64
+
+
+@dataclass
+class Cohere:
+    version: str
+    invalid_status: int = 400
+
+    def read(self, body: Body, pipeline: Pipeline) -> Question:
+        documents = body.required("documents", list)
+        check_document_count(len(documents), pipeline.config)
+        fields = body.optional("rank_fields", list) or ["text"]
+        if len(fields) > MAX_RANK_FIELDS:
+            raise InputError(f"rank_fields has {len(fields)} items; the limit is {MAX_RANK_FIELDS}")
+        fields = list(dict.fromkeys(expect("each of rank_fields", field, str) for field in fields))
+        texts = [_text(number, document, fields) for number, document in enumerate(documents)]
+        if documents and all(text is None for text in texts):
+            raise InputError("no document has any of rank_fields, which by default is text alone")
+
+        warnings = []
+        if lacking := texts.count(None):
+            warnings.append(f"{lacking} documents have none of rank_fields and were scored as blank")
+        max_tokens, window = body.optional("max_tokens_per_doc", int), pipeline.cascade.strong.model.encoder.max_tokens
+        if max_tokens is not None and max_tokens < window:
+            warnings.append(f"max_tokens_per_doc is ignored: the model reads up to {window} tokens")
+        echoes = None
+        if body.optional("return_documents", bool):
+            echoes = [{"text": one} if isinstance(one, str) else one for one in documents]
+        query, top_n = body.required("query", str), body.optional("top_n", int)
+        return Question(query, [text or "" for text in texts], top_n, echoes=echoes, warnings=warnings)
+
+    def write(self, job: Question, answer: Answer) -> object:
+        results = [
+            {"index": index, "relevance_score": score, **({"document": job.echoes[index]} if job.echoes else {})}
+            for index, score in answer.results
+        ]
+        meta = {
+            "api_version": {"version": self.version},
+            # Nothing is billed, but clients that count their costs read this without checking that it is there.
+            "billed_units": {"search_units": 0},
+            "models": answer.models,
+            "warnings": answer.warnings,
+        }
+        return {"id": answer.request_id, "results": results, "meta": meta}
+
+    def error(self, code: StatusCode, message: str, request_id: str) -> object:
+        return {"id": request_id, "message": message}
+
+
+def _text(number: int, document: Any, fields: list[str]) -> str | None:
+    if isinstance(document, str):
+        return document
+    if not isinstance(document, dict):
+        raise InputError(f"documents[{number}] must be a string or an object")
+    values = [document[field] for field in fields if document.get(field) is not None]
+    try:
+        parts = [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in values]
+    except RecursionError:
+        raise InputError(f"documents[{number}] is nested too deeply") from None
+    return " ".join(parts) if parts else None

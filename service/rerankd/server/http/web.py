@@ -1,0 +1,67 @@
+"""The HTTP server, and its two open routes: metrics and health."""
+
+import asyncio
+import logging
+import socket
+import ssl
+import time
+from collections.abc import Callable
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from prometheus_client import CollectorRegistry
+from prometheus_client.exposition import choose_encoder
+
+from rerankd.server.http.routes import Routes
+
+log = logging.getLogger(__name__)
+
+
+def _is_the_servers_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with the line at fault, which may be the one that holds a key."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
+
+
+log.addFilter(_is_the_servers_fault)
+
+
+class Web:
+    def __init__(self, registry: CollectorRegistry, serving: Callable[[], bool], routes: Routes) -> None:
+        self._registry, self._serving, self._routes = registry, serving, routes
+        app = web.Application()
+        app.add_routes([web.get("/metrics", self._metrics), web.get("/health", self._health), *routes.table()])
+        # Cancelling a handler whose caller has gone is what drops its remaining pairs.
+        self._runner = web.AppRunner(app, logger=log, access_log=None, shutdown_timeout=1, handler_cancellation=True)
+
+    async def start(self, host: str, port: int, tls: ssl.SSLContext | None) -> int:
+        """Returns the port that it bound."""
+        await self._runner.setup()
+        if host == "::":  # gRPC takes IPv4 callers there too, and asyncio would not
+            both = socket.create_server((host, port), family=socket.AF_INET6, dualstack_ipv6=True)
+            await web.SockSite(self._runner, both, ssl_context=tls).start()
+        else:
+            await web.TCPSite(self._runner, host, port, ssl_context=tls).start()
+        return int(self._runner.addresses[0][1])
+
+    async def drain(self, timeout_s: float) -> None:
+        """Waits for requests that are still arriving, and for replies that are still leaving."""
+        give_up = time.monotonic() + timeout_s
+        while (self._routes.transfers.in_flight or self._unsent_bytes()) and time.monotonic() < give_up:
+            await asyncio.sleep(0.01)
+
+    async def stop(self) -> None:
+        await self._runner.cleanup()
+
+    def _unsent_bytes(self) -> int:
+        connections = self._runner.server.connections if self._runner.server else []
+        return sum(one.transport.get_write_buffer_size() for one in connections if one.transport)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+        # Formatting takes milliseconds, for which a reply that is due must not wait.
+        body = await asyncio.to_thread(encode, self._registry)
+        return web.Response(body=body, headers={"Content-Type": content_type})
+
+    async def _health(self, _: web.Request) -> web.Response:
+        serving = self._serving()
+        return web.json_response({"status": "SERVING" if serving else "NOT_SERVING"}, status=200 if serving else 503)

@@ -1,0 +1,78 @@
+"""Refuses a request that would be far larger parsed than sent, such as millions of empty documents, unparsed."""
+
+from collections.abc import Iterator
+
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import DecodeError
+
+from rerankd.common.errors import InputError
+from rerankd.config.server import LimitSettings
+
+MAX_PART_BYTES = 2 * 2**20
+# Whatever a request this small holds, parsing it takes a few milliseconds.
+_HARMLESS_BYTES = 2**18
+_OTHER_FIELDS = 64
+_MAX_BYTES_PER_CHAR = 4
+_STRUCTURE_BYTES_PER_DOCUMENT = 200
+_MIN_STRUCTURE_BYTES = 10**6
+_VARINT, _LENGTH = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+
+
+def check_protobuf(data: bytes, message: Descriptor, config: LimitSettings) -> None:
+    if len(data) <= _HARMLESS_BYTES:
+        return
+    documents, part_bytes = 0, {"filter": 0, "options": 0}
+    names = {field.number: field.name for field in message.fields}
+    for count, (number, size) in enumerate(_fields(data)):
+        name = names.get(number, "")
+        documents += name == "documents"
+        if documents > config.max_documents:
+            raise InputError(f"documents has more items than max_documents, which is {config.max_documents}")
+        if count - documents > _OTHER_FIELDS:
+            raise DecodeError("too many fields")
+        if name == "query" and size > config.max_query_chars * _MAX_BYTES_PER_CHAR:
+            raise InputError(f"query has {size} bytes, and max_query_chars is {config.max_query_chars}")
+        if name in part_bytes:
+            part_bytes[name] += size
+            if part_bytes[name] > MAX_PART_BYTES:
+                raise InputError(f"{name} has {part_bytes[name]} bytes; the limit is {MAX_PART_BYTES}")
+
+
+def _fields(data: bytes) -> Iterator[tuple[int, int]]:
+    """The number and size of each top-level field."""
+    position = 0
+    while position < len(data):
+        tag, position = _varint(data, position)
+        if (kind := tag & 7) in _FIXED_BYTES:
+            size = _FIXED_BYTES[kind]
+        elif kind in (_VARINT, _LENGTH):
+            value, position = _varint(data, position)
+            size = value if kind == _LENGTH else 0
+        else:
+            raise DecodeError("unknown wire type")
+        position += size
+        yield tag >> 3, size
+
+
+def _varint(data: bytes, position: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(data[position : position + 10]):
+        value |= (byte & 0x7F) << (7 * count)
+        if byte < 0x80:
+            return value, position + count + 1
+    raise DecodeError("unfinished number")
+
+
+def check_json(data: bytes | bytearray, config: LimitSettings) -> None:
+    """Every value takes some bytes that are not within a string, so a limit on those bounds the values."""
+    limit = max(config.max_documents * _STRUCTURE_BYTES_PER_DOCUMENT, _MIN_STRUCTURE_BYTES)
+    if len(data) <= limit:
+        return
+    plain = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b'\\"' in data else data
+    quotes = plain.count(b'"')
+    if quotes > limit or quotes + sum(map(len, plain.split(b'"')[::2])) > limit:
+        raise InputError(
+            f"request holds too many values: over {limit} bytes of JSON apart from its text, "
+            f"where max_documents is {config.max_documents}"
+        )

@@ -1,1 +1,0 @@
-"""The parts of the request path that rerankd.pipeline strings together."""

@@ -1,0 +1,148 @@
+"""What every arm and store must do, run on each backend and on each mix of them."""
+
+import math
+from contextlib import closing
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rerankd.config.settings import Config
+from rerankd.index.filters import AnyOf, Equals, Range
+from rerankd.index.opening import open_first_stage
+from rerankd.inputs.corpus import Document
+from rerankd.ranking.fusion import ArmName
+from tests.index.test_filters import passes
+
+LONG = "x" * 300
+STRINGS = [
+    "",
+    "1",
+    "a",
+    "a\x00b",
+    "A",
+    "é",
+    "\uffff",
+    "🙂",
+    "2024-01-31",
+    "%",
+    "x",
+    'q" or key != "\\\n',
+    "x' OR '1'='1",
+]
+NUMBERS = [-1e300, -1.5, -0.0, 0, 1, 1.0, 2, 2**60]
+SCALARS = [*STRINGS, *NUMBERS, True, False, LONG + "a", LONG + "b"]
+HELD = [*SCALARS, None, {"a": 1}, [], ["a", "a", 2, True], [0, 2], [2, -1.5, 1], ["é", "%", "a"], [["a"]]]
+FIELDS = ["f", 'g.h"] > 0 or filters["']
+ODD_IDS = ["7:7", "a/b?c#d", 'quo"te\\', "日本", "i" * 2000]
+MANUAL = " ".join(f"Step {step} of the kettle manual is to wait." for step in range(30)) + " Descale it with vinegar."
+DOCUMENTS = [
+    *(
+        Document(f"d{number}", "", f"pump {number}", {FIELDS[0]: value, FIELDS[1]: HELD[number * 7 % len(HELD)]})
+        for number, value in enumerate(HELD)
+    ),
+    *(Document(doc_id, "", f"pump odd {number}", {}) for number, doc_id in enumerate(ODD_IDS)),
+    Document("manual", "Kettle", MANUAL, {"n": 1.0, "deep": {"list": [1, None]}}),
+    Document("spout", "", "The kettle has a spout.", {}),
+    Document("otter", "Sea otters", "They hold hands while they sleep.", {}),
+    Document("tokyo", "", "東京は日本の首都です", {}),
+    Document("blank", "", "", {}),
+]
+PUMPS = {document.id for document in DOCUMENTS if "pump" in document.text}
+
+
+@pytest.fixture(scope="module", params=["embedded", "opensearch+milvus", "opensearch+embedded", "embedded+milvus"])
+def index(request, build, load_embedder, tmp_path_factory):
+    chosen = {"index": tmp_path_factory.mktemp("contract")} if "embedded" in request.param else {}
+    if request.param != "embedded":
+        chosen["index_alias"] = request.getfixturevalue("new_alias")()
+    if "opensearch" in request.param:
+        chosen["opensearch_urls"] = [request.getfixturevalue("opensearch_url")]
+    if "milvus" in request.param:
+        chosen["milvus_url"] = request.getfixturevalue("milvus").url
+    build(DOCUMENTS, chosen, chunking=True, chunk_tokens=32)
+    with closing(open_first_stage(Config(**chosen), load_embedder)) as index:
+        parts = index.fingerprint_parts()
+        assert parts["lexical"].startswith("opensearch" if "opensearch" in request.param else "bm25s")
+        assert parts["dense"].startswith("milvus" if "milvus" in request.param else "faiss")
+        yield index
+
+
+@pytest.fixture(params=list(ArmName))
+def arm(request, index):
+    return index.arms[request.param]
+
+
+def test_the_best_match_is_first(arm):
+    assert arm.search("sleeping otter", 5, ()).doc_ids[0] == "otter"
+    assert arm.search("日本の首都", 5, ()).doc_ids[0] == "tokyo"
+
+
+def test_a_document_comes_once_at_its_best_passage(arm, index):
+    hits = arm.search("descale with vinegar", 1000, ())
+    assert len(set(hits.doc_ids)) == len(hits.doc_ids) == len(hits.passages)
+    [best] = index.store.fetch([(hits.doc_ids[0], hits.passages[0])])
+    assert best.doc_id == "manual" and best.number > 0 and "vinegar" in best.text
+
+
+def test_depth_counts_documents_however_many_passages_one_has(arm):
+    assert sorted(arm.search("kettle manual step", 2, ()).doc_ids) == ["manual", "spout"]
+    assert [len(arm.search("pump", depth, ()).doc_ids) for depth in (0, 1, 7)] == [0, 1, 7]
+
+
+def test_only_the_lexical_arm_needs_a_word_in_common(index):
+    for query in ("the of and", "zzyzx", "?!"):
+        assert not index.arms[ArmName.LEXICAL].search(query, 10, ()).doc_ids
+        assert len(index.arms[ArmName.DENSE].search(query, 10_000, ()).doc_ids) == len(DOCUMENTS)
+
+
+def test_a_query_is_text_and_not_syntax(index):
+    lexical = index.arms[ArmName.LEXICAL]
+    assert set(lexical.search('-pump AND NOT "spout* (words:[ \\', 1000, ()).doc_ids) == PUMPS | {"spout"}
+    assert not lexical.search("*:*", 10, ()).doc_ids
+
+
+def test_a_query_of_thousands_of_terms_is_answered(arm):
+    assert "tokyo" in arm.search("日本の首都" + "".join(map(chr, range(0x5000, 0x5FF0))), 1000, ()).doc_ids
+
+
+def test_an_arm_returns_exactly_the_documents_that_pass(arm):
+    fields, scalars = st.sampled_from([*FIELDS, *FIELDS, "absent"]), st.sampled_from(SCALARS)
+    bounds = st.sampled_from([STRINGS, NUMBERS]).flatmap(
+        lambda values: st.dictionaries(st.sampled_from(["gte", "gt", "lte", "lt"]), st.sampled_from(values), min_size=1)
+    )
+    conditions = st.one_of(
+        st.builds(Equals, fields, scalars),
+        st.builds(AnyOf, fields, st.lists(scalars, max_size=5).map(tuple)),
+        st.builds(lambda field, named: Range(field, **named), fields, bounds),
+    )
+
+    def check(where):
+        expected = {one.id for one in DOCUMENTS if all(passes(one.metadata, each) for each in where)} & PUMPS
+        assert set(arm.search("pump", 1000, where).doc_ids) == expected
+
+    for value in SCALARS:
+        check((Equals("f", value),))
+    check((Range("f", gt=0, lt=2),))  # [0, 2] has an element on each side, and none within
+    check((Range("f", gt=LONG[:200]),))
+    check((Range("f", gt=0, gte=-math.pi, lt=2**61, lte=1),))
+    check((AnyOf("f", tuple(range(1, 10_001))),))
+    property_test = given(st.lists(conditions, min_size=1, max_size=2).map(tuple))(check)
+    settings(max_examples=60, derandomize=True, deadline=None, database=None)(property_test)()
+
+
+def test_the_store_gives_back_what_was_indexed(index):
+    whole = [document for document in reversed(DOCUMENTS) if document.id != "manual"]
+    fetched = index.store.fetch([(document.id, 0) for document in whole])
+    assert [repr(Document(one.doc_id, one.title, one.text, one.metadata)) for one in fetched] == list(map(repr, whole))
+    passages = index.store.passages_of("manual")
+    assert [one.number for one in passages] == list(range(index.passage_count - len(whole)))
+    assert " ".join(one.text for one in passages) == MANUAL
+
+
+def test_the_store_knows_what_it_lacks(index):
+    assert "otter" in index.store and "absent" not in index.store
+    assert index.store.passages_of("absent") == index.store.fetch([]) == []
+    for key in (("absent", 0), ("otter", 1)):
+        with pytest.raises(KeyError):
+            index.store.fetch([key])

@@ -1,0 +1,121 @@
+"""One made-up collection for each rule."""
+
+from tests.offline.made import fused, ids, logits, swept
+
+QUERIES = ids(40, "q")
+
+
+def judged(*doc_ids):
+    """Each query has one relevant document, taken from these in turn."""
+    return {name: {doc_ids[number % len(doc_ids)]: 1} for number, name in enumerate(QUERIES)}
+
+
+def sweep(qrels, model, depth=100):
+    """`model` gives the raised logits, from the query's number and its relevant document."""
+    return [
+        swept(name, ids(depth), strong=logits(depth, **model(number, next(iter(grades)))))
+        for number, (name, grades) in enumerate(qrels.items())
+    ]
+
+
+def perfect(_, relevant):
+    return {relevant: 5.0}
+
+
+def actions(result):
+    return [one["action"] for one in (result["verdict"], *result["verdict"]["also"])]
+
+
+def run(depth=100):
+    return dict.fromkeys(QUERIES, tuple(ids(depth)))
+
+
+def test_a_run_with_answers_ranked_low_should_try_a_reranker(report):
+    assert actions(report(run=run(), qrels=judged("d1", "d30"))) == ["try-reranking"]
+
+
+def test_a_run_that_is_already_in_order_should_not(report):
+    assert actions(report(run=run(), qrels=judged("d1"))) == ["do-not-rerank"]
+
+
+def test_document_ids_that_never_match_are_pointed_out(report):
+    [note] = report(run=run(), qrels=judged("001"))["notes"]
+    assert "it has 'd1', and they have '001'" in note
+    assert not report(run=run(), qrels=judged("001", "d1"))["notes"]
+
+
+def test_answers_that_are_never_found_blame_the_first_stage_or_ingestion(report):
+    qrels = judged("d1", "d2", "x")
+    assert actions(report(run=run(), qrels=qrels))[0] == "fix-first-stage"
+    assert actions(report(run=run(), qrels=qrels, corpus=dict.fromkeys(["d1", "d2", "x"], "a")))[0] == "fix-first-stage"
+    assert actions(report(run=run(), qrels=qrels, corpus=dict.fromkeys(["d1", "d2"], "a")))[0] == "fix-ingestion"
+
+
+def test_one_absent_document_is_mentioned_but_does_not_lead(report):
+    result = report(run=run(), qrels=judged("d30") | {"q1": {"x": 1}}, corpus={"d30": "a"})
+    assert actions(result) == ["try-reranking", "fix-ingestion"]
+
+
+def test_length_is_blamed_only_if_what_was_found_is_shorter(report):
+    inputs, long = {"run": run(), "qrels": judged("d1", "x"), "window_tokens": 100}, "word " * 500
+    assert actions(report(**inputs, corpus={"d1": "word", "x": long}))[0] == "fix-ingestion"
+    assert actions(report(**inputs, corpus={"d1": long, "x": long}))[0] == "fix-first-stage"
+
+
+def test_answers_just_below_the_candidates_call_for_depth(report):
+    result = report(run=run(500), qrels=judged("d1", "d150"))
+    assert actions(result)[0] == "rerank-deeper" and "first 200 would score 1.000" in result["verdict"]["reasons"][-1]
+
+
+def test_an_arm_that_beats_the_fusion(report):
+    records = [fused(name, [*ids(20), "right"], ["right", *ids(20)], 21) for name in QUERIES]
+    result = report(records=records, qrels=judged("right"))
+    assert actions(result)[0] == "fix-first-stage" and "dense arm" in result["verdict"]["headline"]
+
+
+def test_an_arm_is_not_preferred_if_reranking_closes_the_gap(report):
+    strong = logits(20, right=5.0)
+    records = [fused(name, [*ids(20), "right"], ["right", *ids(20)], 21, strong=strong) for name in QUERIES]
+    assert "fix-first-stage" not in actions(report(records=records, qrels=judged("right")))
+
+
+def test_a_good_reranker_keeps_the_depth_that_it_needs(report):
+    qrels = judged("d5", "d90")
+    assert report(records=sweep(qrels, perfect), qrels=qrels)["verdict"]["headline"] == "Rerank the first 100 results."
+
+
+def test_depth_that_buys_nothing_is_given_up(report):
+    qrels = judged("d5", "d25")
+    verdict = report(records=sweep(qrels, perfect), qrels=qrels)["verdict"]
+    assert (verdict["action"], verdict["choice"]["shallower"]["depth"]) == ("rerank-shallower", 30)
+
+
+def test_a_loss_that_few_queries_cannot_prove_still_keeps_the_depth(report):
+    qrels = judged("d5") | {"q1": {"d90": 1}}
+    assert actions(report(records=sweep(qrels, perfect), qrels=qrels)) == ["rerank"]
+
+
+def test_depth_that_was_measured_to_help_is_advised(report):
+    qrels = judged("d15", "d15", "d45")
+    verdict = report(records=sweep(qrels, perfect), qrels=qrels, depth=20)["verdict"]
+    assert verdict["headline"] == "Rerank deeper: 50 candidates, not 20."
+
+
+def test_a_curve_still_climbing_at_its_end_calls_for_a_deeper_sweep(report):
+    qrels = judged("d5", "d5", "d90", "d90", "x")
+    assert actions(report(records=sweep(qrels, perfect), qrels=qrels)) == ["rerank-deeper"]
+
+
+def test_a_reranker_that_hurts_more_with_depth(report):
+    qrels = judged("d1")
+    verdict = report(records=sweep(qrels, lambda n, _: {f"d{2 + 2 * n}": 5.0}), qrels=qrels)["verdict"]
+    reasons = " ".join(verdict["reasons"])
+    assert verdict["action"] == "do-not-rerank"
+    assert "by the model's score alone, hurts" in reasons and "It hurts more with depth" in reasons
+
+
+def test_a_gain_that_could_be_chance_is_not_claimed(report):
+    qrels = judged("d2")
+    records = sweep(qrels, lambda n, relevant: {relevant: 5.0 if n < 5 else -5.0} if n < 6 else {})
+    result = report(records=records, qrels=qrels)
+    assert result["ndcg_reranked"] > result["ndcg_now"] + 0.01 and actions(result) == ["judge-more"]

@@ -1,0 +1,166 @@
+"""The sample is swept through the command, and its records are checked against a running server."""
+
+import json
+from itertools import islice, product
+
+import pytest
+from typer.testing import CliRunner
+
+from rerankd import sample
+from rerankd.cli.main import app
+from rerankd.common.errors import InputError
+from rerankd.inputs.queries import read_queries
+from rerankd.inputs.trec import write_run
+from rerankd.models.reranker import Reranker
+from rerankd.offline.sweep import sweeper
+from rerankd.offline.sweep.resuming import appending
+from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.ladder import Plan
+from rerankd.records.coverage import FUSIONS, PRIOR_WEIGHTS, candidates_under, cheap_depths, covers
+from rerankd.records.reading import read_records
+from rerankd.records.replay import rank_candidates, replay
+
+QUERIES = dict(islice(read_queries(sample.FOLDER).items(), 3))
+
+
+def sweep(*flags):
+    return CliRunner().invoke(app, ["sweep", *map(str, flags)], catch_exceptions=False).stdout
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _models_loaded_once(cheap_model, strong_model):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sweeper, "load_reranker", lambda name, *_: {m.name: m for m in (cheap_model, strong_model)}[name])
+        yield
+
+
+@pytest.fixture(scope="module")
+def of_index(sample_index_path):
+    return ["--index", sample_index_path, "--queries", sample.FOLDER, "--limit", len(QUERIES), "--depth", 24]
+
+
+@pytest.fixture(scope="module")
+def records(of_index, tmp_path_factory):
+    out = tmp_path_factory.mktemp("sweep") / "records.jsonl"
+    assert "Swept 3 of 3" in sweep(*of_index, "--strong-depth", 6, "--out", out)
+    return list(read_records(out))
+
+
+@pytest.fixture
+def of_run(tmp_path, sample_documents):
+    write_run(tmp_path / "run.trec", dict.fromkeys(QUERIES, list(sample_documents)[:9]), "other")
+    return ["--run", tmp_path / "run.trec", "--corpus", sample.FOLDER, "--depth", 4, "--out", tmp_path / "out.jsonl"]
+
+
+def test_a_record_holds_what_the_server_returns(records, sample_server):
+    assert [(record.request_id, record.query) for record in records] == list(QUERIES.items())
+    for record in records:
+        result = sample_server.client.search(record.query, retrieve_k=24, strong_k=6, top_n=24)
+        served = [hit.id for hit in result.hits]
+        assert [record.candidates[position].id for position in replay(record).order] == served
+        assert [one.id for one in sorted(record.candidates, key=lambda one: one.final_rank)] == served
+        assert record.fingerprint == result.report.fingerprint
+
+
+@pytest.mark.parametrize("weights", [FUSIONS[0], FUSIONS[1], FUSIONS[-1]])
+def test_another_fusion_and_plan_replay_as_a_server_with_them_ranks(records, start_server, weights):
+    server = start_server(lexical_weight=weights[ArmName.LEXICAL], dense_weight=weights[ArmName.DENSE])
+    for record in records:
+        hits = server.client.search(
+            record.query, retrieve_k=24, cheap_k=20, strong_k=5, top_n=24, prior_weight=0.5
+        ).hits
+        candidates = candidates_under(record, weights, 24)
+        order = rank_candidates(candidates, Plan(20, 5), 0.5).order
+        assert [(candidates[n].id, candidates[n].passage) for n in order] == [(hit.id, hit.passage) for hit in hits]
+
+
+def test_every_setting_on_the_grid_is_covered_and_a_deeper_one_is_not(records):
+    def covered(record, weights, plan, prior_weight):
+        candidates = candidates_under(record, weights, 24)
+        return covers(candidates, plan, rank_candidates(candidates, plan, prior_weight).cheap.order)
+
+    for record, weights, cheap_k, prior_weight in product(records, FUSIONS, [0, *cheap_depths(24)], PRIOR_WEIGHTS):
+        assert covered(record, weights, Plan(cheap_k, 6), prior_weight)
+    assert not covered(records[0], records[0].arm_weights, Plan(0, 24), 0)
+
+
+def test_first_stage_mode_loads_no_reranker_and_keeps_both_arms(of_index, tmp_path, sample_index):
+    sweep(*of_index, "--mode", "first-stage", "--strong-model", "./absent", "--out", tmp_path / "out.jsonl")
+    record = next(read_records(tmp_path / "out.jsonl"))
+    assert not any(one.cheap or one.strong for one in record.candidates) and len(record.candidates) == 24
+    for name, arm in sample_index.arms.items():
+        assert record.sweep.arms[name].ids == list(arm.search(record.query, 1000, ()).doc_ids)
+
+
+def test_a_run_is_scored_once_to_the_depth_and_kept_whole(of_run, sample_documents, strong_model, monkeypatch):
+    scored, score, cost = [], Reranker.score, sweeper.measure_costs(strong_model, 1)
+    monkeypatch.setattr(sweeper, "measure_costs", lambda *_: cost)
+    monkeypatch.setattr(Reranker, "score", lambda model, pairs: scored.extend(pairs) or score(model, pairs))
+    sweep(*of_run)
+    records = list(read_records(of_run[-1]))
+    assert len(records) == 3 and len(scored) == 3 * 4 * 2
+    assert records[0].sweep.arms["run"].ids == list(sample_documents)[:9]
+    for one in records[0].candidates:
+        document = sample_documents[one.id]
+        encoded = strong_model.encoder.tokenizer.encode(f"{document.title} {document.text}", add_special_tokens=False)
+        assert one.cheap and one.strong and one.tokens == len(encoded.ids)
+
+
+@pytest.mark.parametrize(("cut_bytes", "left"), [(0, 0), (1, 0), (2, 1), (100, 1), (-7, 3)])
+def test_a_file_cut_anywhere_is_resumed_to_the_same_scores(of_run, cut_bytes, left):
+    def scores():
+        return [(r.request_id, [one.cheap.logit for one in r.candidates]) for r in read_records(out)]
+
+    out, flags = of_run[-1], [*of_run, "--mode", "cheap-only"]
+    sweep(*flags, "--limit", 2)
+    assert "Swept 1 of 3" in sweep(*flags)
+    whole = scores()
+    out.write_bytes(out.read_bytes()[: -cut_bytes or None])
+    assert f"Swept {left} of 3" in sweep(*flags)
+    assert scores() == whole and out.read_bytes().count(b"\n") == 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [(["--depth", 5], "--depth was 4 and is now 5"), (["--mode", "cheap-only"], "cheap_model was None")],
+)
+def test_other_settings_are_refused_unless_overwriting(of_run, flags, cause):
+    sweep(*of_run, "--mode", "first-stage")
+    before = of_run[-1].read_bytes()
+    with pytest.raises(InputError, match=cause):
+        sweep(*of_run, "--mode", "first-stage", *flags)
+    assert of_run[-1].read_bytes() == before
+    assert "Swept 3 of 3" in sweep(*of_run, "--mode", "first-stage", *flags, "--overwrite")
+
+
+@pytest.mark.parametrize("text", ["my notes", "my notes\n", '{"id": 1}', '{"id": '])
+def test_a_file_that_is_no_sweep_is_left_alone(of_run, text):
+    of_run[-1].write_text(text)
+    with pytest.raises(InputError, match=r"not (a|one) "):
+        sweep(*of_run, "--mode", "first-stage")
+    assert of_run[-1].read_text() == text
+
+
+def test_two_sweeps_cannot_share_a_file(of_run):
+    with appending(of_run[-1]), pytest.raises(InputError, match="another sweep"):
+        sweep(*of_run, "--mode", "first-stage")
+
+
+def test_inputs_that_do_not_match_name_an_example(of_run, tmp_path):
+    (tmp_path / "corpus.jsonl").write_text(json.dumps({"id": "other", "text": "otter"}))
+    with pytest.raises(InputError, match=r"lacks 4 of the run's 4 documents, such as '.+' for query 'q03'"):
+        sweep(*of_run, "--corpus", tmp_path / "corpus.jsonl", "--queries", sample.FOLDER)
+    (tmp_path / "qrels.txt").write_text("007 0 a 1\n")
+    with pytest.raises(InputError, match="share no query id; there is 'q01' in the first and '007'"):
+        sweep(*of_run, "--qrels", tmp_path / "qrels.txt")
+    with pytest.raises(InputError, match="either --index"):
+        sweep("--out", tmp_path / "out.jsonl")
+    with pytest.raises(InputError, match="one of the inputs"):
+        sweep(*of_run, "--out", of_run[1], "--overwrite")
+    assert not of_run[-1].exists()
+
+
+def test_a_judged_query_that_the_run_lacks_gets_an_empty_record(of_run, tmp_path):
+    (tmp_path / "qrels.txt").write_text("q01 0 a 1\nq40 0 a 1\n")
+    sweep(*of_run, "--qrels", tmp_path / "qrels.txt")
+    assert [(one.request_id, len(one.candidates)) for one in read_records(of_run[-1])] == [("q01", 4), ("q40", 0)]
