@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from datetime import timedelta
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -12,6 +13,7 @@ from typer.testing import CliRunner
 
 from rerankd.cli.main import app
 from rerankd.common.errors import InputError, RerankdError
+from rerankd.index.memory.folder import spec_of, write_memory
 from rerankd_client.v1 import search_pb2 as pb
 from tests.client.scripted import refusing_target, scripted_service
 
@@ -36,7 +38,8 @@ def received(service):
 
 def test_every_option_has_a_flag(service):
     flags = """--retrieve-k 50 --cheap-k 40 --strong-k 0 --top-n 5 --budget-ms 250 --prior-weight 0.5 --mode Cheap-Only
-        --arms Dense,lexical --min-relevance 0.2 --max-context-tokens 900 --bypass-cache --request-id r"""
+        --arms Dense,lexical,memory --min-relevance 0.2 --max-context-tokens 900 --bypass-cache --request-id r
+        --boost plan=pro:2 --explain"""
     run(service, *flags.split(), "--timeout-s", "900")
     options = received(service)["options"]
     assert options == {
@@ -47,11 +50,13 @@ def test_every_option_has_a_flag(service):
         "budget": "0.250s",
         "prior_weight": 0.5,
         "mode": "MODE_CHEAP_ONLY",
-        "arms": ["ARM_DENSE", "ARM_LEXICAL"],
+        "arms": ["ARM_DENSE", "ARM_LEXICAL", "ARM_MEMORY"],
         "min_relevance": 0.2,
         "max_context_tokens": 900,
         "bypass_cache": True,
         "request_id": "r",
+        "boosts": [{"field": "plan", "weight": 2, "equals": "pro"}],
+        "explain": True,
     }
     assert set(options) == set(pb.Options.DESCRIPTOR.fields_by_name)
     assert service.time_remaining_s == pytest.approx(900, abs=60)
@@ -89,13 +94,38 @@ def test_filters(service, filters, test):
 
 
 @pytest.mark.parametrize(
+    ("text", "weight", "kinds"),
+    [
+        (" f = Pro plan : -1.5 ", -1.5, [{"equals": "Pro plan"}]),
+        ("f=12:30:2", 2, [{"equals": "12:30"}]),
+        ('f="Paris, TX":2', 2, [{"equals": "Paris, TX"}]),
+        ("f=log(x):2", 2, [{"equals": "log(x)"}]),
+        ("f=2024:2", 2, [{"equals": "2024"}, {"equals": 2024}]),
+        ("f=true:2", 2, [{"equals": "true"}, {"equals": True}]),
+        ("log(f):.3", 0.3, [{"log": True}]),
+        ("decay(f,30d):2", 2, [{"half_life": "2592000s"}]),
+        ("decay( f, 1.5h ):1e-2", 0.01, [{"half_life": "5400s"}]),
+    ],
+)
+def test_boosts(service, text, weight, kinds):
+    run(service, "--boost=log(other):1", f"--boost={text}")
+    assert received(service)["options"]["boosts"][1:] == [{"field": "f", "weight": weight, **kind} for kind in kinds]
+
+
+@pytest.mark.parametrize(
     ("flags", "message"),
     [
+        *(
+            (f"--boost {text}", "must look like plan=pro:2")
+            for text in ("f=a", "f=a:nan", "f:2", "f=:2", "f>1:2", "log():1", "decay(f):1", "decay(f,30):1")
+        ),
+        ("--boost decay(f,99999999999w):1", "must look like"),
+        ("--boost f=a,b:1", "takes one value"),
         *((f"--filter {text}", "must look like") for text in ("plan", "plan=", "=pro", "plan!=pro", "n=>1", "n<>1")),
         ("--filter f=a --filter f=b", "'f' twice"),
         ("--filter f>1 --filter f>2", "'f' twice"),
         ("--filter f>1 --filter f=2", "'f' twice"),
-        ("--arms bm25", "lexical, dense; got 'bm25'"),
+        ("--arms bm25", "lexical, dense, memory; got 'bm25'"),
         ("--top-n 99999999999", "top_n"),
         ("--budget-ms nan", "budget_ms"),
     ],
@@ -147,6 +177,40 @@ def test_the_table_shows_each_journey_and_what_ran(service):
     ]
 
 
+def test_explanations_wrap_between_terms_and_a_memory_gets_a_column(service):
+    terms = {"boost:plan": 2, "memory": 4.5, "agreement": 8, "dense": 1, "lexical": 3, "rank": -0.0, "logit": -1.25}
+    service.reply = {
+        "hits": [
+            pb.Hit(id="refunds", text="Ask us.", memory_rank=2, first_stage_rank=5, contributions=terms),
+            pb.Hit(id="invoices", text="Monthly.", first_stage_rank=1, contributions={"logit": -3}),
+        ],
+        "report": {"memory_version": "m"},
+    }
+    assert run(service, "--explain").split("\n\n")[1].splitlines() == [
+        "                            --------------- rank ---------------  --- logit ----",
+        "final  id                   lexical  dense  memory  fused  cheap   cheap  strong",
+        "    1  refunds                    -      -       2      5      -       -       -",
+        "       Ask us.",
+        "       key 17.25 = -1.25 logit +0.00 rank +3.00 lexical +1.00 dense",
+        "                   +8.00 agreement +4.50 memory +2.00 boost:plan",
+        "    2  invoices                   -      -       -      1      -       -       -",
+        "       Monthly.",
+        "       key -3.00 = -3.00 logit",
+    ]
+
+
+def test_a_real_server_explains_a_boosted_and_remembered_hit(start_server, sample_index, tmp_path):
+    embedder = sample_index.embedder
+    memory = write_memory(tmp_path, {"locked out": {"reset-password": 1.0}}, embedder, spec_of(embedder))
+    server = SimpleNamespace(target=start_server(memory=memory).address)
+    flags = ("--boost", "updated=2025-02-11:50", "--explain", "--top-n", "1")
+    output = run(server, *flags, query="locked out")
+    [hit] = json.loads(run(server, *flags, "--json", query="locked out"))["hits"]
+    assert re.search(r"1  reset-password +\S+ +\S+ +1 ", output)
+    assert f"key {hit['score']:.2f} = {hit['strong_logit']:+.2f} logit" in output
+    assert "+50.00 boost:updated" in output
+
+
 def test_long_and_wide_text_keeps_two_lines_a_hit_within_80_columns(service):
     service.reply = {
         "hits": [pb.Hit(id=text, title=text, text=text, strong_logit=1) for text in ("退款" * 99, "x" * 999)]
@@ -166,9 +230,9 @@ def test_no_hits_and_every_degradation_have_words(service):
 
 def test_text_stays_text(service):
     text = "[/b][red]:smile:\x1b[2J\x9b\x07\u202e"
-    service.reply = {"hits": [pb.Hit(id=text, title=text, text=text)]}
+    service.reply = {"hits": [pb.Hit(id=text, title=text, text=text, contributions={text: 1})]}
     output = re.sub(r"\x1b\[[0-9;]*m", "", run(service, query=text, colour=True))
-    assert output.count("[/b][red]:smile:[2J") == 4
+    assert output.count("[/b][red]:smile:[2J") == 5
     assert output.replace("\n", "").isprintable()
 
 

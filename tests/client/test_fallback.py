@@ -6,7 +6,7 @@ from grpc import StatusCode
 from rerankd_client import Degradation, Document, RerankdError, Stage
 from tests.client.scripted import refusing_target
 
-DOCUMENTS = [Document(f"d{number}", f"text {number}", "title") for number in range(12)]
+DOCUMENTS = [Document(f"d{number}", f"text {number}", "title", metadata={"n": number}) for number in range(12)]
 
 
 @pytest.mark.parametrize("options", [{}, {"top_n": 3}, {"top_n": 99, "retrieve_k": 5}, {"top_n": 0}])
@@ -17,7 +17,10 @@ def test_a_fallback_has_the_hits_that_a_server_gives_without_its_models(connect,
         result = connect(target, retry_s=0).rerank("q", iter(DOCUMENTS), fallback=True, **options)
 
     def seen(result):
-        return [(hit.id, hit.index, hit.text, hit.title, hit.first_stage_rank, hit.stage) for hit in result.hits]
+        return [
+            (hit.id, hit.index, hit.text, hit.title, hit.metadata, hit.first_stage_rank, hit.stage)
+            for hit in result.hits
+        ]
 
     assert seen(result) == seen(served)
     assert result.report.retrieved_count == served.report.retrieved_count

@@ -30,6 +30,11 @@ def test_a_full_reply(client, service):
         "relevance": 0.18,
         "truncated": True,
         "passage": 7,
+        "lexical_score": 11.5,
+        "dense_score": 0.0,
+        "memory_rank": 1,
+        "memory_score": 0.75,
+        "contributions": {"logit": -1.5, "boost:plan": 5.0},
     }
     report = {
         "retrieved_count": 100,
@@ -42,6 +47,7 @@ def test_a_full_reply(client, service):
         "plan": {"cheap_k": 60, "strong_k": 10},
         "truncated_count": 1,
         "cached_count": 2,
+        "memory_version": "m",
     }
     timings = {"queue": ms(1), "first_stage": ms(2), "cheap": ms(30), "strong": ms(1200), "total": ms(1234)}
     service.reply = {
@@ -66,7 +72,8 @@ def test_unset_fields_are_none(client, service):
     service.reply = {"hits": [pb.Hit(stage=pb.STAGE_FIRST_STAGE)]}
     result = client.search("q")
     unset = {name for name, value in asdict(result.hits[0]).items() if value is None}
-    assert unset == {"lexical_rank", "dense_rank", "cheap_rank", "cheap_logit", "strong_logit", "relevance"}
+    of_arms = {f"{arm}_{kind}" for arm in ("lexical", "dense", "memory") for kind in ("rank", "score")}
+    assert unset == {*of_arms, "cheap_rank", "cheap_logit", "strong_logit", "relevance"}
     assert asdict(result.report.margins) == {"top": None, "cut": None, "shortlist": None}
 
 
@@ -101,7 +108,8 @@ def test_info(client, service):
     ladder = ({"cheap_k": 100, "strong_k": 30}, {"cheap_k": 0, "strong_k": 0})
     models = {role: {"name": role, **model} for role in ("cheap_model", "strong_model", "embedding_model")}
     drift = ({"part": "chunking", "tuned": "a", "current": "b"},)
-    common = {"version": "1.2", "fingerprint": "f", "drift": drift, **models}
+    memory = {"version": "m", "query_count": 40, "embedding_model": "e"}
+    common = {"version": "1.2", "fingerprint": "f", "drift": drift, "memory": memory, **models}
     service.reply = {
         **common,
         "index": {**index, "arms": [pb.ARM_LEXICAL, pb.ARM_DENSE]},
@@ -114,13 +122,13 @@ def test_info(client, service):
         "index": {**index, "arms": ("lexical", "dense")},
         "limits": {**limits, "max_budget_s": 60.0},
         "diagnostics": {"ladder": ladder, "cheap_pair_cost_s": 0.001, "strong_pair_cost_s": 0.009, "workers": 2},
-        "defaults": {**defaults, "budget_s": 0.4, "mode": "cheap-only", "arms": ("dense",)},
+        "defaults": {**defaults, "budget_s": 0.4, "mode": "cheap-only", "arms": ("dense",), "boosts": ()},
     }
 
 
 def test_info_without_an_index(client):
     info = client.info()
-    assert (info.index, info.embedding_model, info.defaults.mode, info.defaults.budget_s) == (None,) * 4
+    assert (info.index, info.memory, info.embedding_model, info.defaults.mode, info.defaults.budget_s) == (None,) * 5
 
 
 def test_enum_values_from_a_newer_server_are_unknown(client, service):
@@ -142,7 +150,22 @@ def test_the_enums_keep_up_with_the_contract(kind):
 
 
 @pytest.mark.parametrize(
-    "name", ["Hit", "Report", "Timings", "Margins", "Plan", "Info", "ModelInfo", "IndexInfo", "Limits", "Diagnostics"]
+    "name",
+    [
+        "Hit",
+        "Report",
+        "Timings",
+        "Margins",
+        "Plan",
+        "Info",
+        "ModelInfo",
+        "IndexInfo",
+        "MemoryInfo",
+        "Limits",
+        "Diagnostics",
+        "Boost",
+        "Document",
+    ],
 )
 def test_the_dataclasses_keep_up_with_the_contract(name):
     message = pb.DESCRIPTOR.message_types_by_name["GetInfoResponse" if name == "Info" else name]

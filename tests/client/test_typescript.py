@@ -1,6 +1,7 @@
 """The built TypeScript client, run by Node.js against real servers."""
 
 import json
+import math
 import subprocess
 from pathlib import Path
 
@@ -34,6 +35,31 @@ def test_the_manuals_example_gets_what_python_gets(sample_server):
     hits = sample_server.client.search("how do I get a refund", filter={"category": "billing"}, top_n=3).hits
     assert len(hits) == 3
     assert printed.splitlines() == [*(f"{hit.id} STAGE_STRONG billing" for hit in hits), "[ 1, 0 ]"]
+
+
+def test_boosts_metadata_scores_and_contributions(sample_server):
+    script = """
+    const client = new Client(given.target);
+    const updated = new Date(Date.now() - 60 * 86_400_000).toISOString();
+    const documents = [
+      { id: "plain", text: "Refunds", score: 0 },
+      { id: "boosted", text: "Refunds", score: 7, metadata: { plan: ["pro"], public: false, views: 99, updated } },
+    ];
+    const boosts = [
+      { field: "plan", weight: 2, equals: "pro" },
+      { field: "public", weight: -1, equals: false },
+      { field: "views", weight: 0.5, log: true },
+      { field: "updated", weight: 4, halfLife: { seconds: 30 * 86_400 } },
+    ];
+    const { hits } = await client.rerank({ query: "refund", documents, options: { boosts, explain: true } });
+    console.log(JSON.stringify(hits[0]));
+    client.close();
+    """
+    hit = json.loads(node(PRELUDE + script, target=sample_server.address))
+    assert (hit["id"], hit["metadata"]["plan"]) == ("boosted", ["pro"])
+    assert hit["contributions"].pop("given_score") > 0
+    added = {"boost:plan": 2, "boost:public": -1, "boost:views": 0.5 * math.log(100), "boost:updated": 1}
+    assert hit["contributions"] == pytest.approx({"logit": hit["strongLogit"], **added}, abs=0.01)
 
 
 def test_mutual_tls_and_a_key(secured, certificates, strangers):

@@ -116,6 +116,20 @@ tests:
               summary: 50% of rerankd's answers report strong_model_failed.
               runbook: docs/alerts.md#rerankdpartfailing
 
+  - name: a failing memory is named, though every call is answered
+    interval: 1m
+    input_series:
+      - {series: 'rerankd_requests_total{job="rerankd", code="OK"}', values: 0+1000x30}
+      - {series: 'rerankd_degradations_total{job="rerankd", reason="memory_arm_failed"}', values: 0+20x30}
+    alert_rule_test:
+      - alertname: RerankdPartFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: rerankd, reason: memory_arm_failed, severity: warning}
+            exp_annotations:
+              summary: 2% of rerankd's answers report memory_arm_failed.
+              runbook: docs/alerts.md#rerankdpartfailing
+
   - name: truncation is judged for each model
     interval: 1m
     input_series:

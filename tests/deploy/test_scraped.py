@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from rerankd import sample
+from rerankd.index.memory.folder import spec_of, write_memory
 from rerankd.inputs.queries import read_queries
 from rerankd_client import Document
 from rerankd_client.v1 import search_pb2 as pb
@@ -49,14 +50,17 @@ class Run:
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, sample_index_path, cheap_model, strong_model):
+def run(tmp_path_factory, sample_index_path, sample_index, cheap_model, strong_model):
     def send(requests, offsets_s):
         return asyncio.run(generator.run(server.address, requests, offsets_s))
 
     folder = tmp_path_factory.mktemp("scraped")
     flags = ("--index", sample_index_path, "--http-port", 0, "--request-log", folder / "requests")
+    useful = {ONE_QUERY["q"]: {"reset-password": 1.0}}
+    memory = write_memory(folder, useful, sample_index.embedder, spec_of(sample_index.embedder))
+    env = {"RERANKD_MAX_REQUESTS_IN_FLIGHT": "16", "RERANKD_MEMORY": str(memory)}
     with ExitStack() as stack:
-        server = ProcessServer(folder / "serve.log", *flags, env={"RERANKD_MAX_REQUESTS_IN_FLIGHT": "16"})
+        server = ProcessServer(folder / "serve.log", *flags, env=env)
         stack.callback(server.close)
         http_address = server.wait_for_log(r"metrics on http://(\S+)/metrics")[1]
         prometheus = stack.enter_context(closing(Prometheus(folder, http_address)))
@@ -141,6 +145,11 @@ def test_pair_counts_agree_with_the_client(run):
     # Where a deadline cut a plan short, pairs may have run that are in no reply, up to the default target's 130.
     cut_short = [sample for sample in run.samples if "deadline-reached" in sample.degradations]
     assert 0 <= run.prometheus.value(pairs, run.end) - ran(run.samples) <= 130 * len(cut_short) - ran(cut_short)
+
+
+def test_the_memory_row_describes_the_memory_served(run):
+    version = run.server.client.info().memory.version
+    assert run.panel("Past queries", "{{instance}}, {{version}}", "version") == {version: 1}
 
 
 def test_p95_agrees_with_the_client(run):

@@ -25,7 +25,7 @@ from rerankd.models.loading import load_window
 from rerankd.ranking.cut import Calibration
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan
-from rerankd.ranking.order import Stage
+from rerankd.ranking.ranker import Stage
 from tests.support.servers import LONG_BUDGET_MS
 
 FOLDER = Path(__file__).parent / "version-1"

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rerankd.ranking.cut import sigmoid
-from rerankd.ranking.order import Margins, Stage, rank
+from rerankd.ranking.order import Margins, rank
+from rerankd.ranking.ranker import Stage
 
 NAN = math.nan
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)

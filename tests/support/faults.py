@@ -92,6 +92,9 @@ class FaultyArm:
         self._fault()
         return self._arm.search(query, depth, where)
 
+    def __getattr__(self, name):
+        return getattr(self._arm, name)
+
 
 class Faults:
     """Wrapped copies of two rerankers and an index. The originals are untouched."""

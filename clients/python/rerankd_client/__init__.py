@@ -3,8 +3,8 @@
 from rerankd_client._client import DEFAULT_TARGET, AsyncClient, Client
 from rerankd_client._enums import Arm, Degradation, Mode, Stage
 from rerankd_client._errors import RerankdError
-from rerankd_client._info import Defaults, Diagnostics, Drift, IndexInfo, Info, Limits, ModelInfo
-from rerankd_client._requests import Document, Filter, Options, Range
+from rerankd_client._info import Defaults, Diagnostics, Drift, IndexInfo, Info, Limits, MemoryInfo, ModelInfo
+from rerankd_client._requests import Boost, Document, Filter, Options, Range
 from rerankd_client._results import Hit, Margins, Plan, Report, Result, Timings
 from rerankd_client._tls import Tls
 
@@ -12,6 +12,7 @@ __all__ = [
     "DEFAULT_TARGET",
     "Arm",
     "AsyncClient",
+    "Boost",
     "Client",
     "Defaults",
     "Degradation",
@@ -24,6 +25,7 @@ __all__ = [
     "Info",
     "Limits",
     "Margins",
+    "MemoryInfo",
     "Mode",
     "ModelInfo",
     "Options",

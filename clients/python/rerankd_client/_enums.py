@@ -22,6 +22,7 @@ class Arm(StrEnum):
 
     LEXICAL = "lexical"
     DENSE = "dense"
+    MEMORY = "memory"
     UNKNOWN = "unknown"
 
 
@@ -47,6 +48,7 @@ class Degradation(StrEnum):
     PAIR_FAILED = "pair-failed"
     THRESHOLD_NOT_APPLIED = "threshold-not-applied"
     DENSE_ARM_SKIPPED = "dense-arm-skipped"
+    MEMORY_ARM_FAILED = "memory-arm-failed"
     CLIENT_FALLBACK = "client-fallback"  # no server answered
     UNKNOWN = "unknown"
 

@@ -35,6 +35,7 @@ def own_order(request: pb.RerankRequest, error: RerankdError) -> Result:
             score=-index,
             text=document.text,
             title=document.title,
+            metadata=document.metadata,
             stage=pb.STAGE_FIRST_STAGE,
             first_stage_rank=index + 1,
         )

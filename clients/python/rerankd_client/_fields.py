@@ -5,7 +5,7 @@ from typing import Any
 from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import ListValue, Struct
 
-from rerankd_client._requests import MAX_EXACT_INT
+from rerankd_client._values import MAX_EXACT_INT
 
 
 def optional(message: Message, field: str) -> Any:

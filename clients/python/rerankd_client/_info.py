@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from rerankd_client._enums import Arm, Mode, from_wire
-from rerankd_client._fields import optional, optional_seconds, seconds
+from rerankd_client._fields import optional, optional_seconds, plain, seconds
+from rerankd_client._requests import Boost
 from rerankd_client._results import Plan, read_plan
 from rerankd_client.v1 import search_pb2 as pb
 
@@ -42,6 +43,15 @@ class IndexInfo:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class MemoryInfo:
+    """The memory of past queries that is being served."""
+
+    version: str
+    query_count: int
+    embedding_model: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
     """A request past one of these gets INVALID_ARGUMENT."""
 
@@ -76,6 +86,7 @@ class Defaults:
     min_relevance: float | None
     max_context_tokens: int | None
     bypass_cache: bool | None
+    boosts: tuple[Boost, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -92,6 +103,7 @@ class Info:
     diagnostics: Diagnostics
     defaults: Defaults
     drift: tuple[Drift, ...]
+    memory: MemoryInfo | None = None
 
 
 def read_info(info: pb.GetInfoResponse) -> Info:
@@ -117,6 +129,7 @@ def read_info(info: pb.GetInfoResponse) -> Info:
         ),
         defaults=_defaults(info.defaults),
         drift=tuple(Drift(part=one.part, tuned=one.tuned, current=one.current) for one in info.drift),
+        memory=_memory(optional(info, "memory")),
     )
 
 
@@ -146,6 +159,23 @@ def _index(index: pb.IndexInfo | None) -> IndexInfo | None:
     )
 
 
+def _memory(memory: pb.MemoryInfo | None) -> MemoryInfo | None:
+    if memory is None:
+        return None
+    return MemoryInfo(version=memory.version, query_count=memory.query_count, embedding_model=memory.embedding_model)
+
+
+def _boost(boost: pb.Boost) -> Boost:
+    kind = boost.equals.WhichOneof("kind")
+    return Boost(
+        boost.field,
+        boost.weight,
+        equals=plain(getattr(boost.equals, kind)) if kind else None,
+        log=boost.log,
+        half_life=boost.half_life.ToTimedelta() if boost.HasField("half_life") else None,
+    )
+
+
 def _defaults(options: pb.Options) -> Defaults:
     return Defaults(
         retrieve_k=optional(options, "retrieve_k"),
@@ -159,4 +189,5 @@ def _defaults(options: pb.Options) -> Defaults:
         min_relevance=optional(options, "min_relevance"),
         max_context_tokens=optional(options, "max_context_tokens"),
         bypass_cache=optional(options, "bypass_cache"),
+        boosts=tuple(_boost(boost) for boost in options.boosts),
     )

@@ -1,21 +1,36 @@
 """What a caller passes in, and its conversion to the contract's requests."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import date, timedelta
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from google.protobuf.struct_pb2 import ListValue, Value
+from google.protobuf.struct_pb2 import ListValue
 
 from rerankd_client._enums import Arm, Mode, to_wire
+from rerankd_client._values import fill_struct, scalar
 from rerankd_client.v1 import search_pb2 as pb
 
-# Metadata numbers travel as doubles, which hold every whole number up to here.
-MAX_EXACT_INT = 2**53
-
 Scalar: TypeAlias = str | float | bool | date
-ArmName: TypeAlias = Arm | Literal["lexical", "dense"]
+ArmName: TypeAlias = Arm | Literal["lexical", "dense", "memory"]
+
+
+@dataclass(frozen=True, slots=True)
+class Boost:
+    """Adds to a document's key, by one field of its metadata. Give exactly one of the last three.
+
+    `equals` adds the weight if the field has that value, and `log` adds weight * ln(1 + the field). `half_life` adds
+    the weight for a date that is now, and half as much for each half-life of age.
+    """
+
+    field: str
+    weight: float
+    _: KW_ONLY
+    equals: Scalar | None = None
+    log: bool = False
+    half_life: timedelta | None = None
 
 
 class Options(TypedDict, total=False):
@@ -33,17 +48,22 @@ class Options(TypedDict, total=False):
     max_context_tokens: int | None
     bypass_cache: bool | None
     request_id: str | None
+    boosts: Boost | Sequence[Boost] | None
+    explain: bool | None
     timeout_s: float | None
     traceparent: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    """One of the caller's documents, for `rerank`."""
+    """One of the caller's documents, for `rerank`. Boosts read `metadata`, and `score` is its first stage's."""
 
     id: str
     text: str
     title: str = ""
+    _: KW_ONLY
+    metadata: Mapping[str, Any] | None = dataclasses.field(default=None, hash=False)
+    score: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +127,8 @@ def _option_fields(name: str, value: Any) -> dict[str, Any]:
             return {"mode": to_wire(Mode, value)}
         case "arms":
             return {"arms": [to_wire(Arm, arm) for arm in ([value] if isinstance(value, str) else value)]}
+        case "boosts":
+            return {"boosts": [_boost(boost) for boost in ([value] if isinstance(value, Boost) else value)]}
         case _:
             return {name: value}
 
@@ -122,33 +144,48 @@ def _document(index: int, document: object) -> pb.Document:
         case _:
             raise TypeError(f"documents[{index}] must be a string, a Document or a mapping with the key 'text'")
     try:
-        return pb.Document(id="" if id_ is None else str(id_), text=text, title=title)
+        message = pb.Document(id="" if id_ is None else str(id_), text=text, title=title)
     except TypeError:
         raise TypeError(f"documents[{index}] has a text or a title that is not a string") from None
     except UnicodeError as error:
         raise ValueError(f"documents[{index}] is not valid Unicode: {error}") from None
+    # A mapping's "metadata" or "score" may mean anything, and would change the order that its caller gets.
+    if isinstance(document, Document):
+        _add_evidence(message, f"documents[{index}]", document)
+    return message
+
+
+def _add_evidence(message: pb.Document, where: str, document: Document) -> None:
+    if document.metadata is not None:
+        fill_struct(message.metadata, f"{where}.metadata", document.metadata)
+    if document.score is not None:
+        try:
+            message.score = document.score
+        except TypeError:
+            raise TypeError(f"{where}.score must be a number, not {type(document.score).__name__}") from None
+        if not math.isfinite(message.score):
+            raise ValueError(f"{where}.score must be a finite number, not {document.score}")
+
+
+def _boost(boost: object) -> pb.Boost:
+    if not isinstance(boost, Boost):
+        raise TypeError(f"expected a Boost, not {type(boost).__name__}")
+    where = f"boost on {boost.field!r}"
+    if (boost.equals is not None) + bool(boost.log) + (boost.half_life is not None) != 1:
+        raise ValueError(f"{where} needs exactly one of equals, log=True and half_life")
+    if not isinstance(boost.half_life, timedelta | None):
+        raise TypeError(f"{where}: half_life must be a timedelta, not {type(boost.half_life).__name__}")
+    equals = None if boost.equals is None else scalar(where, boost.equals)
+    return pb.Boost(
+        field=boost.field, weight=boost.weight, equals=equals, log=boost.log or None, half_life=boost.half_life
+    )
 
 
 def _condition(field: str, test: object) -> pb.Condition:
+    where = f"filter on {field!r}"
     if isinstance(test, Range):
-        bounds = {name: _value(field, bound) for name, bound in vars(test).items() if bound is not None}
+        bounds = {name: scalar(where, bound) for name, bound in vars(test).items() if bound is not None}
         return pb.Condition(field=field, range=pb.Range(**bounds))
     if isinstance(test, Sequence | Set) and not isinstance(test, str | bytes):
-        return pb.Condition(field=field, any_of=ListValue(values=[_value(field, choice) for choice in test]))
-    return pb.Condition(field=field, equals=_value(field, test))
-
-
-def _value(field: str, value: object) -> Value:
-    match value:
-        case str():
-            return Value(string_value=value)
-        case bool():
-            return Value(bool_value=value)
-        case int() if abs(value) > MAX_EXACT_INT:
-            raise ValueError(f"filter on {field!r}: {value} would be rounded; store and match it as a string")
-        case int() | float():
-            return Value(number_value=value)
-        case date():
-            return Value(string_value=value.isoformat())
-    # None is refused too: skipping the condition would widen the search without a word.
-    raise TypeError(f"filter on {field!r}: expected a string, number, boolean or date, not {type(value).__name__}")
+        return pb.Condition(field=field, any_of=ListValue(values=[scalar(where, choice) for choice in test]))
+    return pb.Condition(field=field, equals=scalar(where, test))

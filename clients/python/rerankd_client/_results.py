@@ -1,6 +1,6 @@
 """What `search` and `rerank` return. search.proto describes each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rerankd_client._enums import Degradation, Stage, from_wire
@@ -29,6 +29,11 @@ class Hit:
     relevance: float | None
     truncated: bool
     passage: int
+    lexical_score: float | None = None
+    dense_score: float | None = None
+    memory_rank: int | None = None
+    memory_score: float | None = None
+    contributions: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +81,7 @@ class Report:
     budget_s: float
     truncated_count: int
     cached_count: int
+    memory_version: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +119,11 @@ def _hit(hit: pb.Hit) -> Hit:
         relevance=optional(hit, "relevance"),
         truncated=hit.truncated,
         passage=hit.passage,
+        lexical_score=optional(hit, "lexical_score"),
+        dense_score=optional(hit, "dense_score"),
+        memory_rank=optional(hit, "memory_rank"),
+        memory_score=optional(hit, "memory_score"),
+        contributions=dict(sorted(hit.contributions.items())),
     )
 
 
@@ -140,4 +151,5 @@ def _report(report: pb.Report) -> Report:
         budget_s=seconds(report, "budget"),
         truncated_count=report.truncated_count,
         cached_count=report.cached_count,
+        memory_version=report.memory_version,
     )

@@ -18,6 +18,7 @@ ROWS = {
     "Depth": rows.depth,
     "Cost and capacity": rows.cost,
     "Ranking": rows.ranking,
+    "Memory": rows.memory,
     "Replicas": rows.replicas,
 }
 

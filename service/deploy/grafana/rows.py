@@ -175,7 +175,7 @@ def ranking() -> Row:
     return [
         chart(
             "Median score margin",
-            "In logits: first hit to second (top), last hit to the next (cut), and at the shortlist's edge.",
+            "In the key's units: first hit to second (top), last hit to the next (cut), and at the shortlist's edge.",
             "none",
             {"{{margin}}, {{model}}": quantile(0.5, "rerankd_score_margin", "margin, model")},
         ).span(8),
@@ -211,11 +211,38 @@ def ranking() -> Row:
     ]
 
 
+def memory() -> Row:
+    versions = f"on (job, instance) group_left (version) {series('rerankd_memory_info')}"
+    charts = [
+        chart(
+            "Similarity to the nearest past query",
+            "The cosine. A fall means that queries have moved away from those that the memory holds.",
+            "none",
+            {f"p{percent}": quantile(percent / 100, "rerankd_memory_similarity") for percent in (10, 50, 90)},
+        ),
+        chart(
+            "Hits that the memory voted for",
+            "As a share of all the hits returned.",
+            "percentunit",
+            {"share": ratio(rate("rerankd_memory_hits_total"), rate("rerankd_returned_hits_sum"))},
+        ),
+        chart(
+            "Past queries",
+            "In each replica's memory. Replicas with different versions rank differently.",
+            "none",
+            {"{{instance}}, {{version}}": f"({series('rerankd_memory_queries')} > 0) * {versions}"},
+        ),
+    ]
+    return [one.span(8).no_value("No memory in use") for one in charts]
+
+
 def replicas() -> Row:
     versions = f"on (job, instance) group_left (version) {series('rerankd_build_info')}"
     return [
         chart("Requests in flight", "At each scrape.", "none", {"{{instance}}": series("rerankd_requests_in_flight")}),
-        chart("Memory", "Resident.", "bytes", {"{{instance}}": series("process_resident_memory_bytes")}),
+        chart(
+            "Resident memory", "Of each process.", "bytes", {"{{instance}}": series("process_resident_memory_bytes")}
+        ),
         chart(
             "Index generation", "Absent without an index.", "none", {"{{instance}}": series("rerankd_index_generation")}
         ),

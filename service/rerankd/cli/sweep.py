@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Collection
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +32,9 @@ def sweep(
     config: Annotated[
         Path | None, Option(help="The server's TOML file, for its back ends, models and weights.")
     ] = None,
-    prior_weight: Annotated[float | None, Option(help="For the recorded order.", show_default="1")] = None,
+    prior_weight: Annotated[
+        float | None, Option(help="Order the records by this alone.", show_default="every signal")
+    ] = None,
     cheap_model: Annotated[str | None, Option(help="By name or path.", metavar="MODEL")] = None,
     strong_model: Annotated[str | None, Option(help="By name or path.", metavar="MODEL")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Start again instead of resuming.")] = False,
@@ -44,6 +47,8 @@ def sweep(
     started_s = time.monotonic()
     flags = {"index": index, "prior_weight": prior_weight, "cheap_model": cheap_model, "strong_model": strong_model}
     settings = load_config(config, **flags)
+    if prior_weight is not None:  # as in a request, it sets the config's weights aside
+        settings = settings.without("first_stage_weights", "cheap_weights", "strong_weights")
     if (run is None) != (corpus is None) or (run and index) or not (run or settings.searches):
         raise InputError("give either --index DIR, a --config that names a back end, or --run RUN with --corpus CORPUS")
     if (queries := queries or (corpus if corpus and corpus.is_dir() else None)) is None:
@@ -67,15 +72,19 @@ def sweep(
     from rerankd.models.loading import load_embedder
     from rerankd.offline.sweep.run import run_sweep
     from rerankd.offline.sweep.sources import CandidateSource, IndexSource, RunSource
+    from rerankd.offline.sweep.sweeper import Sweeper
+    from rerankd.pipeline.runtime import load_memory
 
     source: CandidateSource
     if corpus:
-        source = RunSource(ranked, texts, corpus, depth)
+        source = RunSource(ranked, texts, corpus, depth, load_memory(settings))
     else:
         engine = (settings.engine, settings.device, settings.precision)
-        source = IndexSource(open_first_stage(settings, lambda name: load_embedder(name, *engine)), settings)
+        opened = open_first_stage(settings, lambda name: load_embedder(name, *engine))
+        source = IndexSource(opened, settings, load_memory(settings, opened.embedder))
     try:
-        swept = run_sweep(source, texts, out, settings, mode, depth, strong_depth or depth, overwrite)
+        with closing(Sweeper(source, settings, mode, depth, strong_depth or depth)) as sweeper:
+            swept = run_sweep(sweeper, texts, out, overwrite)
     except KeyboardInterrupt:
         print("Interrupted. The same command, without --overwrite, resumes.", file=sys.stderr)
         raise

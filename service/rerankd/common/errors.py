@@ -23,6 +23,10 @@ class BadIndexError(RerankdError):
     """An index is missing, damaged, or not one that this release can serve."""
 
 
+class BadMemoryError(RerankdError):
+    """A memory is missing, damaged, or not one that this server can use."""
+
+
 class NotConfiguredError(RerankdError):
     """The request needs something that this server was started without."""
 

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _OTHER_VARIABLES = {"api_key", "cache_dir", "data", "target"}
 # Kubernetes sets these in every pod, for a Service whose name is or begins with rerankd.
 _SERVICE_LINK = re.compile(r"(\w+_)?(service_host|service_port\w*|port_\d+_(tcp|udp)\w*)")
-_PATHS = ("index", "request_log")  # and each key that ends in _file
+_PATHS = ("index", "request_log", "memory")  # and each key that ends in _file
 _SECRETS = ("opensearch_password", "milvus_token")
 _MODELS = ("cheap_model", "strong_model")
 
@@ -51,6 +51,10 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
             raise InputError(f"{place} must be a string") from None
         if key == "ladder":
             raise InputError(f"{place} must be a list of [cheap_k, strong_k] pairs, each 0 or more") from error
+        if key == "boosts" or key.endswith("_weights"):
+            inside = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"][1:3])
+            cause = "there is no such name here" if first["type"] == "extra_forbidden" else first["msg"]
+            raise InputError(f"{place}{inside}: {cause}") from error
         if key.endswith("_calibration"):
             raise InputError(f"{place} must hold a slope of 0 or more and an intercept, and nothing else") from error
         raise InputError(f"{place}: {first['msg']}, not {first['input']!r}") from error

@@ -1,22 +1,54 @@
 """How requests are ranked. A running server takes up a change to any of these."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, StrictBool, model_validator
 from pydantic_settings import NoDecode
 
+from rerankd.common.errors import InputError
 from rerankd.config.fields import Count, Group, Weight, Word, Words
+from rerankd.ranking.boosts import MAX_BOOSTS, Boost
 from rerankd.ranking.cut import Calibration
-from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.fusion import ArmName, Fusion
 from rerankd.ranking.ladder import Plan
-from rerankd.ranking.order import Stage
-from rerankd.ranking.target import BUDGET_S, Mode, Options
+from rerankd.ranking.ranker import Stage, Weights
+from rerankd.ranking.target import BUDGET_S, PRIOR_WEIGHT, Mode, Options
 
 
 class CalibrationSetting(Group):
     slope: float = Field(ge=0, le=1000)
     intercept: float = Field(ge=-1000, le=1000)
+
+
+SignalWeight = Annotated[float, Field(ge=-1000, le=1000, strict=True)]
+
+
+class UnscoredWeightsSetting(Group):
+    rank: SignalWeight = 0
+    lexical: SignalWeight = 0
+    dense: SignalWeight = 0
+    given_score: SignalWeight = 0
+    agreement: SignalWeight = 0
+    memory: SignalWeight = 0
+
+
+class WeightsSetting(UnscoredWeightsSetting):
+    logit: SignalWeight = 1
+
+
+class BoostSetting(Group):
+    field: str
+    weight: float = Field(strict=True)
+    equals: StrictBool | float | str | None = None
+    log: bool = False
+    half_life_days: float | None = None
+
+    @property
+    def boost(self) -> Boost:
+        half_life_s = None if self.half_life_days is None else self.half_life_days * 86_400
+        return Boost(self.field, self.weight, self.equals, self.log, half_life_s)
 
 
 class RankingSettings(Group):
@@ -34,15 +66,26 @@ class RankingSettings(Group):
     arm_depth: int = Field(1000, ge=1, le=100_000)
     lexical_weight: Weight = 1.0
     dense_weight: Weight = 1.0
+    fusion: Annotated[Fusion, Word] = Fusion.RRF
     ladder: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = ()
     reply_reserve_ms: float = Field(6, ge=0)
+
+    first_stage_weights: UnscoredWeightsSetting | None = None
+    cheap_weights: WeightsSetting | None = None
+    strong_weights: WeightsSetting | None = None
+    boosts: tuple[BoostSetting, ...] = Field((), max_length=MAX_BOOSTS)
+    memory: Path | None = None
 
     cheap_calibration: CalibrationSetting | None = None
     strong_calibration: CalibrationSetting | None = None
     tuned_fingerprint: dict[str, str] = Field({})
 
     @model_validator(mode="after")
-    def _check_arms(self) -> Self:
+    def _check_ranking(self) -> Self:
+        try:
+            _ = [one.boost for one in self.boosts]
+        except InputError as error:
+            raise ValueError(str(error)) from None
         if self.arms == ():
             raise ValueError("arms is empty; leave it out to use all that the index has")
         if not self.lexical_weight and not self.dense_weight:
@@ -51,17 +94,23 @@ class RankingSettings(Group):
 
     @cached_property
     def options(self) -> Options:
+        tiers = zip(Stage, (self.first_stage_weights, self.cheap_weights, self.strong_weights), strict=True)
+        weights = {stage: Weights(**one.model_dump()) for stage, one in tiers if one}
+        # Release 0.1.0 left prior_weight out of a tuned config if its default had won.
+        tuned_on_prior = self.prior_weight is None and self.tuned_fingerprint and not weights
         return Options(
             retrieve_k=self.retrieve_k,
             cheap_k=self.cheap_k,
             strong_k=self.strong_k,
             top_n=self.top_n,
             budget_s=self.budget_ms / 1000,
-            prior_weight=self.prior_weight,
+            prior_weight=PRIOR_WEIGHT if tuned_on_prior else self.prior_weight,
             mode=self.mode,
             arms=self.arms,
             min_relevance=self.min_relevance,
             max_context_tokens=self.max_context_tokens,
+            boosts=tuple(one.boost for one in self.boosts),
+            weights=weights,
         )
 
     @cached_property

@@ -42,3 +42,7 @@ class Config(
         if (self.opensearch_urls or self.milvus_url) and self.arm_depth > _MAX_REMOTE_DEPTH:
             raise ValueError(f"arm_depth can be at most {_MAX_REMOTE_DEPTH} with OpenSearch or Milvus")
         return self
+
+    def without(self, *keys: str) -> "Config":
+        """With these keys at their defaults, whatever the environment says."""
+        return Config.model_construct(**{key: getattr(self, key) for key in Config.model_fields if key not in keys})

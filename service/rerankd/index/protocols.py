@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from tokenizers import Tokenizer
 
 from rerankd.index.filters import Filter
@@ -33,11 +33,40 @@ class PartialHits(ArmHits):
     """From a remote arm, some of whose shards did not answer."""
 
 
+@dataclass(frozen=True, slots=True)
+class MemoryHits(ArmHits):
+    """With the memory's version, and the cosine of its nearest query."""
+
+    version: str = ""
+    similarity: float = 0.0
+
+
+def rounded(scores: ArrayLike) -> list[float]:
+    """An arm's scores as it gives them. More places would be noise, and would lengthen every record."""
+    return np.asarray(scores, np.float64).round(6).tolist()  # type: ignore[no-any-return]
+
+
 class Arm(Protocol):
     """A retriever. Safe to call from several threads."""
 
     def search(self, query: str, depth: int, where: Filter) -> ArmHits:
         """The best `depth` documents that pass the filter, or fewer if no more match."""
+        ...
+
+
+class DocumentArm(Arm, Protocol):
+    """A lexical arm. Every index has one, so it is the one that is asked about documents."""
+
+    def passing(self, doc_ids: Sequence[str], where: Filter) -> set[str]:
+        """Those of the documents that are in the index and pass the filter."""
+        ...
+
+
+class VectorArm(Arm, Protocol):
+    """A dense arm."""
+
+    def vectors(self, keys: Sequence[tuple[str, int]]) -> NDArray[np.float32]:
+        """A row for each (document id, passage number)."""
         ...
 
 

@@ -90,3 +90,8 @@ def _roles(names: tuple[str, ...]) -> tuple[str | None, str]:
     if id_name is None and len(names) > 1:
         raise BadValueError(missing_column("query id", ID_NAMES, names))
     return id_name, text_name
+
+
+def plain(query: str) -> str:
+    """The same for two texts that differ only in case and spacing."""
+    return " ".join(query.casefold().split())

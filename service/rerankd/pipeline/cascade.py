@@ -11,8 +11,9 @@ from rerankd.pipeline.load import Load
 from rerankd.pipeline.outcome import Candidate, Scoring, Span
 from rerankd.pipeline.request import Request
 from rerankd.ranking.ladder import Plan
-from rerankd.ranking.order import rank
+from rerankd.ranking.order import Ranking
 from rerankd.ranking.planner import Capacity, choose, choose_again
+from rerankd.ranking.ranker import Spreads
 from rerankd.ranking.reasons import depth_reasons, failure_reasons
 from rerankd.ranking.target import Target
 from rerankd.scoring.cache import Caches
@@ -26,6 +27,7 @@ _MAX_INLINE_PASSAGES = 200
 class Cascade:
     def __init__(self, cheap: Scorer, strong: Scorer, scheduler: Scheduler, load: Load, config: Config) -> None:
         self.cheap, self.strong = cheap, strong
+        self.spreads = Spreads(cheap.model.spread, strong.model.spread)
         self._scheduler, self._load = scheduler, load
         self._caches = Caches(config.score_cache_size) if config.score_cache_size else None
 
@@ -33,14 +35,18 @@ class Cascade:
         self,
         request: Request,
         candidates: Sequence[Candidate],
+        ranking: Ranking,
         target: Target,
         claim: Claim,
         budget: Budget,
         idle_first_stage_s: float,
         config: Config,
     ) -> Scoring:
+        """`ranking` is the order before any model has run. The models take the candidates in that order."""
         ladder = target.ladder(len(candidates))
-        prepare = partial(self._texts, request, candidates[: max(plan.depth for plan in ladder)], budget)
+        head = ranking.head(max(plan.depth for plan in ladder))
+        places = {candidate: place for place, candidate in enumerate(head)}
+        prepare = partial(self._texts, request, [candidates[candidate] for candidate in head], budget)
         texts = await asyncio.to_thread(prepare) if len(candidates) > _MAX_INLINE_PASSAGES else prepare()
 
         now = time.monotonic()
@@ -55,14 +61,17 @@ class Cascade:
         cheap_results = await self._scheduler.score(
             cheap, range(cheap_k), claim, budget.scoring_by, choice.strong_work_s
         )
-        ranking = rank(len(candidates), [result.logit for result in cheap_results], target.prior_weight)
+        ranking = ranking.with_cheap([result.logit for result in cheap_results])
 
         strong_start = time.monotonic()
         if cheap_k and strong.results:
-            costs = strong.costs(strong_start, ranking.shortlist(max(plan.strong_k for plan in ladder)))
+            longest = ranking.shortlist(max(plan.strong_k for plan in ladder))
+            costs = strong.costs(strong_start, [places[one] for one in longest])
             strong_k = choose_again(ladder, costs, self._load.capacity(claim, budget, strong_start)).plan.strong_k
         shortlist = ranking.shortlist(strong_k)
-        strong_results = await self._scheduler.score(strong, shortlist, claim, budget.scoring_by)
+        strong_results = await self._scheduler.score(
+            strong, [places[one] for one in shortlist], claim, budget.scoring_by
+        )
         ranking = ranking.with_strong([result.logit for result in strong_results])
         end = time.monotonic()
 
@@ -76,7 +85,7 @@ class Cascade:
             target=ladder[0],
             plan=plan,
             rung=choice.rung,
-            cheap=dict(enumerate(cheap_results)),
+            cheap=dict(zip(head, cheap_results, strict=False)),
             strong=dict(zip(shortlist, strong_results, strict=False)),
             cheap_span=Span(cheap_start, strong_start if cheap_k else cheap_start),
             strong_span=Span(strong_start, end if strong_k else strong_start),

@@ -1,15 +1,18 @@
 """Everything that happened to one request. The reply, the metrics, the spans and the log are all read from it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rerankd.index.protocols import PartialHits
+from rerankd.index.protocols import MemoryHits, PartialHits
 from rerankd.pipeline.request import Request
+from rerankd.ranking.boosts import Boost, boosted
 from rerankd.ranking.cut import Calibration
-from rerankd.ranking.fusion import ArmHits, ArmName
+from rerankd.ranking.evidence import Codes, Evidence, Scale, scale_of
+from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName, Fusion, scales_of
 from rerankd.ranking.ladder import Plan
-from rerankd.ranking.order import Margins, Ranking, Stage
+from rerankd.ranking.order import Margins, Ranking
+from rerankd.ranking.ranker import Stage
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target
 from rerankd.records.fingerprint import Fingerprint
@@ -25,6 +28,8 @@ class Candidate(NamedTuple):
     passage: int = 0
     metadata: Mapping[str, Any] = {}
     arm_ranks: Mapping[ArmName, int] = {}
+    arm_scores: Mapping[ArmName, float] = {}
+    given_score: float | None = None
 
     @property
     def scored_text(self) -> str:
@@ -54,6 +59,26 @@ class Retrieved:
     dense_skipped: bool = False
     # The store could not read some of the candidates.
     passages_lost: bool = False
+    # A row for each candidate, if the ranker uses agreement and the dense arm could give them.
+    vectors: Codes | None = None
+    vectors_lost: bool = False
+    fusion: Fusion = Fusion.RRF
+
+    @property
+    def memory(self) -> MemoryHits | None:
+        return hits if isinstance(hits := self.arms.get(ArmName.MEMORY), MemoryHits) else None
+
+    @property
+    def scales(self) -> dict[str, Scale]:
+        given = [one.given_score for one in self.candidates if one.given_score is not None]
+        return scales_of(self.arms) | ({"given_score": scale_of(max(given), min(given), len(given))} if given else {})
+
+    def evidence(self, boosts: Sequence[Boost], now_unix_s: float) -> Evidence:
+        candidates = self.candidates
+        scores = {str(name): [one.arm_scores.get(name) for one in candidates] for name in self.arms}
+        scores["given_score"] = [one.given_score for one in candidates]
+        added = boosted(boosts, [one.metadata for one in candidates], now_unix_s) if boosts else {}
+        return Evidence.of(len(candidates), scores, self.scales, added, self.vectors)
 
     @property
     def began(self) -> float:
@@ -64,7 +89,8 @@ class Retrieved:
     def failed_arms(self) -> list[ArmName]:
         """In whole or in part. A remote store is the lexical arm's back end, so its failure counts as that arm's."""
         failed = {name for name in self.weights if name not in self.arms or isinstance(self.arms[name], PartialHits)}
-        return [name for name in ArmName if name in failed or (self.passages_lost and name is ArmName.LEXICAL)]
+        lost = {ArmName.LEXICAL: self.passages_lost, ArmName.DENSE: self.vectors_lost}
+        return [name for name in ArmName if name in failed or lost.get(name)]
 
     @property
     def degradations(self) -> set[Degradation]:
@@ -74,10 +100,10 @@ class Retrieved:
     @property
     def arm_overlap(self) -> float | None:
         """The share of one arm's head, as long as the list of candidates, that is in the other's too."""
-        if len(self.arms) < 2 or not self.candidates:
+        if not self.candidates or not all(name in self.arms for name in INDEX_ARMS):
             return None
-        first, second = (hits.doc_ids[: len(self.candidates)] for hits in self.arms.values())
-        return len(set(first).intersection(second)) / max(len(first), len(second))
+        first, second = (self.arms[name].doc_ids[: len(self.candidates)] for name in INDEX_ARMS)
+        return len(set(first).intersection(second)) / max(len(first), len(second), 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +162,7 @@ class Outcome:
 
     @property
     def stages(self) -> dict[str, Span]:
-        """The stages that ran, in order. The arms lie within the first stage, which a Rerank does not have."""
+        """The stages that ran, in order. The arms lie within the first stage, which a Rerank has only with a memory."""
         retrieved, scoring = self.retrieved, self.scoring
         stages = {"first_stage": retrieved.span} if retrieved.arms else {}
         stages |= {str(name): span for name, span in retrieved.arm_spans.items()}

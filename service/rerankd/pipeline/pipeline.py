@@ -1,14 +1,17 @@
 """The request path, from a request to its outcome."""
 
+import asyncio
 import itertools
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from rerankd.common.errors import NotConfiguredError
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
+from rerankd.index.memory.memory import Memory, MemoryArm
+from rerankd.index.protocols import Arm
 from rerankd.pipeline.budget import Budget
 from rerankd.pipeline.cascade import Cascade
 from rerankd.pipeline.context_tokens import counting_s, hits_that_fit
@@ -17,16 +20,34 @@ from rerankd.pipeline.load import Load
 from rerankd.pipeline.outcome import Candidate, Outcome, Retrieved, Scoring, Span
 from rerankd.pipeline.request import Request, check
 from rerankd.ranking.cut import cut
+from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.order import Ranking, rank
+from rerankd.ranking.ranker import Spreads
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target, resolve
 from rerankd.records.fingerprint import Drift, Fingerprint
 from rerankd.scoring.pairs import Scorer
 from rerankd.scoring.scheduler import Claim
 
+# Reading more fields of metadata than this would hold up the event loop for a millisecond or more.
+_MAX_INLINE_BOOSTS = 500
+
 
 def fingerprint_of(index: Index | None, scorers: Mapping[str, Scorer]) -> Fingerprint:
     models = {f"{role}_model": scorer.model.identity for role, scorer in scorers.items()}
     return Fingerprint({**(index.fingerprint_parts() if index else {}), **models})
+
+
+def arms_of(index: Index, memory: Memory | None, measuring: bool = False) -> dict[ArmName, Arm]:
+    return index.arms | ({ArmName.MEMORY: MemoryArm(memory, index.passing, measuring)} if memory else {})
+
+
+def first_order(request: Request, retrieved: Retrieved, target: Target, spreads: Spreads) -> Ranking:
+    """By all the evidence but the models'."""
+    evidence = retrieved.evidence(target.boosts, time.time())
+    if request.documents is None:
+        return rank(evidence, target.ranker({name: retrieved.weights[name] for name in retrieved.arms}, spreads))
+    return rank(evidence, target.documents_ranker("given_score" in evidence.scores, bool(retrieved.memory), spreads))
 
 
 @dataclass(frozen=True)
@@ -36,6 +57,11 @@ class Pipeline:
     first_stage: FirstStage
     cascade: Cascade
     load: Load
+    memory: Memory | None = None
+
+    @cached_property
+    def arms(self) -> dict[ArmName, Arm]:
+        return arms_of(self.index, self.memory) if self.index else {}
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
@@ -46,7 +72,7 @@ class Pipeline:
         return self.fingerprint.drift_from(self.config.tuned_fingerprint)
 
     async def run(self, request: Request) -> Outcome:
-        """Admit, retrieve, score and order, cut."""
+        """Admit, retrieve, order, score, cut."""
         check(request, self.config)
         given = None if request.documents is None else len(request.documents)
         target = resolve(request.options, request.defaults(self.config), self.config.plans, given, request.ranked)
@@ -54,7 +80,8 @@ class Pipeline:
 
         with self.load.admit(request, asked, self.config) as (claim, budget):
             retrieved = await self._retrieve(request, target, budget)
-            scoring = await self._score(request, retrieved.candidates, target, claim, budget)
+            ranking = await self._order(request, retrieved, target)
+            scoring = await self._score(request, retrieved.candidates, ranking, target, claim, budget)
             page, cut_reasons = await self._cut(retrieved.candidates, scoring, target, budget)
 
         reasons = retrieved.degradations | scoring.degradations | cut_reasons
@@ -75,21 +102,39 @@ class Pipeline:
         if request.documents is not None:
             start = time.monotonic()
             documents = itertools.islice(request.documents, target.retrieve_k)
-            candidates = [Candidate(document.id, document.title, document.text) for document in documents]
-            return Retrieved(candidates, Span(start, time.monotonic()))
+            candidates = [
+                Candidate(one.id, one.title, one.text, 0, one.metadata, given_score=one.score) for one in documents
+            ]
+            given = Retrieved(candidates, Span(start, time.monotonic()))
+            if self.memory and target.weighs("memory") and any(one.id for one in candidates):
+                return await self.first_stage.recall(MemoryArm(self.memory), request.query, given, budget)
+            return given
         if self.index is None:
             raise NotConfiguredError("this server has no index, so it offers Rerank alone; start it with --index")
-        return await self.first_stage.retrieve(self.index.arms, self.index.store, request, target, self.config, budget)
+        return await self.first_stage.retrieve(self.arms, self.index.store, request, target, self.config, budget)
+
+    async def _order(self, request: Request, retrieved: Retrieved, target: Target) -> Ranking:
+        order = partial(first_order, request, retrieved, target, self.cascade.spreads)
+        slow = len(target.boosts) * len(retrieved.candidates) > _MAX_INLINE_BOOSTS
+        return await asyncio.to_thread(order) if slow else order()
 
     async def _score(
-        self, request: Request, candidates: Sequence[Candidate], target: Target, claim: Claim, budget: Budget
+        self,
+        request: Request,
+        candidates: Sequence[Candidate],
+        ranking: Ranking,
+        target: Target,
+        claim: Claim,
+        budget: Budget,
     ) -> Scoring:
         """Each stage orders its tier as it ends, since the cheap tier's order picks the strong model's shortlist."""
-        page, now = candidates[: target.top_n], time.monotonic()
+        page, now = [candidates[one] for one in ranking.head(target.top_n)], time.monotonic()
         tokenising_s = counting_s(page, target.max_context_tokens, self.cascade.strong, now)
         budget = budget.finishing(len(page), sum(len(hit.text) for hit in page), tokenising_s)
         idle_first_stage_s = self.first_stage.pace.best_s(now) if request.documents is None else 0.0
-        return await self.cascade.run(request, candidates, target, claim, budget, idle_first_stage_s, self.config)
+        return await self.cascade.run(
+            request, candidates, ranking, target, claim, budget, idle_first_stage_s, self.config
+        )
 
     async def _cut(
         self, candidates: Sequence[Candidate], scoring: Scoring, target: Target, budget: Budget

@@ -1,14 +1,15 @@
 """A request as every transport hands it over, and its check against the server's limits."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Any, NamedTuple
 
 from rerankd.common.errors import InputError, TooLargeError
 from rerankd.config.server import LimitSettings
 from rerankd.config.settings import Config
 from rerankd.index.filters import AnyOf, Filter
+from rerankd.ranking.boosts import MAX_BOOSTS
 from rerankd.ranking.target import Options
 
 MAX_PRIOR_WEIGHT = 1000
@@ -17,13 +18,12 @@ MAX_CONDITIONS = 64
 MAX_FILTER_VALUES = 10_000
 
 
-class GivenDocument(Protocol):
-    @property
-    def id(self) -> str: ...
-    @property
-    def text(self) -> str: ...
-    @property
-    def title(self) -> str: ...
+class GivenDocument(NamedTuple):
+    id: str
+    text: str
+    title: str = ""
+    metadata: Mapping[str, Any] = {}
+    score: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +75,7 @@ def check(request: Request, config: Config) -> None:
     _within("top_n", options.top_n)
     _within("max_context_tokens", options.max_context_tokens)
     _within("prior_weight", options.prior_weight, MAX_PRIOR_WEIGHT)
+    check_boost_count(len(options.boosts))
     _within("min_relevance", options.min_relevance, 1)
     if options.budget_s is not None and not 0 < options.budget_s <= config.max_budget_ms / 1000:
         limit = f"above 0 and at most {config.max_budget_ms:.0f} ms"
@@ -82,6 +83,11 @@ def check(request: Request, config: Config) -> None:
     if len(request.request_id) > MAX_REQUEST_ID_CHARS:
         raise InputError(f"request_id has {len(request.request_id)} characters; the limit is {MAX_REQUEST_ID_CHARS}")
     check_filter_size(len(request.where), sum(len(c.values) for c in request.where if isinstance(c, AnyOf)))
+
+
+def check_boost_count(count: int) -> None:
+    if count > MAX_BOOSTS:
+        raise InputError(f"boosts has {count} items; the limit is {MAX_BOOSTS}")
 
 
 def check_filter_size(conditions: int, values: int) -> None:

@@ -8,18 +8,20 @@ from dataclasses import replace
 from rerankd.common.cores import usable_cores
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
+from rerankd.index.memory.folder import open_memory
+from rerankd.index.memory.memory import Memory
 from rerankd.index.opening import open_first_stage
+from rerankd.index.protocols import Embedder
 from rerankd.models.loading import load_embedder, load_reranker
 from rerankd.models.parity import PROBE_PAIRS
 from rerankd.models.reranker import Reranker
 from rerankd.pipeline.cascade import Cascade
 from rerankd.pipeline.first_stage import FirstStage, arm_weights, fetch_candidates
 from rerankd.pipeline.load import Load
-from rerankd.pipeline.pipeline import Pipeline
+from rerankd.pipeline.pipeline import Pipeline, arms_of
 from rerankd.pipeline.request import Request
 from rerankd.ranking.fusion import fuse
-from rerankd.ranking.target import Mode, Options, resolve
-from rerankd.records.fingerprint import Drift
+from rerankd.ranking.target import Options, resolve
 from rerankd.scoring.pairs import Scorer
 from rerankd.scoring.scheduler import Scheduler
 from rerankd.scoring.warm_up import measure_costs
@@ -42,17 +44,46 @@ def warm_index(index: Index, config: Config) -> None:
         fetch_candidates(index.store, fuse(hits, dict.fromkeys(hits, 1.0), 10))
 
 
-def check_arms(config: Config, index: Index | None) -> None:
+def check_arms(config: Config, index: Index | None, memory: Memory | None) -> None:
     if index:
-        arm_weights(index.arms, resolve(Options(), config.options, config.plans), config)
+        arm_weights(arms_of(index, memory), resolve(Options(), config.options, config.plans), config)
 
 
-def _warn_of(drift: list[Drift]) -> None:
-    for one in drift:
-        log.warning(
-            "%s has changed since the config was tuned, from %r to %r; sweep and tune again",
-            *(one.part, one.tuned, one.current),
-        )
+def load_memory(config: Config, *loaded: Embedder | None) -> Memory | None:
+    """The configured memory, warm. It shares one of the `loaded` models if that is the one that it names."""
+
+    def embedder(name: str) -> Embedder:
+        same = (one for one in loaded if one and one.name == name)
+        return next(same, None) or load_embedder(name, config.engine, config.device, config.precision)
+
+    if config.memory is None:
+        return None
+    memory = open_memory(config.memory, embedder)
+    memory.votes(memory.vector(PROBE_PAIRS[0][0]), set)
+    return memory
+
+
+def other_model(memory: Memory | None, index: Index | None) -> str | None:
+    """Says so, if the memory and the index embed a query with different models."""
+    dense = index.manifest.dense if index else None
+    if memory is None or dense is None or dense.weights_digest == memory.spec.weights_digest:
+        return None
+    return (
+        f"memory {memory.folder} was made with another embedding model, {memory.spec.model}, and the index has "
+        f"{dense.model}; run `rerankd learn` on this index"
+    )
+
+
+def _warn_of_changes(pipeline: Pipeline, before: Pipeline | None = None) -> None:
+    for one in pipeline.drift:
+        if before is None or one not in before.drift:
+            log.warning(
+                "%s has changed since the config was tuned, from %r to %r; sweep and tune again",
+                *(one.part, one.tuned, one.current),
+            )
+    known = other_model(before.memory, before.index) if before else None
+    if (mismatch := other_model(pipeline.memory, pipeline.index)) and mismatch != known:
+        log.warning("%s. Until then, each query is embedded twice", mismatch)
 
 
 class Runtime:
@@ -60,12 +91,15 @@ class Runtime:
 
     def __init__(self, config: Config, cheap: Reranker, strong: Reranker, index: Index | None) -> None:
         cores, workers = usable_cores(), worker_count(config, strong)
-        check_arms(config, index)
+        memory = load_memory(config, index.embedder if index else None)
+        check_arms(config, index, memory)
         scorers = [Scorer(model, measure_costs(model, workers)) for model in (cheap, strong)]
         self.scheduler = Scheduler(workers, fair=config.adaptive)
         self.load = Load(self.scheduler)
         cascade = Cascade(scorers[0], scorers[1], self.scheduler, self.load, config)
-        self.pipeline = Pipeline(config, index, FirstStage(config, threads=max(2, cores // 2)), cascade, self.load)
+        self.pipeline = Pipeline(
+            config, index, FirstStage(config, threads=max(2, cores // 2)), cascade, self.load, memory
+        )
         self._tasks: list[asyncio.Task[None]] = []
 
     @classmethod
@@ -78,20 +112,20 @@ class Runtime:
         )
 
     async def start(self) -> None:
-        _warn_of(self.pipeline.drift)
+        _warn_of_changes(self.pipeline)
         if self.pipeline.index:
-            options = Options(mode=Mode.FIRST_STAGE, budget_s=self.pipeline.config.max_budget_ms / 1000)
+            options = Options(cheap_k=0, strong_k=0, budget_s=self.pipeline.config.max_budget_ms / 1000)
             for query, _ in PROBE_PAIRS[:4]:
                 await self.pipeline.run(
                     Request(query[: self.pipeline.config.max_query_chars], "", time.monotonic(), options)
                 )
         self._tasks.append(asyncio.create_task(self.load.watch_lag()))
 
-    def switch(self, config: Config, index: Index | None) -> None:
+    def switch(self, config: Config, index: Index | None, memory: Memory | None) -> None:
         """For the requests that follow. Those in flight end on the pipeline that they began on."""
-        check_arms(config, index)
-        before, self.pipeline = self.pipeline, replace(self.pipeline, config=config, index=index)
-        _warn_of([one for one in self.pipeline.drift if one not in before.drift])
+        check_arms(config, index, memory)
+        before, self.pipeline = self.pipeline, replace(self.pipeline, config=config, index=index, memory=memory)
+        _warn_of_changes(self.pipeline, before)
 
     async def drain(self) -> None:
         """Refuses new requests, and waits for those in flight."""

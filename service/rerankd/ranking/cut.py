@@ -35,7 +35,7 @@ def cut(
         if len(page) == top_n:
             break
         value = relevance(candidate)
-        if (position < top_n and candidate < target_depth) if value is None else value >= min_relevance:
+        if position < min(top_n, target_depth) if value is None else value >= min_relevance:
             page.append(candidate)
     return page
 

@@ -1,37 +1,56 @@
-"""Turns logits into an order. Serving and offline replay both call this."""
+"""Turns evidence and logits into an order. Serving and offline replay both call this."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
+import numpy as np
 
-class Stage(StrEnum):
-    FIRST_STAGE = "first-stage"
-    CHEAP = "cheap"
-    STRONG = "strong"
+from rerankd.ranking.evidence import Evidence, Floats
+from rerankd.ranking.ranker import Ranker, Stage
 
 
 @dataclass(frozen=True, slots=True)
 class Tier:
-    """All the candidates, by their first-stage positions from 0, after one model has reordered their head."""
+    """All the candidates, by their first-stage positions from 0, after one stage has reordered their head."""
 
     order: list[int]
-    # For each candidate that the model placed.
-    logits: dict[int, float]
-    keys: dict[int, float]
+    # For each candidate that the stage placed.
+    logits: dict[int, float] = field(default_factory=dict)
+    keys: dict[int, float] = field(default_factory=dict)
+    # In the order of `keys`.
+    signals: Mapping[str, Floats] = field(default_factory=dict)
 
     def margin(self, above: int, below: int) -> float | None:
         return self.keys[above] - self.keys[below] if above in self.keys and below in self.keys else None
 
+    def signal(self, name: str) -> dict[int, float]:
+        return dict(zip(self.keys, self.signals[name].tolist(), strict=True)) if name in self.signals else {}
 
-def _reorder(order: Sequence[int], logits: Sequence[float], prior_weight: float) -> Tier:
-    """Sorts the head of `order` that `logits` covers. A pair whose logit is not finite keeps its position."""
-    scored = {candidate: logit for candidate, logit in zip(order, logits, strict=False) if math.isfinite(logit)}
-    keys = {candidate: logit - prior_weight * math.log(candidate + 1) for candidate, logit in scored.items()}
-    best_first = iter(sorted(keys, key=lambda candidate: (-keys[candidate], candidate)))
-    head = [next(best_first) if candidate in keys else candidate for candidate in order[: len(logits)]]
-    return Tier([*head, *order[len(logits) :]], scored, keys)
+
+def _reorder(
+    order: list[int], logits: Sequence[float] | None, stage: Stage, evidence: Evidence, ranker: Ranker
+) -> Tier:
+    """Sorts the head of `order` that `logits` covers, or else all of it. Ties go to the first stage's order.
+
+    A pair whose logit is not finite keeps its position.
+    """
+    scored = {one: logit for one, logit in zip(order, logits or (), strict=False) if math.isfinite(logit)}
+    if not (placed := order if logits is None else list(scored)):
+        return Tier(order)
+    members = np.array(placed, np.intp)
+    signals = ranker.signals(stage, evidence, members, None if logits is None else np.array([*scored.values()]))
+    keys = np.zeros(len(placed))
+    for name, weight in ranker.tiers[stage].used().items():
+        if name in signals:
+            keys += weight * signals[name]
+    for values in evidence.boosts.values():
+        keys += values[members]
+    head = members[np.lexsort((members, -keys))].tolist()
+    if logits is not None and len(head) < len(logits):
+        best_first = iter(head)
+        head = [next(best_first) if one in scored else one for one in order[: len(logits)]]
+    return Tier(head + order[len(head) :], scored, dict(zip(placed, keys.tolist(), strict=True)), signals)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,18 +62,32 @@ class Margins:
 
 @dataclass(frozen=True, slots=True)
 class Ranking:
+    """Each tier is made from the order of the one before. A model's logits follow the order that it was given."""
+
+    evidence: Evidence
+    ranker: Ranker
+    first_stage: Tier
     cheap: Tier
-    # Made from the cheap tier's order.
     strong: Tier
-    prior_weight: float
+
+    def head(self, cheap_k: int) -> list[int]:
+        """The candidates that a cheap stage of this depth scores, in order."""
+        return self.first_stage.order[:cheap_k]
+
+    def with_cheap(self, logits: Sequence[float]) -> "Ranking":
+        cheap = _reorder(self.first_stage.order, logits, Stage.CHEAP, self.evidence, self.ranker)
+        return Ranking(self.evidence, self.ranker, self.first_stage, cheap, Tier(cheap.order))
 
     def shortlist(self, strong_k: int) -> list[int]:
         """The candidates that a strong stage of this depth scores, in order."""
         return self.cheap.order[:strong_k]
 
     def with_strong(self, logits: Sequence[float]) -> "Ranking":
-        """After the strong stage, whose logits follow the shortlist's order."""
-        return Ranking(self.cheap, _reorder(self.cheap.order, logits, self.prior_weight), self.prior_weight)
+        strong = _reorder(self.cheap.order, logits, Stage.STRONG, self.evidence, self.ranker)
+        return Ranking(self.evidence, self.ranker, self.first_stage, self.cheap, strong)
+
+    def tier(self, stage: Stage) -> Tier:
+        return self.strong if stage is Stage.STRONG else self.cheap if stage is Stage.CHEAP else self.first_stage
 
     @property
     def order(self) -> list[int]:
@@ -74,12 +107,22 @@ class Ranking:
         scores: list[float] = []
         shift, previous = 0.0, None
         for candidate in page:
-            key = self.strong.keys.get(candidate, self.cheap.keys.get(candidate, -math.log(candidate + 1)))
+            key = self.tier(self.stage(candidate)).keys[candidate]
             if scores and self.stage(candidate) is not previous:
                 shift = min(0.0, scores[-1] - 1 - key)
             scores.append(min([key + shift, *scores[-1:]]))
             previous = self.stage(candidate)
         return scores
+
+    def contributions(self, page: Sequence[int]) -> list[dict[str, float]]:
+        """For each hit, what each signal added to its key."""
+        weights = {stage: one.used() for stage, one in self.ranker.tiers.items()}
+        values = {stage: {name: self.tier(stage).signal(name) for name in used} for stage, used in weights.items()}
+        return [
+            {name: weights[stage][name] * of_all[hit] for name, of_all in values[stage].items() if of_all}
+            | {name: added.item(hit) for name, added in self.evidence.boosts.items()}
+            for hit, stage in zip(page, map(self.stage, page), strict=True)
+        ]
 
     def margins(self, page: Sequence[int], shortlist: int) -> Margins:
         after = self.order.index(page[-1]) + 1 if page else len(self.order)
@@ -96,7 +139,7 @@ class Ranking:
         return (self.strong if self.stage(above) is Stage.STRONG else self.cheap).margin(above, below)
 
 
-def rank(count: int, cheap_logits: Sequence[float], prior_weight: float) -> Ranking:
-    """After the cheap stage, whose logits follow the first stage's order. `with_strong` adds the second tier."""
-    cheap = _reorder(range(count), cheap_logits, prior_weight)
-    return Ranking(cheap, Tier(cheap.order, {}, {}), prior_weight)
+def rank(evidence: Evidence, ranker: Ranker) -> Ranking:
+    """The order that a reply has if no model runs. `with_cheap` and `with_strong` add the models' tiers."""
+    first = _reorder(list(range(evidence.count)), None, Stage.FIRST_STAGE, evidence, ranker)
+    return Ranking(evidence, ranker, first, Tier(first.order), Tier(first.order))

@@ -17,6 +17,7 @@ class Degradation(StrEnum):
     PAIR_FAILED = "pair-failed"
     THRESHOLD_NOT_APPLIED = "threshold-not-applied"
     DENSE_ARM_SKIPPED = "dense-arm-skipped"
+    MEMORY_ARM_FAILED = "memory-arm-failed"
 
 
 def depth_reasons(target: Plan, idle: Plan, planned: Plan, ended: Plan, contended: bool) -> set[Degradation]:

@@ -1,11 +1,14 @@
 """Resolves a request's options, then the configured ones, then the defaults, into what the request is to get."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import TypeVar
+from typing import Literal, TypeVar
 
-from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.boosts import Boost
+from rerankd.ranking.fusion import INDEX_ARMS, ArmName
 from rerankd.ranking.ladder import Plan, clipped, default_ladder
+from rerankd.ranking.ranker import Ranker, Spreads, Stage, Weights
 
 RETRIEVE_K = 100
 STRONG_K = 30
@@ -38,6 +41,10 @@ class Options:
     min_relevance: float | None = None
     max_context_tokens: int | None = None
     bypass_cache: bool = False
+    boosts: tuple[Boost, ...] = ()
+    explain: bool = False
+    # Only a config has these.
+    weights: Mapping[Stage, Weights] = field(default_factory=dict)
 
     @property
     def sets_plan(self) -> bool:
@@ -52,11 +59,34 @@ class Target:
     tuned_rungs: tuple[Plan, ...]
     top_n: int
     budget_s: float
-    prior_weight: float
+    # None if the order is by `weights` and the defaults.
+    prior_weight: float | None
     arms: tuple[ArmName, ...] | None
     min_relevance: float
     max_context_tokens: int | None
     ranked: bool = True
+    boosts: tuple[Boost, ...] = ()
+    # For the tiers that have them. The others go by `prior_weight`, if there is one.
+    weights: Mapping[Stage, Weights] = field(default_factory=dict)
+
+    def weighs(self, signal: Literal["agreement", "memory"]) -> bool:
+        """Whether a signal that takes work to get would count in any tier."""
+        by_default = self.prior_weight is None and len(self.weights) < len(Stage)
+        return by_default or any(getattr(weights, signal) for weights in self.weights.values())
+
+    def ranker(self, arms: Mapping[ArmName, float], spreads: Spreads) -> Ranker:
+        """For a Search, given the weights of the arms that answered."""
+        if self.prior_weight is None:
+            return Ranker.default(arms, spreads).with_tiers(self.weights)
+        ranker = Ranker.prior(self.prior_weight)
+        return replace(ranker, spreads=spreads).with_tiers(self.weights) if self.weights else ranker
+
+    def documents_ranker(self, scored: bool, remembered: bool, spreads: Spreads) -> Ranker:
+        """For a Rerank, given whether its documents brought scores, and whether the memory answered."""
+        if not self.weights and (self.prior_weight is not None or not (scored or remembered)):
+            return Ranker.prior(_first(self.prior_weight, None, PRIOR_WEIGHT if self.ranked else 0.0))
+        arms = dict.fromkeys(ArmName if remembered else INDEX_ARMS, 1.0)
+        return self.ranker(arms, spreads).for_documents(self.ranked, scored)
 
     def ladder(self, candidates: int) -> tuple[Plan, ...]:
         """What may run for this many candidates: the target first, and first-stage order last."""
@@ -96,15 +126,25 @@ def resolve(
         tuned_rungs=rungs,
         top_n=_first(asked.top_n, configured.top_n, TOP_N),
         budget_s=_first(asked.budget_s, configured.budget_s, BUDGET_S),
-        # An order that is no ranking tells nothing about relevance.
-        prior_weight=(
-            _first(asked.prior_weight, configured.prior_weight, PRIOR_WEIGHT) if ranked else asked.prior_weight or 0.0
-        ),
+        prior_weight=_prior_weight(asked, configured, ranked, documents is None),
         arms=asked.arms or configured.arms,
         min_relevance=_first(asked.min_relevance, configured.min_relevance, 0.0),
         max_context_tokens=_first(asked.max_context_tokens, None, configured.max_context_tokens),
         ranked=ranked,
+        boosts=asked.boosts or (configured.boosts if asked.prior_weight is None else ()),
+        weights=configured.weights if asked.prior_weight is None else {},
     )
+
+
+def _prior_weight(asked: Options, configured: Options, ranked: bool, searches: bool) -> float | None:
+    if asked.prior_weight is not None:
+        return asked.prior_weight
+    if configured.prior_weight is not None:
+        # An order that is no ranking tells nothing about relevance.
+        return configured.prior_weight if ranked else 0.0
+    # Whoever asks for the first stage wants a baseline, unless the config says how to order it.
+    baseline = searches and not configured.weights and (asked.mode or configured.mode) is Mode.FIRST_STAGE
+    return PRIOR_WEIGHT if baseline else None
 
 
 def _plan(asked: Options, configured: Options, retrieve_k: int) -> Plan:

@@ -1,10 +1,14 @@
 """The settings that a sweep scores enough pairs to replay, and the candidates that each of them would have had."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from rerankd.ranking.fusion import ArmHits, ArmName, fuse
 from rerankd.ranking.ladder import Plan, default_ladder
-from rerankd.ranking.order import rank
+from rerankd.ranking.order import Ranking
+from rerankd.ranking.ranker import Ranker, Spreads
+from rerankd.ranking.target import PRIOR_WEIGHT
 from rerankd.records.record import CandidateRecord, Record
 
 # The lexical and dense weights, from one arm alone to the other alone.
@@ -20,31 +24,55 @@ def cheap_depths(depth: int) -> list[int]:
     return [*(step for step in _CHEAP_DEPTHS if step < depth), depth]
 
 
-def shortlisted(cheap_logits: Sequence[float], strong_depth: int, prior_weights: Iterable[float]) -> Iterator[int]:
-    """The positions in one first-stage order that can reach the strong model, with or without a cheap stage."""
-    positions = range(len(cheap_logits))
-    yield from positions[:strong_depth]
-    rungs = default_ladder(Plan(len(positions), strong_depth))
-    for weight in prior_weights:
-        for depth in {*cheap_depths(len(positions)), *(rung.cheap_k for rung in rungs)}:
-            if depth > strong_depth:
-                yield from rank(depth, cheap_logits[:depth], weight).shortlist(strong_depth)
+def shortlisted(first: Ranking, cheap_logits: Sequence[float], strong_depth: int) -> Iterator[int]:
+    """The candidates that can reach the strong model from this first order, with or without a cheap stage.
+
+    `cheap_logits` is by candidate, and empty if the cheap model is not swept.
+    """
+    yield from first.head(strong_depth)
+    count = len(cheap_logits)
+    for depth in {*cheap_depths(count), *(rung.cheap_k for rung in default_ladder(Plan(count, strong_depth)))}:
+        if depth > strong_depth:
+            yield from first.with_cheap([cheap_logits[one] for one in first.head(depth)]).shortlist(strong_depth)
+
+
+def arms_of(record: Record) -> dict[ArmName, ArmHits]:
+    if record.sweep is None:
+        raise ValueError("only a sweep keeps the arms' lists")
+    lists = record.sweep.arms
+    return {name: ArmHits(arm.ids, arm.passages, arm.scores) for name in ArmName if (arm := lists.get(name))}
+
+
+def default_ranker(record: Record, weights: Mapping[ArmName, float]) -> Ranker:
+    """What a server with no weights configured would use, as far as the sweep can replay it."""
+    arms, spreads = arms_of(record), Spreads(*record.logit_spreads)
+    used = {name: weight for name, weight in weights.items() if name in arms}
+    if record.call == "rerank" and used.get(ArmName.MEMORY):
+        return Ranker.default(dict.fromkeys(ArmName, 1.0), spreads).for_documents(ranked=True, scored=False)
+    # A sweep by release 0.1.0 has no scores from the arms.
+    has_scores = (
+        record.call == "search" and all(hits.scores or not hits.doc_ids for hits in arms.values()) and bool(arms)
+    )
+    return Ranker.default(used, spreads) if has_scores else Ranker.prior(PRIOR_WEIGHT)
 
 
 def candidates_under(record: Record, weights: Mapping[ArmName, float], depth: int) -> list[CandidateRecord]:
-    """A sweep's first stage under other weights. Position gives the new rank, and an unscored pair has no results."""
-    if record.sweep is None:
-        raise ValueError("only a sweep keeps the arms' lists")
-    arms = {name: ArmHits(arm.ids, arm.passages) for name in ArmName if (arm := record.sweep.arms.get(name))}
+    """A sweep's first stage with these arms alone. Position gives the new rank, and an unscored pair has no results."""
+    arms = {name: hits for name, hits in arms_of(record).items() if weights.get(name)}
+    assert record.sweep
+    if "run" in record.sweep.arms:
+        votes = dict(zip(memory.doc_ids, memory.scores, strict=True)) if (memory := arms.get(ArmName.MEMORY)) else {}
+        return [replace(one, memory_score=votes.get(one.id)) for one in record.candidates[:depth]]
     known = {(one.id, one.passage): one for one in (*record.candidates, *record.sweep.extras)}
-    return [
-        known.get((one.doc_id, one.passage)) or CandidateRecord(one.doc_id, one.passage, chars=0)
-        for one in fuse(arms, weights, depth)
-    ]
+    candidates = []
+    for one in fuse(arms, weights, depth, record.fusion):
+        found = known.get((one.doc_id, one.passage)) or CandidateRecord(one.doc_id, one.passage, chars=0)
+        scores = {f"{name}_score": one.scores.get(name) for name in ArmName}
+        candidates.append(replace(found, **scores, vector=found.vector if ArmName.DENSE in arms else None))
+    return candidates
 
 
-def covers(candidates: Sequence[CandidateRecord], plan: Plan, cheap_order: Sequence[int]) -> bool:
-    """Whether every pair that the plan would score was scored. `cheap_order` is from the plan's own replay."""
-    return all(one.cheap for one in candidates[: plan.cheap_k]) and all(
-        candidates[position].strong for position in cheap_order[: plan.strong_k]
-    )
+def unscored(candidates: Sequence[CandidateRecord], plan: Plan, ranking: Ranking) -> int:
+    """How many of the pairs that the plan would score were not scored. `ranking` is from the plan's own replay."""
+    cheap = sum(candidates[number].cheap is None for number in ranking.head(plan.cheap_k))
+    return cheap + sum(candidates[number].strong is None for number in ranking.shortlist(plan.strong_k))

@@ -8,6 +8,7 @@ import msgspec
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.lines import bad_row, format_of, read_lines, shown
+from rerankd.ranking.ranker import Weights
 from rerankd.records.record import FORMAT_VERSION, Record
 
 log = logging.getLogger(__name__)
@@ -78,4 +79,10 @@ def _inconsistency(record: Record) -> str | None:
         return f"a hit is not one of its {count} candidates"
     if not (0 <= record.tiers.cheap_k <= count and 0 <= record.tiers.strong_k <= count):
         return f"a tier is longer than its {count} candidates"
+    if unknown := {name for tier in (record.weights or {}).values() for name in tier} - set(Weights._fields):
+        return f"it weighs the signal {shown(min(unknown))}, which this release does not know"
+    if min(record.logit_spreads) <= 0:
+        return "a model's spread is not above 0"
+    if record.sweep and len({len(one.vector) for one in (*record.candidates, *record.sweep.extras) if one.vector}) > 1:
+        return "its vectors differ in length"
     return None

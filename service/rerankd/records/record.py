@@ -5,18 +5,21 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.fusion import ArmName, Fusion
+from rerankd.ranking.ranker import Stage
 
 FORMAT_VERSION = 1
 
 
-class PairRecord(Struct, frozen=True, gc=False):
+class PairRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     """What one model made of a candidate. The logit is None if the pair failed, and the time if it was cached."""
 
     logit: float | None
     tokens: int
     truncated: bool
     duration_ms: float | None
+    # In this model's tier, as it was served.
+    agreement: float | None = None
 
 
 class CandidateRecord(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -33,11 +36,21 @@ class CandidateRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     strong: PairRecord | None = None
     # Of the passage alone, however long. Only a sweep that ran a model counts them.
     tokens: int | None = None
+    lexical_score: float | None = None
+    dense_score: float | None = None
+    memory_rank: int | None = None
+    memory_score: float | None = None
+    given_score: float | None = None
+    boosts: dict[str, float] | None = None
+    # Before any model ran. A sweep keeps the vector instead, from which any tier's can be worked out.
+    agreement: float | None = None
+    vector: bytes | None = None
 
 
 class ArmRecord(Struct, frozen=True):
     ids: list[str]
     passages: list[int]
+    scores: list[float] = []
 
 
 class PlanRecord(Struct, frozen=True):
@@ -58,6 +71,10 @@ class SweepRecord(Struct, frozen=True):
     arms: dict[str, ArmRecord]
     # Scored passages that are not among the candidates, but would be under another fusion.
     extras: list[CandidateRecord]
+    # False if no other fusion's candidates were scored.
+    other_fusions: bool = True
+    reply_reserve_ms: float | None = None
+    memory_path: str | None = None
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -95,6 +112,16 @@ class Record(Struct, frozen=True, kw_only=True):
     # The fused ranks of the hits that were returned, in order.
     hits: list[int]
     sweep: SweepRecord | None = None
+
+    # By tier and then by signal. None if the order was by `prior_weight`.
+    weights: dict[Stage, dict[str, float]] | None = None
+    logit_spreads: tuple[float, float] = (1.0, 1.0)
+    # By signal, the scores that count as 0 and as 1.
+    scales: dict[str, tuple[float, float]] = {}
+    fusion: Fusion = Fusion.RRF
+    # Apart from the fingerprint, so that a log stays usable across the memory's updates.
+    memory_version: str | None = None
+    memory_similarity: float | None = None
 
 
 def encode(record: Record) -> bytes:

@@ -1,23 +1,69 @@
-"""Orders a record's candidates again, through the function that serving calls."""
+"""Orders a record's candidates again, through the functions that serving calls."""
 
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from rerankd.ranking.evidence import Codes, Evidence, Floats, Scale
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.order import Ranking, rank
+from rerankd.ranking.ranker import Ranker, Spreads, Stage, Weights
 from rerankd.records.record import CandidateRecord, PairRecord, Record
 
 
 def replay(record: Record) -> Ranking:
     """The ranking that was served."""
-    return rank_candidates(record.candidates, Plan(record.tiers.cheap_k, record.tiers.strong_k), record.prior_weight)
+    return rank_candidates(
+        record, record.candidates, Plan(record.tiers.cheap_k, record.tiers.strong_k), ranker_of(record)
+    )
 
 
-def rank_candidates(candidates: Sequence[CandidateRecord], plan: Plan, prior_weight: float) -> Ranking:
-    """What a plan would make of these candidates. A pair that was never scored keeps its position."""
-    ranking = rank(len(candidates), [_logit(one.cheap) for one in candidates[: plan.cheap_k]], prior_weight)
-    return ranking.with_strong([_logit(candidates[number].strong) for number in ranking.shortlist(plan.strong_k)])
+def rank_candidates(record: Record, candidates: Sequence[CandidateRecord], plan: Plan, ranker: Ranker) -> Ranking:
+    """What a plan would make of some of a record's candidates. A pair that was never scored keeps its position."""
+    ranking = rank(evidence_of(record, candidates), ranker)
+    ranking = ranking.with_cheap([logit_of(candidates[number].cheap) for number in ranking.head(plan.cheap_k)])
+    return ranking.with_strong([logit_of(candidates[number].strong) for number in ranking.shortlist(plan.strong_k)])
 
 
-def _logit(pair: PairRecord | None) -> float:
+def ranker_of(record: Record) -> Ranker:
+    if record.weights is None:
+        return Ranker.prior(record.prior_weight)
+    first_stage, cheap, strong = (Weights(**record.weights.get(stage, {})) for stage in Stage)
+    return Ranker(first_stage, cheap, strong, Spreads(*record.logit_spreads))
+
+
+def evidence_of(record: Record, candidates: Sequence[CandidateRecord]) -> Evidence:
+    scores = {
+        "lexical": [one.lexical_score for one in candidates],
+        "dense": [one.dense_score for one in candidates],
+        "memory": [one.memory_score for one in candidates],
+        "given_score": [one.given_score for one in candidates],
+    }
+    names = sorted({name for one in candidates for name in one.boosts or ()})
+    boosts = {name: np.array([(one.boosts or {}).get(name, 0.0) for one in candidates]) for name in names}
+    scales = {name: Scale(*ends) for name, ends in record.scales.items()}
+    return Evidence.of(len(candidates), scores, scales, boosts, _vectors(candidates), _agreements(candidates))
+
+
+def logit_of(pair: PairRecord | None) -> float:
     return math.nan if pair is None or pair.logit is None else pair.logit
+
+
+def _vectors(candidates: Sequence[CandidateRecord]) -> Codes | None:
+    if not (size := max((len(one.vector or b"") for one in candidates), default=0)):
+        return None
+    return np.frombuffer(b"".join(one.vector or bytes(size) for one in candidates), np.int8).reshape(-1, size)
+
+
+def _agreements(candidates: Sequence[CandidateRecord]) -> dict[str, Floats]:
+    """Under another plan than the one served, a candidate has that of the last tier that it was in."""
+    if all(one.agreement is None for one in candidates):
+        return {}
+    rows = [
+        [one.agreement, one.cheap and one.cheap.agreement, one.strong and one.strong.agreement] for one in candidates
+    ]
+    found, before = {}, np.zeros(len(candidates))
+    for stage, values in zip(Stage, np.array(rows, np.float64).T, strict=True):
+        found[str(stage)] = before = np.where(np.isnan(values), before, values)
+    return found

@@ -1,12 +1,14 @@
 """Refuses a request that would be far larger parsed than sent, such as millions of empty documents, unparsed."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
 
 from rerankd.common.errors import InputError
 from rerankd.config.server import LimitSettings
+from rerankd_client.v1.search_pb2 import Document
 
 MAX_PART_BYTES = 2 * 2**20
 # Whatever a request this small holds, parsing it takes a few milliseconds.
@@ -22,9 +24,9 @@ _FIXED_BYTES = {1: 8, 5: 4}
 def check_protobuf(data: bytes, message: Descriptor, config: LimitSettings) -> None:
     if len(data) <= _HARMLESS_BYTES:
         return
-    documents, part_bytes = 0, {"filter": 0, "options": 0}
+    documents, part_bytes = 0, {"filter": 0, "options": 0, "metadata": 0}
     names = {field.number: field.name for field in message.fields}
-    for count, (number, size) in enumerate(_fields(data)):
+    for count, (number, start, size) in enumerate(_fields(data, 0, len(data))):
         name = names.get(number, "")
         documents += name == "documents"
         if documents > config.max_documents:
@@ -33,16 +35,24 @@ def check_protobuf(data: bytes, message: Descriptor, config: LimitSettings) -> N
             raise DecodeError("too many fields")
         if name == "query" and size > config.max_query_chars * _MAX_BYTES_PER_CHAR:
             raise InputError(f"query has {size} bytes, and max_query_chars is {config.max_query_chars}")
+        if name == "documents":
+            name, size = "metadata", _metadata_bytes(data, start, size)
         if name in part_bytes:
             part_bytes[name] += size
             if part_bytes[name] > MAX_PART_BYTES:
                 raise InputError(f"{name} has {part_bytes[name]} bytes; the limit is {MAX_PART_BYTES}")
 
 
-def _fields(data: bytes) -> Iterator[tuple[int, int]]:
-    """The number and size of each top-level field."""
-    position = 0
-    while position < len(data):
+def _metadata_bytes(data: bytes, start: int, size: int) -> int:
+    fields = list(islice(_fields(data, start, start + size), _OTHER_FIELDS + 1))
+    if len(fields) > _OTHER_FIELDS:
+        raise DecodeError("too many fields")
+    return sum(size for number, _, size in fields if number == Document.METADATA_FIELD_NUMBER)
+
+
+def _fields(data: bytes, position: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """The number, start and size of each field of the message that lies between two positions."""
+    while position < end:
         tag, position = _varint(data, position)
         if (kind := tag & 7) in _FIXED_BYTES:
             size = _FIXED_BYTES[kind]
@@ -51,8 +61,8 @@ def _fields(data: bytes) -> Iterator[tuple[int, int]]:
             size = value if kind == _LENGTH else 0
         else:
             raise DecodeError("unknown wire type")
+        yield tag >> 3, position, size
         position += size
-        yield tag >> 3, size
 
 
 def _varint(data: bytes, position: int) -> tuple[int, int]:

@@ -11,16 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rerankd.common.errors import InputError, RerankdError
+from rerankd.common.errors import BadMemoryError, InputError, RerankdError
 from rerankd.config.loading import load_config
 from rerankd.config.ranking import RankingSettings
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
 from rerankd.index.manifest import Manifest
+from rerankd.index.memory.memory import Memory
 from rerankd.index.opening import open_first_stage, published_now
 from rerankd.index.protocols import Embedder
 from rerankd.models.loading import load_embedder
-from rerankd.pipeline.runtime import Runtime, check_arms, warm_index
+from rerankd.pipeline.runtime import Runtime, check_arms, load_memory, other_model, warm_index
 from rerankd.server.background import in_background
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class Reloader:
         self._runtime, self._file = runtime, config_file
         self._seen: bytes | None = None
         self._untried = True
+        self._retry_config_at = math.inf
         self._refused: tuple[int, Manifest] | None = None
         self._retry_at = -math.inf
         self._retired: list[tuple[weakref.ref[Index], Index]] = []
@@ -74,21 +76,35 @@ class Reloader:
         if self._seen != previous:
             self._untried = True
             return
-        if not self._untried:
+        if not self._untried and time.monotonic() < self._retry_config_at:
             return
-        self._untried = False
+        self._untried, self._retry_config_at = False, math.inf
         config = await asyncio.to_thread(load_config, self._file.path, **self._file.flags)
         pipeline = self._runtime.pipeline
         changed = [key for key in Config.model_fields if getattr(config, key) != getattr(pipeline.config, key)]
         if fixed := [key for key in changed if key not in RankingSettings.model_fields]:
             raise InputError(f"{self._file.path} changes {', '.join(fixed)}, which takes a restart")
         if changed:
-            self._runtime.switch(config, pipeline.index)
+            memory = await self._new_memory(config) if "memory" in changed else pipeline.memory
+            self._runtime.switch(config, pipeline.index, memory)
             log.info("took up %s from %s", ", ".join(changed), self._file.path)
         self.failures["config"] = None
 
+    async def _new_memory(self, config: Config) -> Memory | None:
+        index, old = self._runtime.pipeline.index, self._runtime.pipeline.memory
+        loaded = [one.embedder for one in (index, old) if one]
+        try:
+            memory = await in_background(lambda: load_memory(config, *loaded))
+            if mismatch := other_model(memory, index):
+                raise BadMemoryError(mismatch)
+        except BadMemoryError:
+            # Its files may still be on their way, after the config that names them.
+            self._retry_config_at = time.monotonic() + _RETRY_POLLS * config.reload_interval_s
+            raise
+        return memory
+
     async def _check_index(self) -> None:
-        config, old = self._runtime.pipeline.config, self._runtime.pipeline.index
+        config, old, memory = self._runtime.pipeline.config, self._runtime.pipeline.index, self._runtime.pipeline.memory
         if old is None or not config.searches:
             return
         # The number alone would miss a folder that was replaced whole.
@@ -97,8 +113,8 @@ class Reloader:
             if published == self._refused and time.monotonic() < self._retry_at:
                 return
             try:
-                new = await in_background(lambda: _open(config, published[1], old.embedder))
-                self._runtime.switch(config, new)
+                new = await in_background(lambda: _open(config, published[1], old.embedder, memory))
+                self._runtime.switch(config, new, memory)
             except Exception:
                 self._refused, self._retry_at = published, time.monotonic() + _RETRY_POLLS * config.reload_interval_s
                 raise
@@ -115,7 +131,7 @@ class Reloader:
             await asyncio.to_thread(_close, unused)
 
 
-def _open(config: Config, manifest: Manifest, loaded: Embedder | None) -> Index:
+def _open(config: Config, manifest: Manifest, loaded: Embedder | None, memory: Memory | None) -> Index:
     def embedder(name: str) -> Embedder:
         if loaded and manifest.dense and loaded.weights_digest == manifest.dense.weights_digest and loaded.name == name:
             return loaded
@@ -123,7 +139,7 @@ def _open(config: Config, manifest: Manifest, loaded: Embedder | None) -> Index:
 
     index = open_first_stage(config, embedder)
     try:
-        check_arms(config, index)
+        check_arms(config, index, memory)
         warm_index(index, config)
     except Exception:
         index.close()  # it may hold connections

@@ -12,7 +12,8 @@ from rerankd.common.errors import OverloadedError
 from rerankd.config.settings import Config
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.runtime import Runtime
-from rerankd.ranking.order import Stage
+from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.ranker import Stage
 from rerankd.scoring.cache import Scored
 from rerankd.scoring.pairs import Scorer
 from rerankd.telemetry.call import Call
@@ -101,6 +102,9 @@ class Metrics(Collector):
             ("contention_ratio", "Workers' wall time over their CPU time.", scheduler.stretch.value(time.monotonic())),
         ):
             yield GaugeMetricFamily(f"rerankd_{name}", help_, value)
+        memory = pipeline.memory
+        yield InfoMetricFamily("rerankd_memory", "The memory served.", {"version": memory.version if memory else ""})
+        yield GaugeMetricFamily("rerankd_memory_queries", "Past queries in it.", memory.query_count if memory else 0)
         if pipeline.index:
             yield GaugeMetricFamily("rerankd_index_generation", "The generation served.", pipeline.index.generation)
 
@@ -123,6 +127,10 @@ class Metrics(Collector):
             meters.score_margin[name, model].observe(margin)
         if (overlap := outcome.retrieved.arm_overlap) is not None:
             meters.arm_overlap.observe(overlap)
+        if memory := outcome.retrieved.memory:
+            meters.memory_similarity.observe(max(memory.similarity, 0))
+            candidates = outcome.retrieved.candidates
+            meters.memory_hits.inc(sum(ArmName.MEMORY in candidates[hit].arm_ranks for hit in outcome.page))
 
         depth, shortlist = max(len(scoring.cheap), len(scoring.strong)), len(scoring.strong)
         for hit in outcome.page[:_MAX_RANKED_HITS]:
@@ -130,7 +138,7 @@ class Metrics(Collector):
             # An order that is no ranking has no deep end to crowd.
             if stage is not Stage.FIRST_STAGE and outcome.request.ranked:
                 meters.hit_rank["first_stage"].observe(hit + 1)
-                meters.hit_rank_ratio["first_stage"].observe((hit + 1) / depth)
+                meters.hit_rank_ratio["first_stage"].observe((ranking.first_stage.order.index(hit) + 1) / depth)
             if stage is Stage.STRONG and hit in ranking.cheap.keys:
                 rank = ranking.cheap.order.index(hit) + 1
                 meters.hit_rank["cheap"].observe(rank)

@@ -141,7 +141,10 @@ def _call_attributes(call: Call) -> dict[str, AttributeValue]:
 
 def _stage_attributes(outcome: Outcome, stage: str) -> dict[str, AttributeValue]:
     if stage in tuple(ArmName):
-        return {"rerankd.depth": len(outcome.retrieved.arms[ArmName(stage)].doc_ids)}
+        found: dict[str, AttributeValue] = {"rerankd.depth": len(outcome.retrieved.arms[ArmName(stage)].doc_ids)}
+        if stage == ArmName.MEMORY and (memory := outcome.retrieved.memory):
+            found |= {"rerankd.memory.version": memory.version, "rerankd.memory.similarity": memory.similarity}
+        return found
     target, reached = outcome.depths[stage]
     attributes: dict[str, AttributeValue] = {"rerankd.target_depth": target, "rerankd.depth": reached}
     if stage != "first_stage":

@@ -22,7 +22,7 @@ from rerankd.offline.tuning.thresholds import OrderedQuery, threshold
 from rerankd.offline.tuning.validation import REPEATS, cautiously, splits
 from rerankd.ranking.cut import Calibration
 from rerankd.ranking.ladder import Plan
-from rerankd.ranking.order import Stage
+from rerankd.ranking.ranker import Stage
 from rerankd.records.record import encode
 from rerankd.records.replay import rank_candidates
 from tests.offline.made import fused, gain, ids, logits, record, swept

@@ -7,7 +7,20 @@ from rerankd_client.v1 import search_pb2 as pb
 PAGE = (Path(__file__).parents[3] / "docs/reference/api.md").read_text()
 
 
-@pytest.mark.parametrize("message", [pb.Options, pb.Hit, pb.Report, pb.Margins, pb.SearchRequest, pb.RerankRequest])
+@pytest.mark.parametrize(
+    "message",
+    [
+        pb.Options,
+        pb.Boost,
+        pb.Document,
+        pb.Hit,
+        pb.Report,
+        pb.Margins,
+        pb.MemoryInfo,
+        pb.SearchRequest,
+        pb.RerankRequest,
+    ],
+)
 def test_the_page_names_every_field(message):
     assert [field.name for field in message.DESCRIPTOR.fields if f"`{field.name}`" not in PAGE] == []
 

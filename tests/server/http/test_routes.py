@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from rerankd.models import defaults
 from rerankd.ranking.cut import sigmoid
-from rerankd.ranking.order import Stage, rank
+from rerankd.ranking.order import rank
+from rerankd.ranking.ranker import Stage
 from rerankd.server.http.scores import scores
 from tests.support.web import ROUTES, body_for, call
 

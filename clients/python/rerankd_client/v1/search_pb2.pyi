@@ -36,7 +36,7 @@ class _ModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Mode.ValueType],
     MODE_CHEAP_ONLY: _Mode.ValueType  # 3
     """The cheap model scores the candidates."""
     MODE_FIRST_STAGE: _Mode.ValueType  # 4
-    """No model runs."""
+    """No model runs. Unless weights are configured, the hits come in the first stage's own order."""
 
 class Mode(_Mode, metaclass=_ModeEnumTypeWrapper):
     """Which models run."""
@@ -50,7 +50,7 @@ MODE_STRONG_ONLY: Mode.ValueType  # 2
 MODE_CHEAP_ONLY: Mode.ValueType  # 3
 """The cheap model scores the candidates."""
 MODE_FIRST_STAGE: Mode.ValueType  # 4
-"""No model runs."""
+"""No model runs. Unless weights are configured, the hits come in the first stage's own order."""
 Global___Mode: _TypeAlias = Mode  # noqa: Y015
 
 class _Arm:
@@ -65,6 +65,8 @@ class _ArmEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Arm.ValueType], _
     """BM25."""
     ARM_DENSE: _Arm.ValueType  # 2
     """Nearest neighbours of the query's embedding."""
+    ARM_MEMORY: _Arm.ValueType  # 3
+    """The documents that were useful for similar past queries. It needs a memory from `rerankd learn`."""
 
 class Arm(_Arm, metaclass=_ArmEnumTypeWrapper):
     """A retriever of the first stage."""
@@ -75,6 +77,8 @@ ARM_LEXICAL: Arm.ValueType  # 1
 """BM25."""
 ARM_DENSE: Arm.ValueType  # 2
 """Nearest neighbours of the query's embedding."""
+ARM_MEMORY: Arm.ValueType  # 3
+"""The documents that were useful for similar past queries. It needs a memory from `rerankd learn`."""
 Global___Arm: _TypeAlias = Arm  # noqa: Y015
 
 class _Stage:
@@ -122,7 +126,7 @@ class _DegradationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Degradati
     DEGRADATION_LEXICAL_ARM_FAILED: _Degradation.ValueType  # 4
     """The lexical arm failed or was late."""
     DEGRADATION_DENSE_ARM_FAILED: _Degradation.ValueType  # 5
-    """The dense arm failed or was late."""
+    """The dense arm failed or was late, in searching or in reading the candidates' vectors."""
     DEGRADATION_CHEAP_MODEL_FAILED: _Degradation.ValueType  # 6
     """The cheap model scored none of its pairs."""
     DEGRADATION_STRONG_MODEL_FAILED: _Degradation.ValueType  # 7
@@ -133,6 +137,8 @@ class _DegradationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Degradati
     """Some hits were left unscored, so min_relevance was not applied to them."""
     DEGRADATION_DENSE_ARM_SKIPPED: _Degradation.ValueType  # 10
     """The dense arm's queue was too long, so the lexical arm answered alone. It comes with LOAD_SHED."""
+    DEGRADATION_MEMORY_ARM_FAILED: _Degradation.ValueType  # 11
+    """The memory failed or was late, so past queries had no say."""
 
 class Degradation(_Degradation, metaclass=_DegradationEnumTypeWrapper):
     """A reason why less ran than was asked for."""
@@ -148,7 +154,7 @@ DEGRADATION_DEADLINE_REACHED: Degradation.ValueType  # 3
 DEGRADATION_LEXICAL_ARM_FAILED: Degradation.ValueType  # 4
 """The lexical arm failed or was late."""
 DEGRADATION_DENSE_ARM_FAILED: Degradation.ValueType  # 5
-"""The dense arm failed or was late."""
+"""The dense arm failed or was late, in searching or in reading the candidates' vectors."""
 DEGRADATION_CHEAP_MODEL_FAILED: Degradation.ValueType  # 6
 """The cheap model scored none of its pairs."""
 DEGRADATION_STRONG_MODEL_FAILED: Degradation.ValueType  # 7
@@ -159,6 +165,8 @@ DEGRADATION_THRESHOLD_NOT_APPLIED: Degradation.ValueType  # 9
 """Some hits were left unscored, so min_relevance was not applied to them."""
 DEGRADATION_DENSE_ARM_SKIPPED: Degradation.ValueType  # 10
 """The dense arm's queue was too long, so the lexical arm answered alone. It comes with LOAD_SHED."""
+DEGRADATION_MEMORY_ARM_FAILED: Degradation.ValueType  # 11
+"""The memory failed or was late, so past queries had no say."""
 Global___Degradation: _TypeAlias = Degradation  # noqa: Y015
 
 @_typing.final
@@ -302,24 +310,38 @@ class Document(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
+    METADATA_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """Returned as it is. May be empty or repeated; Hit.index is always unique."""
+    """Returned as it is, and looked up in the server's memory. May be empty or repeated; Hit.index is always unique."""
     text: _builtins.str
     """Truncated for scoring if it is past the model's window, and returned whole."""
     title: _builtins.str
     """Put before the text for scoring."""
+    score: _builtins.float
+    """The caller's own first-stage score, higher for better. If any document has one, the scores count in place of the
+    order given. Default: none.
+    """
+    @_builtins.property
+    def metadata(self) -> _struct_pb2.Struct:
+        """What boosts read. It is returned in the hit. Default: none."""
+
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         text: _builtins.str = ...,
         title: _builtins.str = ...,
+        metadata: _struct_pb2.Struct | None = ...,
+        score: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "metadata", b"metadata", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "text", b"text", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "id", b"id", "metadata", b"metadata", "score", b"score", "text", b"text", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
 Global___Document: _TypeAlias = Document  # noqa: Y015
 
@@ -341,6 +363,8 @@ class Options(_message.Message):
     BYPASS_CACHE_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     CHEAP_K_FIELD_NUMBER: _builtins.int
+    BOOSTS_FIELD_NUMBER: _builtins.int
+    EXPLAIN_FIELD_NUMBER: _builtins.int
     retrieve_k: _builtins.int
     """How many candidates the first stage hands on. Default: 100; for Rerank, all the documents given."""
     strong_k: _builtins.int
@@ -348,7 +372,9 @@ class Options(_message.Message):
     top_n: _builtins.int
     """The most hits to return. It never changes what is scored. Default: 10."""
     prior_weight: _builtins.float
-    """A tier is sorted by logit - prior_weight * ln(first-stage rank). Default: 1; for Rerank without `ranked`, 0."""
+    """Sorts each tier by logit - prior_weight * ln(first-stage rank), plus this request's boosts, and by no other signal.
+    Default: for Search, unset, so that every signal counts; for Rerank, 1 with `ranked` and 0 without.
+    """
     mode: Global___Mode.ValueType
     """Default: MODE_CASCADE."""
     min_relevance: _builtins.float
@@ -363,13 +389,19 @@ class Options(_message.Message):
     """The caller's name for this request, repeated in the report and the logs. Default: a random one."""
     cheap_k: _builtins.int
     """How many candidates the cheap model scores. Default: all."""
+    explain: _builtins.bool
+    """Fills in each hit's contributions. Default: false."""
     @_builtins.property
     def budget(self) -> _duration_pb2.Duration:
         """The time allowed for the reply. A shorter gRPC deadline replaces it. Default: 400 ms."""
 
     @_builtins.property
     def arms(self) -> _containers.RepeatedScalarFieldContainer[Global___Arm.ValueType]:
-        """The arms that Search uses. Default: all that the index has."""
+        """The arms that Search uses. Default: all that the server has."""
+
+    @_builtins.property
+    def boosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Boost]:
+        """At most 16. If there are any, they replace the configured ones."""
 
     def __init__(
         self,
@@ -386,15 +418,19 @@ class Options(_message.Message):
         bypass_cache: _builtins.bool | None = ...,
         request_id: _builtins.str | None = ...,
         cheap_k: _builtins.int | None = ...,
+        boosts: _abc.Iterable[Global___Boost] | None = ...,
+        explain: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bypass_cache: _TypeAlias = _typing.Literal["bypass_cache"]  # noqa: Y015
     _WhichOneofArgType__bypass_cache: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache"]  # noqa: Y015
     _WhichOneofReturnType__cheap_k: _TypeAlias = _typing.Literal["cheap_k"]  # noqa: Y015
     _WhichOneofArgType__cheap_k: _TypeAlias = _typing.Literal["_cheap_k", b"_cheap_k"]  # noqa: Y015
+    _WhichOneofReturnType__explain: _TypeAlias = _typing.Literal["explain"]  # noqa: Y015
+    _WhichOneofArgType__explain: _TypeAlias = _typing.Literal["_explain", b"_explain"]  # noqa: Y015
     _WhichOneofReturnType__max_context_tokens: _TypeAlias = _typing.Literal["max_context_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_context_tokens: _TypeAlias = _typing.Literal["_max_context_tokens", b"_max_context_tokens"]  # noqa: Y015
     _WhichOneofReturnType__min_relevance: _TypeAlias = _typing.Literal["min_relevance"]  # noqa: Y015
@@ -416,6 +452,8 @@ class Options(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cheap_k) -> _WhichOneofReturnType__cheap_k | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__explain) -> _WhichOneofReturnType__explain | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_context_tokens) -> _WhichOneofReturnType__max_context_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_relevance) -> _WhichOneofReturnType__min_relevance | None: ...
@@ -433,6 +471,52 @@ class Options(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__top_n) -> _WhichOneofReturnType__top_n | None: ...
 
 Global___Options: _TypeAlias = Options  # noqa: Y015
+
+@_typing.final
+class Boost(_message.Message):
+    """Adds to a candidate's key, by one field of its metadata. A document without a usable value gets nothing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIELD_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    EQUALS_FIELD_NUMBER: _builtins.int
+    LOG_FIELD_NUMBER: _builtins.int
+    HALF_LIFE_FIELD_NUMBER: _builtins.int
+    field: _builtins.str
+    """The field's name."""
+    weight: _builtins.float
+    """In the key's units, which are about a logit. From -1000 to 1000; a negative weight pushes documents down."""
+    log: _builtins.bool
+    """If true, adds weight * ln(1 + the field), for a count such as views."""
+    @_builtins.property
+    def equals(self) -> _struct_pb2.Value:
+        """Adds the weight if the field, or an element of it, is this string, number or boolean."""
+
+    @_builtins.property
+    def half_life(self) -> _duration_pb2.Duration:
+        """Adds the weight for a date that is now or later, and half as much for each half-life of age. The field is an
+        ISO 8601 date or time, in UTC unless it has an offset, or a number of seconds since 1970.
+        """
+
+    def __init__(
+        self,
+        *,
+        field: _builtins.str = ...,
+        weight: _builtins.float = ...,
+        equals: _struct_pb2.Value | None = ...,
+        log: _builtins.bool = ...,
+        half_life: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["equals", b"equals", "half_life", b"half_life", "kind", b"kind", "log", b"log"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["equals", b"equals", "field", b"field", "half_life", b"half_life", "kind", b"kind", "log", b"log", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["equals", "log", "half_life"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___Boost: _TypeAlias = Boost  # noqa: Y015
 
 @_typing.final
 class Filter(_message.Message):
@@ -548,6 +632,26 @@ class Hit(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ContributionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     INDEX_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
@@ -564,6 +668,11 @@ class Hit(_message.Message):
     RELEVANCE_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
     PASSAGE_FIELD_NUMBER: _builtins.int
+    LEXICAL_SCORE_FIELD_NUMBER: _builtins.int
+    DENSE_SCORE_FIELD_NUMBER: _builtins.int
+    MEMORY_RANK_FIELD_NUMBER: _builtins.int
+    MEMORY_SCORE_FIELD_NUMBER: _builtins.int
+    CONTRIBUTIONS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The document's id."""
     index: _builtins.int
@@ -596,9 +705,23 @@ class Hit(_message.Message):
     """True if the model that placed it saw only part of the query or the passage."""
     passage: _builtins.int
     """Which passage of the document this is, from 0."""
+    lexical_score: _builtins.float
+    """Its BM25 score. Unset if the lexical arm did not find it."""
+    dense_score: _builtins.float
+    """Its similarity to the query. Unset if the dense arm did not find it."""
+    memory_rank: _builtins.int
+    """Unset if no similar past query points to it."""
+    memory_score: _builtins.float
+    """The sum of those queries' votes, each at most 1. Unset if there are none."""
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct:
-        """The metadata stored in the index."""
+        """The metadata stored in the index; for Rerank, as given."""
+
+    @_builtins.property
+    def contributions(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """With `explain`: what each signal added to the key that placed it in its tier. The names are "logit", "rank",
+        "lexical", "dense", "given_score", "agreement", "memory", and "boost:" followed by a field's name.
+        """
 
     def __init__(
         self,
@@ -619,10 +742,15 @@ class Hit(_message.Message):
         relevance: _builtins.float | None = ...,
         truncated: _builtins.bool = ...,
         passage: _builtins.int = ...,
+        lexical_score: _builtins.float | None = ...,
+        dense_score: _builtins.float | None = ...,
+        memory_rank: _builtins.int | None = ...,
+        memory_score: _builtins.float | None = ...,
+        contributions: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit", "_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_lexical_rank", b"_lexical_rank", "_relevance", b"_relevance", "_strong_logit", b"_strong_logit", "cheap_logit", b"cheap_logit", "cheap_rank", b"cheap_rank", "dense_rank", b"dense_rank", "lexical_rank", b"lexical_rank", "metadata", b"metadata", "relevance", b"relevance", "strong_logit", b"strong_logit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit", "_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_dense_score", b"_dense_score", "_lexical_rank", b"_lexical_rank", "_lexical_score", b"_lexical_score", "_memory_rank", b"_memory_rank", "_memory_score", b"_memory_score", "_relevance", b"_relevance", "_strong_logit", b"_strong_logit", "cheap_logit", b"cheap_logit", "cheap_rank", b"cheap_rank", "dense_rank", b"dense_rank", "dense_score", b"dense_score", "lexical_rank", b"lexical_rank", "lexical_score", b"lexical_score", "memory_rank", b"memory_rank", "memory_score", b"memory_score", "metadata", b"metadata", "relevance", b"relevance", "strong_logit", b"strong_logit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit", "_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_lexical_rank", b"_lexical_rank", "_relevance", b"_relevance", "_strong_logit", b"_strong_logit", "cheap_logit", b"cheap_logit", "cheap_rank", b"cheap_rank", "dense_rank", b"dense_rank", "first_stage_rank", b"first_stage_rank", "id", b"id", "index", b"index", "lexical_rank", b"lexical_rank", "metadata", b"metadata", "passage", b"passage", "relevance", b"relevance", "score", b"score", "stage", b"stage", "strong_logit", b"strong_logit", "text", b"text", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit", "_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_dense_score", b"_dense_score", "_lexical_rank", b"_lexical_rank", "_lexical_score", b"_lexical_score", "_memory_rank", b"_memory_rank", "_memory_score", b"_memory_score", "_relevance", b"_relevance", "_strong_logit", b"_strong_logit", "cheap_logit", b"cheap_logit", "cheap_rank", b"cheap_rank", "contributions", b"contributions", "dense_rank", b"dense_rank", "dense_score", b"dense_score", "first_stage_rank", b"first_stage_rank", "id", b"id", "index", b"index", "lexical_rank", b"lexical_rank", "lexical_score", b"lexical_score", "memory_rank", b"memory_rank", "memory_score", b"memory_score", "metadata", b"metadata", "passage", b"passage", "relevance", b"relevance", "score", b"score", "stage", b"stage", "strong_logit", b"strong_logit", "text", b"text", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cheap_logit: _TypeAlias = _typing.Literal["cheap_logit"]  # noqa: Y015
     _WhichOneofArgType__cheap_logit: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit"]  # noqa: Y015
@@ -630,8 +758,16 @@ class Hit(_message.Message):
     _WhichOneofArgType__cheap_rank: _TypeAlias = _typing.Literal["_cheap_rank", b"_cheap_rank"]  # noqa: Y015
     _WhichOneofReturnType__dense_rank: _TypeAlias = _typing.Literal["dense_rank"]  # noqa: Y015
     _WhichOneofArgType__dense_rank: _TypeAlias = _typing.Literal["_dense_rank", b"_dense_rank"]  # noqa: Y015
+    _WhichOneofReturnType__dense_score: _TypeAlias = _typing.Literal["dense_score"]  # noqa: Y015
+    _WhichOneofArgType__dense_score: _TypeAlias = _typing.Literal["_dense_score", b"_dense_score"]  # noqa: Y015
     _WhichOneofReturnType__lexical_rank: _TypeAlias = _typing.Literal["lexical_rank"]  # noqa: Y015
     _WhichOneofArgType__lexical_rank: _TypeAlias = _typing.Literal["_lexical_rank", b"_lexical_rank"]  # noqa: Y015
+    _WhichOneofReturnType__lexical_score: _TypeAlias = _typing.Literal["lexical_score"]  # noqa: Y015
+    _WhichOneofArgType__lexical_score: _TypeAlias = _typing.Literal["_lexical_score", b"_lexical_score"]  # noqa: Y015
+    _WhichOneofReturnType__memory_rank: _TypeAlias = _typing.Literal["memory_rank"]  # noqa: Y015
+    _WhichOneofArgType__memory_rank: _TypeAlias = _typing.Literal["_memory_rank", b"_memory_rank"]  # noqa: Y015
+    _WhichOneofReturnType__memory_score: _TypeAlias = _typing.Literal["memory_score"]  # noqa: Y015
+    _WhichOneofArgType__memory_score: _TypeAlias = _typing.Literal["_memory_score", b"_memory_score"]  # noqa: Y015
     _WhichOneofReturnType__relevance: _TypeAlias = _typing.Literal["relevance"]  # noqa: Y015
     _WhichOneofArgType__relevance: _TypeAlias = _typing.Literal["_relevance", b"_relevance"]  # noqa: Y015
     _WhichOneofReturnType__strong_logit: _TypeAlias = _typing.Literal["strong_logit"]  # noqa: Y015
@@ -643,7 +779,15 @@ class Hit(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dense_rank) -> _WhichOneofReturnType__dense_rank | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__dense_score) -> _WhichOneofReturnType__dense_score | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__lexical_rank) -> _WhichOneofReturnType__lexical_rank | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__lexical_score) -> _WhichOneofReturnType__lexical_score | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_rank) -> _WhichOneofReturnType__memory_rank | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_score) -> _WhichOneofReturnType__memory_score | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__relevance) -> _WhichOneofReturnType__relevance | None: ...
     @_typing.overload
@@ -785,6 +929,7 @@ class Report(_message.Message):
     BUDGET_FIELD_NUMBER: _builtins.int
     TRUNCATED_COUNT_FIELD_NUMBER: _builtins.int
     CACHED_COUNT_FIELD_NUMBER: _builtins.int
+    MEMORY_VERSION_FIELD_NUMBER: _builtins.int
     retrieved_count: _builtins.int
     """Candidates from the first stage."""
     cheap_count: _builtins.int
@@ -799,6 +944,8 @@ class Report(_message.Message):
     """Scored pairs that were past a model's window, over both stages."""
     cached_count: _builtins.int
     """Scores that came from the cache, over both stages."""
+    memory_version: _builtins.str
+    """The memory that had a say in this reply. Empty if none did."""
     @_builtins.property
     def degradations(self) -> _containers.RepeatedScalarFieldContainer[Global___Degradation.ValueType]:
         """Empty when the target ran whole."""
@@ -839,10 +986,11 @@ class Report(_message.Message):
         budget: _duration_pb2.Duration | None = ...,
         truncated_count: _builtins.int = ...,
         cached_count: _builtins.int = ...,
+        memory_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "margins", b"margins", "plan", b"plan", "target", b"target", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "cached_count", b"cached_count", "cheap_count", b"cheap_count", "degradations", b"degradations", "fingerprint", b"fingerprint", "margins", b"margins", "plan", b"plan", "request_id", b"request_id", "retrieved_count", b"retrieved_count", "strong_count", b"strong_count", "target", b"target", "timings", b"timings", "truncated_count", b"truncated_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "cached_count", b"cached_count", "cheap_count", b"cheap_count", "degradations", b"degradations", "fingerprint", b"fingerprint", "margins", b"margins", "memory_version", b"memory_version", "plan", b"plan", "request_id", b"request_id", "retrieved_count", b"retrieved_count", "strong_count", b"strong_count", "target", b"target", "timings", b"timings", "truncated_count", b"truncated_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -984,6 +1132,36 @@ class IndexInfo(_message.Message):
 Global___IndexInfo: _TypeAlias = IndexInfo  # noqa: Y015
 
 @_typing.final
+class MemoryInfo(_message.Message):
+    """The memory of past queries that is being served."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    QUERY_COUNT_FIELD_NUMBER: _builtins.int
+    EMBEDDING_MODEL_FIELD_NUMBER: _builtins.int
+    version: _builtins.str
+    """Changes with its content."""
+    query_count: _builtins.int
+    """How many different past queries it holds."""
+    embedding_model: _builtins.str
+    """The model that embeds queries for it."""
+    def __init__(
+        self,
+        *,
+        version: _builtins.str = ...,
+        query_count: _builtins.int = ...,
+        embedding_model: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["embedding_model", b"embedding_model", "query_count", b"query_count", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MemoryInfo: _TypeAlias = MemoryInfo  # noqa: Y015
+
+@_typing.final
 class Limits(_message.Message):
     """A request past one of these gets INVALID_ARGUMENT."""
 
@@ -1075,6 +1253,7 @@ class GetInfoResponse(_message.Message):
     DIAGNOSTICS_FIELD_NUMBER: _builtins.int
     DEFAULTS_FIELD_NUMBER: _builtins.int
     DRIFT_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The release."""
     fingerprint: _builtins.str
@@ -1111,6 +1290,10 @@ class GetInfoResponse(_message.Message):
     def drift(self) -> _containers.RepeatedCompositeFieldContainer[Global___Drift]:
         """Empty if nothing has changed, or if the config was not tuned."""
 
+    @_builtins.property
+    def memory(self) -> Global___MemoryInfo:
+        """Unset without a memory."""
+
     def __init__(
         self,
         *,
@@ -1124,10 +1307,11 @@ class GetInfoResponse(_message.Message):
         diagnostics: Global___Diagnostics | None = ...,
         defaults: Global___Options | None = ...,
         drift: _abc.Iterable[Global___Drift] | None = ...,
+        memory: Global___MemoryInfo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "embedding_model", b"embedding_model", "index", b"index", "limits", b"limits", "strong_model", b"strong_model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "embedding_model", b"embedding_model", "index", b"index", "limits", b"limits", "memory", b"memory", "strong_model", b"strong_model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "drift", b"drift", "embedding_model", b"embedding_model", "fingerprint", b"fingerprint", "index", b"index", "limits", b"limits", "strong_model", b"strong_model", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "drift", b"drift", "embedding_model", b"embedding_model", "fingerprint", b"fingerprint", "index", b"index", "limits", b"limits", "memory", b"memory", "strong_model", b"strong_model", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,7 +1,7 @@
 """The nearest-neighbour arm. Vectors are kept in half precision, and mapped from disk."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,13 @@ from typing import Any
 import faiss
 import numpy as np
 
-from rerankd.common.errors import ModelError
 from rerankd.index.embedded.metadata import Mask, MetadataIndex
-from rerankd.index.embedded.rows import RowArray, Rows
+from rerankd.index.embedded.rows import Rows, ScoredRows
 from rerankd.index.filters import Filter
 from rerankd.index.manifest import DenseSpec
 from rerankd.index.protocols import Embedder
-from rerankd.index.vectors import VectorFile, Vectors, for_similarity
+from rerankd.index.query_vectors import query_vector
+from rerankd.index.vectors import VectorFile, Vectors
 from rerankd.ranking.fusion import ArmHits
 
 DENSE_FILE = "dense.faiss"
@@ -55,33 +55,48 @@ def read_dense(path: Path) -> Any:
     return faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY)
 
 
+class Neighbours:
+    """Searches the vectors that `write_dense` wrote."""
+
+    def __init__(self, index: Any, min_ef_search: int = _MIN_EF_SEARCH) -> None:
+        self._graph = index if isinstance(index, faiss.IndexHNSW) else None
+        self._flat = faiss.downcast_index(index.storage) if self._graph else index
+        self._count, self._min_ef_search = index.ntotal, min_ef_search
+
+    def nearest(self, vector: Vectors, mask: Mask | None, k: int) -> ScoredRows:
+        """Some row must pass the mask."""
+        faiss.omp_set_num_threads(1)  # it holds for the calling thread only
+        eligible = mask.count if mask else self._count
+        selector = faiss.IDSelectorBitmap(mask.bitmap) if mask else None
+        k = min(k, eligible)
+        # The walk passes through excluded rows too, so it must be wider in proportion.
+        ef_search = math.ceil(max(k, self._min_ef_search) * self._count / eligible)
+        if self._graph and ef_search * _ROWS_PER_EF < eligible:
+            walk = faiss.SearchParametersHNSW(efSearch=ef_search, sel=selector)
+            [scores], [rows] = self._graph.search(vector, k, params=walk)
+            # faiss pads with -1, as when the filter excludes the query's whole neighbourhood.
+            if rows[-1] >= 0:
+                return rows, scores
+        [scores], [rows] = self._flat.search(vector, k, params=faiss.SearchParameters(sel=selector))
+        return rows[rows >= 0], scores[rows >= 0]
+
+    def vectors(self, rows: Sequence[int]) -> Vectors:
+        faiss.omp_set_num_threads(1)
+        vectors: Vectors = self._flat.reconstruct_batch(np.array(rows, np.int64))
+        return vectors
+
+
 class DenseArm:
     def __init__(self, index: Any, spec: DenseSpec, embedder: Embedder, rows: Rows, metadata: MetadataIndex) -> None:
         self._spec, self._embedder, self._rows, self._metadata = spec, embedder, rows, metadata
-        self._graph = index if isinstance(index, faiss.IndexHNSW) else None
-        self._flat = faiss.downcast_index(index.storage) if self._graph else index
+        self._neighbours = Neighbours(index)
 
     def search(self, query: str, depth: int, where: Filter) -> ArmHits:
         mask = self._metadata.mask(where)
         if mask and not mask.count:
             return ArmHits([], [])
-        vector = for_similarity(self._embedder.embed([self._spec.query_prefix + query]), self._spec.similarity)
-        if not np.isfinite(vector).all():
-            raise ModelError(f"model {self._spec.model} gave the query a vector that is not finite")
-        faiss.omp_set_num_threads(1)  # it holds for the calling thread only
-        return self._rows.collapse(partial(self._nearest, vector, mask), depth)
+        vector = query_vector(self._embedder, self._spec, query)
+        return self._rows.collapse(partial(self._neighbours.nearest, vector, mask), depth)
 
-    def _nearest(self, vector: Vectors, mask: Mask | None, k: int) -> RowArray:
-        eligible = mask.count if mask else len(self._rows)
-        selector = faiss.IDSelectorBitmap(mask.bitmap) if mask else None
-        k = min(k, eligible)
-        # The walk passes through excluded rows too, so it must be wider in proportion.
-        ef_search = math.ceil(max(k, _MIN_EF_SEARCH) * len(self._rows) / eligible)
-        if self._graph and ef_search * _ROWS_PER_EF < eligible:
-            walk = faiss.SearchParametersHNSW(efSearch=ef_search, sel=selector)
-            rows: RowArray = self._graph.search(vector, k, params=walk)[1][0]
-            # faiss pads with -1, as when the filter excludes the query's whole neighbourhood.
-            if rows[-1] >= 0:
-                return rows
-        rows = self._flat.search(vector, k, params=faiss.SearchParameters(sel=selector))[1][0]
-        return rows[rows >= 0]
+    def vectors(self, keys: Sequence[tuple[str, int]]) -> Vectors:
+        return self._neighbours.vectors(self._rows.of(keys))

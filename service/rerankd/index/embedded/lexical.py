@@ -1,7 +1,8 @@
 """The BM25 arm."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import compress
 from pathlib import Path
 
 import bm25s
@@ -11,7 +12,7 @@ import numpy as np
 from rerankd.index.analyser import Analyser
 from rerankd.index.embedded.metadata import MetadataIndex
 from rerankd.index.embedded.postings import ARRAYS, VOCABULARY_FILE, write_postings
-from rerankd.index.embedded.rows import RowArray, Rows
+from rerankd.index.embedded.rows import Rows, ScoredRows
 from rerankd.index.filters import Filter
 from rerankd.index.manifest import LexicalSpec
 from rerankd.ranking.fusion import ArmHits
@@ -45,9 +46,16 @@ class LexicalArm:
         rows = np.flatnonzero(matching)
         scores = all_scores[rows]
 
-        def best_rows(k: int) -> RowArray:
+        def best_rows(k: int) -> ScoredRows:
             # Everything that ties with the k-th is sorted too, so that ties go to the earlier row at any depth.
             head = np.flatnonzero(scores >= (np.partition(scores, -k)[-k] if k < len(scores) else 0))
-            return rows[head[np.argsort(-scores[head], kind="stable")[:k]]]
+            best = head[np.argsort(-scores[head], kind="stable")[:k]]
+            return rows[best], scores[best]
 
         return self._rows.collapse(best_rows, depth)
+
+    def passing(self, doc_ids: Sequence[str], where: Filter) -> set[str]:
+        present = [doc_id for doc_id in doc_ids if doc_id in self._rows.positions]
+        if not (mask := self._metadata.mask(where)):
+            return set(present)
+        return set(compress(present, mask.allowed[self._rows.of([(doc_id, 0) for doc_id in present])]))

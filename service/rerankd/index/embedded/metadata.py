@@ -37,6 +37,10 @@ class Mask:
     bitmap: NDArray[np.uint8]
     count: int
 
+    @classmethod
+    def of(cls, allowed: NDArray[np.bool_]) -> "Mask":
+        return cls(allowed, np.packbits(allowed, bitorder="little"), int(np.count_nonzero(allowed)))
+
 
 class MetadataWriter:
     """Sorts on disk, in a scratch database, so that memory does not grow with the corpus."""
@@ -106,8 +110,7 @@ class MetadataIndex:
             for start, stop in self._spans(condition):
                 matches[self._postings[start:stop]] = True
             passing &= matches
-        allowed = passing.repeat(self._rows.passage_counts)
-        return Mask(allowed, np.packbits(allowed, bitorder="little"), int(np.count_nonzero(allowed)))
+        return Mask.of(passing.repeat(self._rows.passage_counts))
 
     def _spans(self, condition: Condition) -> list[tuple[int, int]]:
         match condition:

@@ -1,16 +1,18 @@
 """Opens an index's current generation for searching."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from rerankd.common.errors import BadIndexError
 from rerankd.index.embedded.metadata import POSTINGS_FILE, MetadataIndex
 from rerankd.index.embedded.store import STORE_FILE, SqliteStore
+from rerankd.index.filters import Filter
 from rerankd.index.generations import current_generation, generation_folder
 from rerankd.index.manifest import MANIFEST_FILE, DenseSpec, Manifest, damaged, read_manifest, verified
-from rerankd.index.protocols import Arm, Embedder, PassageStore
+from rerankd.index.protocols import Arm, DocumentArm, Embedder, PassageStore
 from rerankd.ranking.fusion import ArmName
 
 __all__ = ["Index", "check_embedder", "current_generation", "open_generation", "open_index", "open_store"]
@@ -34,6 +36,9 @@ class Index:
     @property
     def passage_count(self) -> int:
         return self.manifest.passage_count
+
+    def passing(self, doc_ids: Sequence[str], where: Filter) -> set[str]:
+        return cast(DocumentArm, self.arms[ArmName.LEXICAL]).passing(doc_ids, where)
 
     def fingerprint_parts(self) -> dict[str, str]:
         return self.manifest.fingerprint_parts()

@@ -75,26 +75,20 @@ class SqliteStore:
         )
         doc_ids, passage_counts = msgspec.json.decode(listed)
         self.rows = Rows(doc_ids, passage_counts)
-        self._positions = {doc_id: position for position, doc_id in enumerate(doc_ids)}
 
     def fetch(self, keys: Sequence[tuple[str, int]]) -> list[Passage]:
-        rows = []
-        for doc_id, number in keys:
-            position = self._positions[doc_id]
-            if not 0 <= number < self.rows.passage_counts.item(position):
-                raise KeyError((doc_id, number))
-            rows.append(self.rows.first_rows.item(position) + number)
+        rows = self.rows.of(keys)
         with self._lock:
             [(fetched,)] = self._database.execute(_FETCH, [str(rows)])
         found = {row: fields for row, *fields in msgspec.json.decode(fetched)}
         return [Passage(*key, *found[row]) for key, row in zip(keys, rows, strict=True)]
 
     def passages_of(self, doc_id: str) -> list[Passage]:
-        count = self.rows.passage_counts[self._positions[doc_id]] if doc_id in self else 0
+        count = self.rows.passage_counts[self.rows.positions[doc_id]] if doc_id in self else 0
         return self.fetch([(doc_id, number) for number in range(count)])
 
     def __contains__(self, doc_id: str) -> bool:
-        return doc_id in self._positions
+        return doc_id in self.rows.positions
 
     def close(self) -> None:
         with self._lock:

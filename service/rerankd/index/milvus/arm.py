@@ -1,21 +1,23 @@
 """The dense arm, on a generation that `rerankd index` loaded."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from pymilvus.client.types import LoadState
 
-from rerankd.common.errors import BadIndexError, ModelError, UnavailableError
+from rerankd.common.errors import BadIndexError, UnavailableError
 from rerankd.config.backends import BackendSettings
 from rerankd.index.filters import Filter
 from rerankd.index.milvus.client import CONNECT_S, RefusedCredentialsError, connect, translated
 from rerankd.index.milvus.layout import METRIC, expression, read_edition
 from rerankd.index.protocols import Embedder
+from rerankd.index.query_vectors import query_vector
 from rerankd.index.remote.breaker import Breaker
 from rerankd.index.remote.edition import Edition, generation_name
-from rerankd.index.remote.keys import best_documents
+from rerankd.index.remote.passage_keys import best_documents, passage_key
 from rerankd.index.remote.timeouts import time_left_s
-from rerankd.index.vectors import Vectors, for_similarity
+from rerankd.index.vectors import Vectors
 from rerankd.ranking.fusion import ArmHits
 
 _MAX_TOP_K = 16_384
@@ -43,23 +45,36 @@ class MilvusArm:
         if (passing := expression(where, self._edition.list_lengths)) is None:
             return ArmHits([], [])
         self._breaker.check()
-        [vector] = for_similarity(self._embedder.embed([self._spec.query_prefix + query]), self._spec.similarity)
-        if not np.isfinite(vector).all():
-            raise ModelError(f"model {self._spec.model} gave the query a vector that is not finite")
+        [vector] = query_vector(self._embedder, self._spec, query)
 
-        def best_keys(k: int) -> list[str]:
+        def best_keys(k: int) -> list[tuple[str, float]]:
             timeout_s = time_left_s("Milvus")
             with self._breaker.watching():
                 return self._nearest(vector, k, passing, timeout_s)
 
         return best_documents(best_keys, depth, self._edition.manifest, _MAX_TOP_K)
 
+    def vectors(self, keys: Sequence[tuple[str, int]]) -> Vectors:
+        wanted, timeout_s = [passage_key(*key) for key in keys], time_left_s("Milvus")
+        self._breaker.check()
+        with self._breaker.watching(), translated(f"read vectors from {self._name}"):
+            rows = self._client.query(
+                self._name,
+                "key in {keys}",
+                filter_params={"keys": wanted},  # as data, so that an id is never read as an expression
+                output_fields=["vector"],
+                consistency_level="Eventually",
+                timeout=timeout_s,
+            )
+            found = {row["key"]: row["vector"] for row in rows}
+        return np.array([found[key] for key in wanted], np.float32)
+
     def close(self) -> None:
         self._breaker.close()
         if self._client:
             self._client.close()
 
-    def _nearest(self, vector: Vectors, k: int, passing: str, timeout_s: float) -> list[str]:
+    def _nearest(self, vector: Vectors, k: int, passing: str, timeout_s: float) -> list[tuple[str, float]]:
         with translated(f"search {self._name}"):
             [hits] = self._client.search(
                 self._name,
@@ -71,7 +86,7 @@ class MilvusArm:
                 consistency_level="Eventually",  # a generation is complete before it is published
                 timeout=timeout_s,
             )
-        return list(hits.ids)
+        return list(zip(hits.ids, hits.distances, strict=True))
 
     def _probe(self) -> None:
         self._client = self._client or connect(self._config)

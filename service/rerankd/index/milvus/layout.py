@@ -10,7 +10,7 @@ from rerankd.index.filters import Filter
 from rerankd.index.remote.edition import Edition, decode_edition
 from rerankd.index.remote.export import Row
 from rerankd.index.remote.filter_terms import Interval, condition_terms
-from rerankd.index.remote.keys import MAX_ID_BYTES, passage_key
+from rerankd.index.remote.passage_keys import MAX_ID_BYTES, passage_key
 
 PROPERTY = "rerankd.edition"
 # The vectors are already scaled, so that the inner product is the model's similarity.

@@ -10,7 +10,7 @@ from rerankd.index.manifest import Manifest
 from rerankd.index.opensearch.cluster import MAX_HITS, Reply, Searcher
 from rerankd.index.opensearch.layout import filter_clause, passage_of, row_id
 from rerankd.index.protocols import PartialHits, Passage
-from rerankd.index.remote.keys import best_documents
+from rerankd.index.remote.passage_keys import best_documents
 from rerankd.ranking.fusion import ArmHits
 
 # With a filter's conditions, this stays under the default of indices.query.bool.max_clause_count, 1,024.
@@ -33,14 +33,19 @@ class OpenSearchArm:
         }
         whole = True
 
-        def best_keys(k: int) -> list[str]:
+        def best_keys(k: int) -> list[tuple[str, float]]:
             nonlocal whole
             reply = self._searcher.search({**body, "size": k})
             whole = reply.whole
-            return [hit["fields"]["key"][0] for hit in reply.hits]
+            return [(hit["fields"]["key"][0], hit["_score"]) for hit in reply.hits]
 
         hits = best_documents(best_keys, depth, self._manifest, MAX_HITS)
-        return hits if whole else PartialHits(hits.doc_ids, hits.passages)
+        return hits if whole else PartialHits(hits.doc_ids, hits.passages, hits.scores)
+
+    def passing(self, doc_ids: Sequence[str], where: Filter) -> set[str]:
+        rows = {row_id(doc_id, 0): doc_id for doc_id in doc_ids}
+        reply = by_ids(self._searcher, list(rows), False, filters=[filter_clause(condition) for condition in where])
+        return {rows[hit["_id"]] for hit in whole_hits(reply)}
 
 
 class OpenSearchStore:
@@ -67,11 +72,17 @@ class OpenSearchStore:
         return bool(whole_hits(by_ids(self._searcher, [row_id(doc_id, 0)], False)))
 
 
-def by_ids(searcher: Searcher, ids: Sequence[str], source: bool | list[str], unique: bool = True) -> Reply:
+def by_ids(
+    searcher: Searcher, ids: Sequence[str], source: bool | list[str], unique: bool = True, filters: Sequence[Any] = ()
+) -> Reply:
     """By a search, which unlike a multi-get works on an alias of several indexes, and whatever their routing."""
     replies = [
         searcher.search(
-            {"query": {"ids": {"values": batch}}, "size": len(batch) if unique else MAX_HITS, "_source": source}
+            {
+                "query": {"bool": {"filter": [{"ids": {"values": batch}}, *filters]}},
+                "size": len(batch) if unique else MAX_HITS,
+                "_source": source,
+            }
         )
         for start in range(0, len(ids), MAX_HITS)
         if (batch := list(ids[start : start + MAX_HITS]))

@@ -13,7 +13,7 @@ from rerankd.index.filters import Filter
 from rerankd.index.opensearch.arm import by_ids, whole_hits
 from rerankd.index.opensearch.cluster import MAX_HITS, RefusedQueryError, Searcher, connect, translated
 from rerankd.index.opensearch.existing_filters import Filters
-from rerankd.index.protocols import PartialHits, Passage
+from rerankd.index.protocols import PartialHits, Passage, rounded
 from rerankd.index.remote.timeouts import LOOKUP_S
 from rerankd.ranking.fusion import ArmHits
 
@@ -62,8 +62,14 @@ class ExistingIndex:
             if not where:
                 raise
             raise InputError("filter: OpenSearch cannot read one of the values as its field's type") from error
-        doc_ids = list(dict.fromkeys(hit["_id"] for hit in reply.hits))
-        return (ArmHits if reply.whole else PartialHits)(doc_ids, [0] * len(doc_ids))
+        scores: dict[str, float] = {}
+        for hit in reply.hits:
+            scores.setdefault(hit["_id"], hit["_score"])
+        return (ArmHits if reply.whole else PartialHits)(list(scores), [0] * len(scores), rounded([*scores.values()]))
+
+    def passing(self, doc_ids: Sequence[str], where: Filter) -> set[str]:
+        filters = [self._filters.clause(condition) for condition in where]
+        return {hit["_id"] for hit in whole_hits(by_ids(self._searcher, doc_ids, False, False, filters))}
 
     def fetch(self, keys: Sequence[tuple[str, int]]) -> list[Passage]:
         """Leaves out a document that was deleted since it was found, and an id that two indexes of an alias share.

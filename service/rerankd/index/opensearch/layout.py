@@ -12,7 +12,7 @@ from rerankd.index.protocols import Passage
 from rerankd.index.remote.edition import Edition
 from rerankd.index.remote.export import Row
 from rerankd.index.remote.filter_terms import Interval, condition_terms
-from rerankd.index.remote.keys import passage_key, split_key
+from rerankd.index.remote.passage_keys import passage_key, split_key
 
 META_KEY = "rerankd"
 

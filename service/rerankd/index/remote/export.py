@@ -13,7 +13,7 @@ from rerankd.index.embedded.store import STORE_FILE, open_database
 from rerankd.index.manifest import Manifest, verified
 from rerankd.index.protocols import Passage
 from rerankd.index.remote.filter_terms import Terms, metadata_terms
-from rerankd.index.remote.keys import MAX_ID_BYTES
+from rerankd.index.remote.passage_keys import MAX_ID_BYTES
 from rerankd.index.vectors import Vectors
 
 # Milvus's limit on a JSON field.

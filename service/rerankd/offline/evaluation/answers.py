@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.lines import shown
+from rerankd.inputs.queries import plain
 from rerankd.inputs.trec import read_run
 from rerankd.offline.evaluation.cases import Case, case_of
 from rerankd.offline.reports.words import counted
@@ -130,10 +131,6 @@ class _Join:
         if record.filtered:
             return None
         return record.query if record.query in self._judged else self._ids.get(text)
-
-
-def plain(query: str) -> str:
-    return " ".join(query.casefold().split())
 
 
 def _join_notes(path: Path, kind: Kind, cases: Sequence[Case], count: int, judgments: Judgments) -> list[str]:

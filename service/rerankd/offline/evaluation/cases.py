@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import repeat
 
 import numpy as np
@@ -17,12 +18,14 @@ from rerankd.offline.evaluation.measures import (
     dcg,
     ratio,
 )
-from rerankd.ranking.fusion import ArmHits, ArmName, fuse
-from rerankd.records.coverage import candidates_under
+from rerankd.ranking.evidence import Evidence
+from rerankd.ranking.fusion import ArmName, fuse
+from rerankd.records.coverage import arms_of, candidates_under
 from rerankd.records.record import CandidateRecord, Record
+from rerankd.records.replay import evidence_of
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Case:
     """One answer to a judged query. A request log may hold several for the same query."""
 
@@ -35,6 +38,10 @@ class Case:
     candidates: Sequence[CandidateRecord] = ()
     record: Record | None = None
 
+    @cached_property
+    def evidence(self) -> Evidence:
+        return evidence_of(self.record, self.candidates) if self.record else Evidence(len(self.candidates))
+
     def relevant(self, min_grade: int) -> list[str]:
         return [doc_id for doc_id, grade in self.grades.items() if grade >= min_grade]
 
@@ -45,9 +52,9 @@ def case_of(record: Record, query_id: str, grades: Mapping[str, int]) -> Case:
     if "run" in arms:
         ranked += arms["run"].ids
     elif arms:
-        hits = {name: ArmHits(arms[name].ids, arms[name].passages) for name in record.arm_weights if name in arms}
+        hits = {name: one for name, one in arms_of(record).items() if name in record.arm_weights}
         deepest = max(len(arm.ids) for arm in arms.values())
-        ranked += [one.doc_id for one in fuse(hits, record.arm_weights, deepest)]
+        ranked += [one.doc_id for one in fuse(hits, record.arm_weights, deepest, record.fusion)]
     return Case(query_id, record.query, grades, list(dict.fromkeys(ranked)), record.candidates, record)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Literal
 
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from rerankd.offline.evaluation.cases import Case, Cases
 from rerankd.offline.evaluation.measures import CUTOFF, Grades, Values
-from rerankd.ranking.ladder import FIRST_STAGE, Plan
+from rerankd.ranking.ladder import Plan
 from rerankd.ranking.order import Ranking, rank
-from rerankd.records.coverage import covers
+from rerankd.ranking.ranker import Ranker
+from rerankd.records.coverage import unscored
 from rerankd.records.record import PairRecord
 from rerankd.records.replay import rank_candidates, replay
 
@@ -23,10 +24,10 @@ ROLES: tuple[Role, ...] = ("cheap", "strong")
 
 @dataclass(frozen=True, slots=True)
 class Replayed:
-    """`plan` and `prior_weight` are None for requests as they were served, since each had its own."""
+    """`plan` and `ranker` are None for requests as they were served, since each had its own."""
 
     plan: Plan | None
-    prior_weight: float | None
+    ranker: Ranker | None
     # How many candidates the reranking could draw on.
     depth: int
     # For each case, the first-stage positions and the grades of the first ten results.
@@ -35,12 +36,19 @@ class Replayed:
     # For each query. The cost is scoring alone, with no cache and every worker free, and NaN if no pair was timed.
     ndcg: Values
     cost_ms: Values
+    # Of the pairs that the plan needs. They keep their positions.
+    unscored_share: float = 0.0
+
+    @property
+    def prior_weight(self) -> float | None:
+        return self.ranker.prior_weight if self.ranker else None
 
     def ranking(self, case: Case) -> Ranking:
         """The whole order, with logits."""
-        if self.plan is None and case.record:
+        assert case.record
+        if self.plan is None or self.ranker is None:
             return replay(case.record)
-        return rank_candidates(case.candidates, self.plan or FIRST_STAGE, self.prior_weight or 0.0)
+        return rank_candidates(case.record, case.candidates, self.plan, self.ranker)
 
 
 class _Model:
@@ -68,7 +76,7 @@ class Replayer:
     def __init__(self, cases: Cases) -> None:
         self.cases = cases
         self._models = {role: _Model(cases.rows, role) for role in ROLES}
-        self._after_cheap: dict[tuple[int, float], list[Ranking]] = {}
+        self._after_cheap: dict[tuple[int, Ranker], list[Ranking]] = {}
 
     def scored(self, role: Role) -> bool:
         return self._models[role].scored
@@ -77,20 +85,21 @@ class Replayer:
         """The mean time that one more pair adds to a request."""
         return self._models[role].pair_ms
 
-    def replay(self, plan: Plan, prior_weight: float) -> Replayed | None:
-        """None unless every pair that the plan needs, for every case, was scored."""
+    def replay(self, plan: Plan, ranker: Ranker, unscored_share: float = 0.0) -> Replayed | None:
+        """None if more than this share of the pairs that the plan needs were not scored."""
         rows, strong = self.cases.rows, self._models["strong"]
         if any(len(case.candidates) < min(plan.depth, len(case.ranked)) for case in rows):
             return None
-        rankings = self._cheap_stage(plan.cheap_k, prior_weight)
-        if not all(covers(case.candidates, plan, one.order) for case, one in zip(rows, rankings, strict=True)):
+        rankings = self._cheap_stage(plan.cheap_k, ranker)
+        missing = sum(unscored(case.candidates, plan, one) for case, one in zip(rows, rankings, strict=True))
+        if (share := missing / max(len(rows) * (plan.strong_k or plan.cheap_k), 1)) > unscored_share:
             return None
         orders, costs_ms = [], []
         for row, (ranking, logits) in enumerate(zip(rankings, strong.logits, strict=True)):
             shortlist = ranking.shortlist(plan.strong_k)
             orders.append(ranking.with_strong([logits[position] for position in shortlist]).order)
-            costs_ms.append(self._cost_ms(row, plan.cheap_k, shortlist))
-        return self._replayed(plan, prior_weight, plan.depth, orders, costs_ms)
+            costs_ms.append(self._cost_ms(row, ranking.head(plan.cheap_k), shortlist))
+        return replace(self._replayed(plan, ranker, plan.depth, orders, costs_ms), unscored_share=share)
 
     def as_served(self) -> Replayed:
         orders, costs_ms = [], []
@@ -99,26 +108,31 @@ class Replayer:
                 raise ValueError("a run does not say how it was served")
             ranking, tiers = replay(case.record), case.record.tiers
             orders.append(ranking.order)
-            costs_ms.append(self._cost_ms(row, tiers.cheap_k, ranking.shortlist(tiers.strong_k)))
+            costs_ms.append(self._cost_ms(row, ranking.head(tiers.cheap_k), ranking.shortlist(tiers.strong_k)))
         return self._replayed(None, None, max(map(len, orders)), orders, costs_ms)
 
-    def _cheap_stage(self, cheap_k: int, prior_weight: float) -> list[Ranking]:
-        key, rows = (cheap_k, prior_weight), self._models["cheap"].logits
-        if key not in self._after_cheap:
-            self._after_cheap[key] = [rank(len(logits), logits[:cheap_k], prior_weight) for logits in rows]
-        return self._after_cheap[key]
+    def _cheap_stage(self, cheap_k: int, ranker: Ranker) -> list[Ranking]:
+        if (key := (cheap_k, ranker)) in self._after_cheap:
+            return self._after_cheap[key]
+        if cheap_k:
+            rows = zip(self._cheap_stage(0, ranker), self._models["cheap"].logits, strict=True)
+            found = [first.with_cheap([logits[one] for one in first.head(cheap_k)]) for first, logits in rows]
+        else:
+            found = [rank(case.evidence, ranker) for case in self.cases.rows]
+        self._after_cheap[key] = found
+        return found
 
-    def _cost_ms(self, row: int, cheap_k: int, shortlist: Sequence[int]) -> float:
+    def _cost_ms(self, row: int, head: Sequence[int], shortlist: Sequence[int]) -> float:
         cheap_ms, strong_ms = self._models["cheap"].times_ms[row], self._models["strong"].times_ms[row]
-        return sum(cheap_ms[:cheap_k]) + sum(map(strong_ms.__getitem__, shortlist))
+        return sum(map(cheap_ms.__getitem__, head)) + sum(map(strong_ms.__getitem__, shortlist))
 
     def _replayed(
-        self, plan: Plan | None, prior_weight: float | None, depth: int, orders: list[list[int]], costs_ms: list[float]
+        self, plan: Plan | None, ranker: Ranker | None, depth: int, orders: list[list[int]], costs_ms: list[float]
     ) -> Replayed:
         positions = np.array([[*order[:CUTOFF], *range(len(order), CUTOFF)] for order in orders], np.intp)
         grades = np.take_along_axis(self.cases.grades, positions, axis=1)
         cost_ms = self.cases.by_query(np.array(costs_ms, np.float64))
-        return Replayed(plan, prior_weight, depth, positions, grades, self.cases.ndcg(grades), cost_ms)
+        return Replayed(plan, ranker, depth, positions, grades, self.cases.ndcg(grades), cost_ms)
 
 
 def mean_cost_ms(replayed: Replayed) -> float | None:

@@ -48,13 +48,11 @@ def estimate(values: Values) -> Estimate:
 def proportion(values: Values) -> Estimate:
     """Wilson's interval, which still has a width when every query succeeds.
 
-    A query with several requests can be a fraction of a success, which lies between two whole counts.
+    scipy's takes only whole counts, and a query with several requests can be a fraction of a success.
     """
-    total = float(values.sum())
-    counts = (math.floor(total), math.ceil(total))
-    intervals = [stats.binomtest(count, len(values)).proportion_ci(1 - ALPHA, "wilson") for count in counts]
-    low, high = (float(np.interp(total, counts, ends)) for ends in zip(*intervals, strict=True))
-    return Estimate(float(values.mean()), low, high)
+    mean, weight = float(values.mean()), float(stats.norm.isf(ALPHA / 2)) ** 2 / len(values)
+    centre, reach = mean + weight / 2, math.sqrt(weight * (mean * (1 - mean) + weight / 4))
+    return Estimate(mean, max((centre - reach) / (1 + weight), 0.0), min((centre + reach) / (1 + weight), 1.0))
 
 
 def paired(after: Values, before: Values) -> Gain:

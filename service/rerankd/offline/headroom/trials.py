@@ -1,5 +1,6 @@
 """The ways of reranking one first stage that the report tries, as far as the records cover them."""
 
+from rerankd.ranking.ranker import Ranker
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -69,7 +70,7 @@ class Trials:
     def swept_cascade(self) -> Replayed | None:
         """A sweep's own order, if both models had a part in it. Its headline is the strong model's alone."""
         swept = bool(self._records and self._records[0].sweep)
-        return self.replayer.replay(self.target, self.prior_weight) if swept and all(self.target) else None
+        return self.replayer.replay(self.target, Ranker.prior(self.prior_weight)) if swept and all(self.target) else None
 
     def _curves(self) -> Iterator[Curve]:
         scored = {role for role in ROLES if self.replayer.scored(role)}
@@ -84,4 +85,4 @@ class Trials:
             yield from (self._curve("cheap", [Plan(k, 0) for k in self.depths], weight) for weight in weights)
 
     def _curve(self, method: str, plans: Sequence[Plan], prior_weight: float) -> Curve:
-        return Curve(method, [point for plan in plans if (point := self.replayer.replay(plan, prior_weight))])
+        return Curve(method, [point for plan in plans if (point := self.replayer.replay(plan, Ranker.prior(prior_weight)))])

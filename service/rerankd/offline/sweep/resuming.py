@@ -9,10 +9,10 @@ from typing import BinaryIO
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.lines import shown
-from rerankd.offline.sweep.sources import CandidateSource
 from rerankd.offline.sweep.sweeper import Sweeper
 from rerankd.records.reading import read_records
 from rerankd.records.record import Record
+from rerankd.records.replay import ranker_of
 
 _REMEDY = "give another --out, or --overwrite to start again"
 
@@ -30,13 +30,11 @@ def appending(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
-def finished_queries(
-    path: Path, file: BinaryIO, queries: Mapping[str, str], source: CandidateSource, sweeper: Sweeper
-) -> set[str]:
+def finished_queries(path: Path, file: BinaryIO, queries: Mapping[str, str], sweeper: Sweeper) -> set[str]:
     """The queries that the file holds. It is changed only once every record in it has proved to be this sweep's."""
     done = set()
     for record in read_records(path):
-        if difference := _difference(record, queries, source, sweeper):
+        if difference := _difference(record, queries, sweeper):
             raise InputError(f"{path} cannot be resumed, since {difference}; {_REMEDY}")
         done.add(record.request_id)
     file.seek(0)
@@ -56,10 +54,10 @@ def _begins_as_a_record(file: BinaryIO) -> bool:
     return start.startswith(file.read(len(start)))
 
 
-def _difference(record: Record, queries: Mapping[str, str], source: CandidateSource, sweeper: Sweeper) -> str | None:
+def _difference(record: Record, queries: Mapping[str, str], sweeper: Sweeper) -> str | None:
     if record.sweep is None:
         return "it is a request log"
-    parts = sweeper.fingerprint.parts
+    parts, source = sweeper.fingerprint.parts, sweeper.source
     settings = {
         "--depth": (record.sweep.depth, sweeper.depth),
         **{
@@ -67,7 +65,10 @@ def _difference(record: Record, queries: Mapping[str, str], source: CandidateSou
             for name in {**parts, **record.fingerprint_parts}
         },
         "--strong-depth": (record.sweep.strong_depth, sweeper.strong_depth),
-        "prior_weight": (record.prior_weight, sweeper.target.prior_weight),
+        "prior_weight": (ranker_of(record).prior_weight, sweeper.ranker.prior_weight),
+        "ranker": (ranker_of(record), sweeper.ranker),
+        "memory": (record.memory_version, source.memory and source.memory.version),
+        "fusion": (str(record.fusion), str(sweeper.config.fusion if source.index else record.fusion)),
         "arm weights": (record.arm_weights, source.weights(sweeper.target)),
         f"query {shown(record.request_id)}": (record.query, queries.get(record.request_id, record.query)),
     }

@@ -1,23 +1,25 @@
 """Where a sweep's candidates come from: an index, or another system's run."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
 from rerankd.common.errors import InputError, UnavailableError
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
 from rerankd.index.manifest import digest
-from rerankd.index.protocols import PartialHits
+from rerankd.index.memory.memory import Memory, MemoryArm
+from rerankd.index.protocols import PartialHits, VectorArm
 from rerankd.inputs.corpus import Columns, read_corpus
 from rerankd.inputs.lines import shown
 from rerankd.pipeline.budget import UNLIMITED
-from rerankd.pipeline.first_stage import FirstStage, arm_weights, fetch_candidates
+from rerankd.pipeline.first_stage import FirstStage, arm_weights, fetch_candidates, vectors_of
 from rerankd.pipeline.outcome import Candidate, Retrieved, Span
+from rerankd.pipeline.pipeline import arms_of
 from rerankd.pipeline.request import Request
-from rerankd.ranking.fusion import ArmName, fuse
+from rerankd.ranking.fusion import ArmHits, ArmName, fuse
 from rerankd.ranking.target import Target
 from rerankd.records.coverage import FUSIONS
 from rerankd.records.record import ArmRecord
@@ -27,15 +29,17 @@ from rerankd.records.record import ArmRecord
 class Found:
     retrieved: Retrieved
     arms: dict[str, ArmRecord]
-    # The candidates, then the passages that other fusions would bring in.
-    pool: list[Candidate]
-    # Each first-stage order that is to be replayable, as positions in the pool.
-    orders: list[list[int]]
+    # The candidates, then the passages that other arms or weights would bring in, with every arm's scores.
+    pool: Retrieved
+    # The arms' weights for each first stage that is to be replayable.
+    fusions: Sequence[Mapping[ArmName, float]]
 
 
 class CandidateSource(Protocol):
     @property
     def index(self) -> Index | None: ...
+    @property
+    def memory(self) -> Memory | None: ...
     @property
     def digest(self) -> str: ...
 
@@ -45,37 +49,48 @@ class CandidateSource(Protocol):
 
 
 class IndexSource:
-    def __init__(self, index: Index, config: Config) -> None:
-        self.index, self.digest = index, digest(index.manifest.files, config.arm_depth)
+    def __init__(self, index: Index, config: Config, memory: Memory | None = None, other_fusions: bool = True) -> None:
+        self.index, self.memory, self.digest = index, memory, digest(index.manifest.files, config.arm_depth)
         self._config, self._first_stage = config, FirstStage(config, threads=1)
+        self._arms, self._other_fusions = arms_of(index, memory, measuring=True), other_fusions
 
     def weights(self, target: Target) -> dict[ArmName, float]:
-        return arm_weights(self.index.arms, target, self._config)
+        return arm_weights(self._arms, target, self._config)
 
     async def find(self, request: Request, target: Target) -> Found:
-        store = self.index.store
-        retrieved = await self._first_stage.retrieve(self.index.arms, store, request, target, self._config, UNLIMITED)
+        store, config = self.index.store, self._config
+        retrieved = await self._first_stage.retrieve(self._arms, store, request, target, config, UNLIMITED)
         if retrieved.failed_arms:
             raise UnavailableError(f"the {retrieved.failed_arms[0]} arm failed on query {shown(request.request_id)}")
         # An arm that the settings leave out is searched too, since the analysis may find that it should not be.
         hits = {
-            name: retrieved.arms.get(name) or arm.search(request.query, self._config.arm_depth, ())
-            for name, arm in self.index.arms.items()
+            name: retrieved.arms.get(name) or arm.search(request.query, config.arm_depth, ())
+            for name, arm in self._arms.items()
         }
-        fusions = [fuse(hits, weights, target.retrieve_k) for weights in (FUSIONS if len(hits) > 1 else ())]
-        positions = {(one.id, one.passage): position for position, one in enumerate(retrieved.candidates)}
-        others = {(one.doc_id, one.passage): one for fused in fusions for one in fused}
-        extras = fetch_candidates(store, [one for key, one in others.items() if key not in positions])
-        if len(extras) < len(others.keys() - positions) or any(isinstance(one, PartialHits) for one in hits.values()):
+        fusions = [retrieved.weights, *(FUSIONS if self._other_fusions and len(self.index.arms) > 1 else ())]
+        fusions = _with_and_without(fusions, self.memory)
+        others = {
+            (one.doc_id, one.passage): one
+            for weights in fusions
+            for one in fuse(hits, dict.fromkeys(hits, 0.0) | {**weights}, target.retrieve_k, config.fusion)
+        }
+        known = {(one.id, one.passage) for one in retrieved.candidates}
+        extras = fetch_candidates(store, [one for key, one in others.items() if key not in known])
+        if len(extras) < len(others.keys() - known) or any(isinstance(one, PartialHits) for one in hits.values()):
             raise UnavailableError(f"some of OpenSearch's shards failed on query {shown(request.request_id)}")
-        positions |= {(one.id, one.passage): position for position, one in enumerate(extras, len(positions))}
-        orders = [[positions[one.doc_id, one.passage] for one in fused] for fused in fusions]
-        return Found(
-            retrieved,
-            {str(name): ArmRecord(list(found.doc_ids), list(found.passages)) for name, found in hits.items()},
-            [*retrieved.candidates, *extras],
-            [list(range(len(retrieved.candidates))), *orders],
-        )
+        pool, dense = [*retrieved.candidates, *extras], self._arms.get(ArmName.DENSE)
+        vectors = vectors_of(cast(VectorArm, dense), pool) if dense and pool else None
+        return Found(retrieved, _lists(hits), Retrieved(pool, retrieved.span, hits, vectors=vectors), fusions)
+
+
+def _with_and_without(
+    fusions: Sequence[Mapping[ArmName, float]], memory: Memory | None
+) -> list[Mapping[ArmName, float]]:
+    return [{**weights, ArmName.MEMORY: weight} for weights in fusions for weight in ((0.0, 1.0) if memory else (0.0,))]
+
+
+def _lists(hits: Mapping[ArmName, ArmHits]) -> dict[str, ArmRecord]:
+    return {str(name): ArmRecord([*one.doc_ids], [*one.passages], [*one.scores]) for name, one in hits.items()}
 
 
 class RunSource:
@@ -83,11 +98,21 @@ class RunSource:
 
     index = None
 
-    def __init__(self, run: Mapping[str, list[str]], queries: Collection[str], corpus: Path, depth: int) -> None:
-        self._run = run
+    def __init__(
+        self,
+        run: Mapping[str, list[str]],
+        queries: Collection[str],
+        corpus: Path,
+        depth: int,
+        memory: Memory | None = None,
+    ) -> None:
+        self.memory = memory
+        self._run, self._first_stage = run, FirstStage(Config.model_construct(), threads=1)
         wanted = {doc_id: query for query in queries for doc_id in run.get(query, [])[:depth]}
         self._documents = {
-            one.id: Candidate(one.id, one.title, one.text) for one in read_corpus(corpus, Columns()) if one.id in wanted
+            one.id: Candidate(one.id, one.title, one.text, 0, one.metadata)
+            for one in read_corpus(corpus, Columns())
+            if one.id in wanted
         }
         if missing := [doc_id for doc_id in wanted if doc_id not in self._documents]:
             example = f"{shown(missing[0])} for query {shown(wanted[missing[0]])}"
@@ -98,10 +123,16 @@ class RunSource:
         self.digest = digest(sorted(run.items()))
 
     def weights(self, target: Target) -> dict[ArmName, float]:
-        return {}
+        return {ArmName.MEMORY: 1.0} if self.memory and target.weighs("memory") else {}
 
     async def find(self, request: Request, target: Target) -> Found:
         ids, now = self._run.get(request.request_id, []), time.monotonic()
         candidates = [self._documents[doc_id] for doc_id in ids[: target.retrieve_k]]
-        arms = {"run": ArmRecord(ids, [0] * len(ids))}
-        return Found(Retrieved(candidates, Span(now, now)), arms, candidates, [list(range(len(candidates)))])
+        pool = given = Retrieved(candidates, Span(now, now))
+        if self.memory:
+            arm = MemoryArm(self.memory, measuring=True)
+            pool = await self._first_stage.recall(arm, request.query, given, UNLIMITED)
+            if pool.failed_arms:
+                raise UnavailableError(f"the memory arm failed on query {shown(request.request_id)}")
+        arms = {"run": ArmRecord(ids, [0] * len(ids)), **_lists(pool.arms)}
+        return Found(pool if self.weights(target) else given, arms, pool, _with_and_without([{}], self.memory))

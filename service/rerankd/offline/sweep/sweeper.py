@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -11,97 +11,166 @@ from rerankd.config.settings import Config
 from rerankd.models.loading import load_reranker
 from rerankd.offline.sweep.sources import CandidateSource, Found
 from rerankd.pipeline.outcome import Outcome, Scoring, Span
-from rerankd.pipeline.pipeline import fingerprint_of
+from rerankd.pipeline.pipeline import fingerprint_of, first_order
 from rerankd.pipeline.request import Request
 from rerankd.pipeline.runtime import worker_count
 from rerankd.ranking.cut import cut
+from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan
-from rerankd.ranking.order import rank
+from rerankd.ranking.order import Ranking, rank
+from rerankd.ranking.ranker import Ranker, Spreads
 from rerankd.ranking.reasons import failure_reasons
-from rerankd.ranking.target import Mode, Options, resolve
-from rerankd.records.coverage import PRIOR_WEIGHTS, shortlisted
-from rerankd.records.record import Record, SweepRecord
+from rerankd.ranking.target import Mode, Options, Target, resolve
+from rerankd.records.coverage import PRIOR_WEIGHTS, candidates_under, default_ranker, shortlisted
+from rerankd.records.record import CandidateRecord, Record, SweepRecord
+from rerankd.records.replay import evidence_of, logit_of
 from rerankd.scoring.cache import Scored
 from rerankd.scoring.pairs import Pairs, Scorer, Texts
 from rerankd.scoring.scheduler import Claim, Scheduler
 from rerankd.scoring.warm_up import measure_costs
-from rerankd.telemetry.recording import candidate_record, record_of
+from rerankd.telemetry.recording import boosts_of, candidate_record, record_of
 
 _ROLES = {Mode.CASCADE: ("cheap", "strong"), Mode.CHEAP_ONLY: ("cheap",), Mode.STRONG_ONLY: ("strong",)}
+# Fitted weights often trust the evidence more than the defaults do, and their shortlist has to be scored too.
+_DOUBTED_LOGIT = 0.4
 
 
 class Sweeper:
-    def __init__(self, source: CandidateSource, config: Config, mode: Mode, depth: int, strong_depth: int) -> None:
+    def __init__(
+        self, source: CandidateSource, config: Config, mode: Mode, depth: int, strong_depth: int, priors: bool = True
+    ) -> None:
+        """Without `priors`, the strong model scores only what orders by all the evidence would send to it."""
         engine = (config.engine, config.device, config.precision)
         models = {role: load_reranker(getattr(config, f"{role}_model"), *engine) for role in _ROLES.get(mode, ())}
-        self._source, self._calibrations = source, config.calibrations
-        self._workers = min((worker_count(config, model) for model in models.values()), default=0)
-        self._scorers = {role: Scorer(model, measure_costs(model, self._workers)) for role, model in models.items()}
-        self._scheduler = Scheduler(self._workers, times_work=True)
+        self.source, self.config, self._priors = source, config, PRIOR_WEIGHTS if priors else ()
+        self.workers = min((worker_count(config, model) for model in models.values()), default=0)
+        self.scorers = {role: Scorer(model, measure_costs(model, self.workers)) for role, model in models.items()}
+        self._spreads = Spreads(**{role: model.spread for role, model in models.items()})
+        self._scheduler = Scheduler(self.workers, times_work=True)
         self.depth, self.strong_depth = depth, min(strong_depth, depth) if "strong" in models else 0
-        self.fingerprint = fingerprint_of(source.index, self._scorers)
-
-        target = resolve(Options(retrieve_k=depth, cheap_k=depth, mode=mode), config.options, ())
-        self.target = replace(target, plan=Plan(target.plan.cheap_k, min(target.plan.strong_k, self.strong_depth)))
+        self.fingerprint = fingerprint_of(source.index, self.scorers)
+        self._target = resolve(Options(retrieve_k=depth, cheap_k=depth, mode=mode), config.options, ())
         self._windows = {role: model.encoder.max_tokens for role, model in models.items()}
         if source.index and source.index.manifest.dense:
             self._windows["dense"] = source.index.manifest.dense.max_tokens
 
+    @property
+    def target(self) -> Target:
+        plan = self._target.plan
+        return replace(self._target, plan=Plan(plan.cheap_k, min(plan.strong_k, self.strong_depth)))
+
+    @property
+    def ranker(self) -> Ranker:
+        """The one that orders each record."""
+        weights = self.source.weights(self.target)
+        if self.source.index:
+            return self.target.ranker(weights, self._spreads)
+        return self.target.documents_ranker(False, bool(weights), self._spreads)
+
     async def record(self, query_id: str, query: str) -> Record:
-        request = Request(query, query_id, time.monotonic(), documents=None if self._source.index else ())
-        found = await self._source.find(request, self.target)
-        passages = [candidate.scored_text for candidate in found.pool]
+        request = Request(query, query_id, time.monotonic(), documents=None if self.source.index else ())
+        found = await self.source.find(request, self.target)
+        first = first_order(request, found.retrieved, self.target, self._spreads)
+        passages = [candidate.scored_text for candidate in found.pool.candidates]
         texts = Texts(query, passages, max(self._windows.values(), default=0), None)
 
         start = time.monotonic()
         cheap = await self._score("cheap", texts, range(texts.count))
-        between = time.monotonic()
-        strong = await self._score("strong", texts, self._shortlisted(found, cheap))
-        spans = Span(start, between), Span(between, time.monotonic())
-
-        record = record_of(self._outcome(request, found, cheap, strong, spans))
-        served, pool = record.candidates, []
-        for position, candidate in enumerate(found.pool):
-            ranks = (position + 1, served[position].final_rank) if position < len(served) else (None, None)
-            entry = candidate_record(candidate, cheap.get(position), strong.get(position), *ranks)
-            pool.append(msgspec.structs.replace(entry, tokens=self._tokens(texts, position, passages[position])))
-        extras = pool[len(served) :]
-        sweep = SweepRecord(self.depth, self.strong_depth, self._source.digest, self._windows, found.arms, extras)
-        return msgspec.structs.replace(record, candidates=pool[: len(served)], sweep=sweep)
+        between = Span(start, time.monotonic())
+        draft = self._record(self._outcome(request, found, first, cheap, None, between), found, cheap, {})
+        strong = await self._score("strong", texts, self._shortlisted(draft, found, first))
+        record = self._record(self._outcome(request, found, first, cheap, strong, between), found, cheap, strong)
+        assert record.sweep
+        for position, entry in enumerate((*record.candidates, *record.sweep.extras)):
+            msgspec.structs.force_setattr(entry, "tokens", self._tokens(texts, position, passages[position]))
+        return record
 
     def close(self) -> None:
         self._scheduler.close()
 
     async def _score(self, role: str, texts: Texts, positions: Sequence[int]) -> dict[int, Scored]:
-        if role not in self._scorers:
+        if role not in self.scorers:
             return {}
-        pairs = Pairs(self._scorers[role], texts, texts.count, time.monotonic())
+        pairs = Pairs(self.scorers[role], texts, texts.count, time.monotonic())
         return dict(zip(positions, await self._scheduler.score(pairs, positions, Claim(), math.inf), strict=True))
 
-    def _shortlisted(self, found: Found, cheap: Mapping[int, Scored]) -> list[int]:
-        weights, chosen = {*PRIOR_WEIGHTS, self.target.prior_weight} if cheap else (), set[int]()
-        for order in found.orders:
-            logits = [cheap[position].logit if cheap else math.nan for position in order]
-            chosen.update(order[place] for place in shortlisted(logits, self.strong_depth, weights))
+    def _shortlisted(self, draft: Record, found: Found, first: Ranking) -> list[int]:
+        """By replaying the cheap stage as the analysis will."""
+        if not self.strong_depth:
+            return []
+        positions = {(one.id, one.passage): position for position, one in enumerate(found.pool.candidates)}
+        chosen = set()
+        for candidates, ranking in ((draft.candidates, first), *self._alternatives(draft, found)):
+            logits = [logit_of(one.cheap) for one in candidates] if "cheap" in self.scorers else []
+            for number in set(shortlisted(ranking, logits, self.strong_depth)):
+                chosen.add(positions[candidates[number].id, candidates[number].passage])
         return sorted(chosen)
+
+    def _alternatives(self, draft: Record, found: Found) -> Iterator[tuple[list[CandidateRecord], Ranking]]:
+        for weights in found.fusions:
+            candidates = candidates_under(draft, weights, self.depth)
+            usual, evidence = default_ranker(draft, weights), evidence_of(draft, candidates)
+            doubting = replace(usual, cheap=usual.cheap._replace(logit=_DOUBTED_LOGIT), prior_weight=None)
+            priors = () if weights.get(ArmName.MEMORY) else map(Ranker.prior, self._priors)
+            yield from ((candidates, rank(evidence, ranker)) for ranker in (usual, doubting, *priors))
+
+    def _record(
+        self, outcome: Outcome, found: Found, cheap: Mapping[int, Scored], strong: Mapping[int, Scored]
+    ) -> Record:
+        record, pool, entries = record_of(outcome), found.pool, []
+        served, extra = outcome.scoring.ranking.evidence, pool.evidence(self.target.boosts, time.time())
+        for position, candidate in enumerate(pool.candidates):
+            is_served = position < served.count
+            entry = candidate_record(
+                found.retrieved.candidates[position] if is_served else candidate,
+                cheap.get(position),
+                strong.get(position),
+                (position + 1, record.candidates[position].final_rank) if is_served else (None, None),
+                boosts_of(served if is_served else extra, position),
+            )
+            vector = None if pool.vectors is None else pool.vectors[position].tobytes()
+            entries.append(msgspec.structs.replace(entry, vector=vector))
+        sweep = SweepRecord(
+            self.depth,
+            self.strong_depth,
+            self.source.digest,
+            self._windows,
+            found.arms,
+            entries[served.count :],
+            other_fusions=len({weights.get(ArmName.DENSE) for weights in found.fusions}) > 1,
+            reply_reserve_ms=self.config.reply_reserve_ms,
+            memory_path=str(self.source.memory.folder.resolve()) if self.source.memory else None,
+        )
+        return msgspec.structs.replace(
+            record,
+            candidates=entries[: served.count],
+            sweep=sweep,
+            scales=dict(pool.scales),
+            logit_spreads=self._spreads,
+            memory_version=pool.memory and pool.memory.version,
+            memory_similarity=pool.memory and pool.memory.similarity,
+        )
 
     def _outcome(
         self,
         request: Request,
         found: Found,
+        first: Ranking,
         cheap: Mapping[int, Scored],
-        strong: Mapping[int, Scored],
-        spans: tuple[Span, Span],
+        strong: Mapping[int, Scored] | None,
+        cheap_span: Span,
     ) -> Outcome:
-        target, count = self.target, len(found.retrieved.candidates)
-        plan = target.ladder(count)[0]
-        cheap = {position: cheap[position] for position in range(plan.cheap_k)}
-        ranking = rank(count, [result.logit for result in cheap.values()], target.prior_weight)
-        strong = {position: strong[position] for position in ranking.shortlist(plan.strong_k)}
+        """`strong` is None before that model has run."""
+        target = self.target
+        plan = target.ladder(len(found.retrieved.candidates))[0]
+        cheap = {position: cheap[position] for position in first.head(plan.cheap_k)}
+        ranking = first.with_cheap([result.logit for result in cheap.values()])
+        strong = {} if strong is None else {position: strong[position] for position in ranking.shortlist(plan.strong_k)}
         ranking = ranking.with_strong([result.logit for result in strong.values()])
         reasons = failure_reasons(ranking, Plan(len(cheap), len(strong)))
+        spans = cheap_span, Span(cheap_span.end, time.monotonic())
         scoring = Scoring(
-            ranking, plan, plan, 0, cheap, strong, *spans, 0.0, reasons, self._workers, 0, self._calibrations
+            ranking, plan, plan, 0, cheap, strong, *spans, 0.0, reasons, self.workers, 0, self.config.calibrations
         )
         page = cut(ranking.order, scoring.relevance, target.min_relevance, target.top_n, plan.depth)
         return Outcome(
@@ -118,8 +187,8 @@ class Sweeper:
         )
 
     def _tokens(self, texts: Texts, position: int, passage: str) -> int | None:
-        if not self._scorers:
+        if not self.scorers:
             return None
-        encoder = [*self._scorers.values()][-1].model.encoder
+        encoder = [*self.scorers.values()][-1].model.encoder
         tokens = texts.known(encoder, position)
         return len((encoder.tokenise(passage, len(passage)) if tokens is None or tokens.cut else tokens).ids)

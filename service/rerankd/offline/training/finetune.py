@@ -19,7 +19,7 @@ from rerankd.offline.training.pools import Pools
 from rerankd.offline.training.recipe import Recipe
 from rerankd.offline.training.rows import TrainingRow
 from rerankd.pipeline.runtime import worker_count
-from rerankd.ranking.target import Options, resolve
+from rerankd.ranking.target import PRIOR_WEIGHT
 from rerankd.records.coverage import cheap_depths
 
 FORMAT_VERSION = 1
@@ -65,7 +65,10 @@ def run_finetune(
         raise InputError(f"every row to train on has the label {kept[0].label:g}; training needs both 0 and 1")
     engine = (config.engine, config.device, config.precision)
     base = load_reranker(model, *engine)
-    workers, prior_weight = worker_count(config, base), resolve(Options(), config.options, ()).prior_weight
+    workers, prior_weight = (
+        worker_count(config, base),
+        PRIOR_WEIGHT if config.prior_weight is None else config.prior_weight,
+    )
 
     console = Console(stderr=True)
     columns = ("{task.description}", BarColumn(), TimeRemainingColumn())

@@ -8,14 +8,16 @@ from functools import lru_cache
 
 import numpy as np
 
+from rerankd.inputs.queries import plain
 from rerankd.models.reranker import Reranker
-from rerankd.offline.evaluation.answers import plain
 from rerankd.offline.evaluation.cases import Case, Cases
 from rerankd.offline.evaluation.measures import CUTOFF, Values
 from rerankd.offline.evaluation.statistics import Estimate, Gain, conversion, paired
 from rerankd.offline.training.pools import Pool
 from rerankd.offline.training.rows import TrainingRow
+from rerankd.ranking.evidence import Evidence
 from rerankd.ranking.order import rank
+from rerankd.ranking.ranker import Ranker
 
 # By query, and then by first-stage position.
 Logits = Sequence[Sequence[float]]
@@ -65,7 +67,8 @@ def compare(pools: Sequence[Pool], before: Logits, after: Logits, depth: int, pr
     cases = Cases(rows, page_size=min(depth, CUTOFF))
 
     def reranked(logits: Logits) -> Values:
-        orders = [rank(cases.grades.shape[1], row[:depth], prior_weight).order for row in logits]
+        first = rank(Evidence(cases.grades.shape[1]), Ranker.prior(prior_weight))
+        orders = [first.with_cheap(row[:depth]).order for row in logits]
         return cases.ndcg(np.take_along_axis(cases.grades, np.array(orders), axis=1))
 
     now, oracle, old, new = cases.ndcg(cases.grades), cases.ndcg(cases.oracle(depth)), reranked(before), reranked(after)

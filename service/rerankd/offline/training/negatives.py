@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
 
-from rerankd.offline.evaluation.answers import plain
+from rerankd.inputs.queries import plain
 from rerankd.offline.training.pools import Entry, Pool
 from rerankd.offline.training.rows import TrainingRow
 

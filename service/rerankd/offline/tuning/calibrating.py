@@ -16,7 +16,7 @@ from rerankd.offline.tuning.thresholds import OrderedQuery, Threshold, threshold
 from rerankd.offline.tuning.validation import splits
 from rerankd.ranking.cut import Calibration
 from rerankd.ranking.ladder import Plan
-from rerankd.ranking.order import Stage
+from rerankd.ranking.ranker import Stage
 from rerankd.records.replay import rank_candidates
 
 # Of relevant hits, and of others.

@@ -7,8 +7,9 @@ from statistics import median
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.lines import shown
+from rerankd.inputs.queries import plain
 from rerankd.inputs.trec import read_qrels
-from rerankd.offline.evaluation.answers import Judgments, Kind, load_records, plain
+from rerankd.offline.evaluation.answers import Judgments, Kind, load_records
 from rerankd.offline.evaluation.cases import Case
 from rerankd.ranking.ladder import Plan
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from rerankd.offline.evaluation.measures import CUTOFF
 from rerankd.ranking.cut import Calibration, cut
-from rerankd.ranking.order import Ranking, Stage
+from rerankd.ranking.order import Ranking
+from rerankd.ranking.ranker import Stage
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from rerankd.offline.tuning.grid import Grid, Setting
 from rerankd.offline.tuning.validation import cautiously, held_out
 from rerankd.ranking.cut import Calibration
 from rerankd.ranking.ladder import FIRST_STAGE, Plan
-from rerankd.ranking.order import Stage
+from rerankd.ranking.ranker import Stage
 from rerankd.ranking.target import RETRIEVE_K, STRONG_K
 
 FORMAT_VERSION = 1

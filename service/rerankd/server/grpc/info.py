@@ -9,7 +9,7 @@ from rerankd.models.reranker import Reranker
 from rerankd.pipeline.first_stage import arm_weights
 from rerankd.pipeline.runtime import Runtime
 from rerankd.ranking.target import Mode, Options, resolve
-from rerankd.server.grpc.messages import ARMS, MODES, set_duration
+from rerankd.server.grpc.messages import ARMS, MODES, set_duration, write_boost
 from rerankd_client.v1 import search_pb2 as pb
 
 
@@ -50,11 +50,16 @@ def describe(runtime: Runtime) -> pb.GetInfoResponse:
     set_duration(info.limits.max_budget, config.max_budget_ms / 1000)
     set_duration(info.diagnostics.cheap_pair_cost, cheap.cost.recent_pair_s(now))
     set_duration(info.diagnostics.strong_pair_cost, strong.cost.recent_pair_s(now))
+    for boost in target.boosts:
+        write_boost(info.defaults.boosts.add(), boost)
+    if memory := pipeline.memory:
+        info.memory.version, info.memory.query_count = memory.version, memory.query_count
+        info.memory.embedding_model = memory.spec.model
     if index:
         info.index.generation = index.generation
         info.index.document_count, info.index.passage_count = index.document_count, index.passage_count
         info.index.arms.extend(ARMS[name] for name in index.arms)
-        info.defaults.arms.extend(ARMS[name] for name in arm_weights(index.arms, target, config))
+        info.defaults.arms.extend(ARMS[name] for name in arm_weights(pipeline.arms, target, config))
         if isinstance(embedder := index.embedder, SentenceEmbedder):
             info.embedding_model.CopyFrom(_model(embedder.name, embedder.network.info, embedder.max_tokens))
     return info

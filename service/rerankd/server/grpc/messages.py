@@ -1,17 +1,20 @@
 """Between protobuf messages and the pipeline's own types."""
 
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
-from google.protobuf.struct_pb2 import Value
+from google.protobuf.struct_pb2 import Struct, Value
 
 from rerankd.common.errors import InputError
 from rerankd.index.filters import AnyOf, Condition, Equals, Filter, Range
 from rerankd.pipeline.outcome import Outcome
-from rerankd.pipeline.request import check_filter_size
+from rerankd.pipeline.request import GivenDocument, check_boost_count, check_filter_size
+from rerankd.ranking.boosts import Boost
 from rerankd.ranking.fusion import ArmName
-from rerankd.ranking.order import Stage
+from rerankd.ranking.ranker import Stage
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Mode, Options
 from rerankd_client.v1 import search_pb2 as pb
@@ -50,7 +53,66 @@ def read_options(message: pb.Options) -> Options:
         given["mode"] = _member(MODES, mode, "mode", "MODE")
     if "arms" in given:
         given["arms"] = tuple(_member(ARMS, arm, "arms", "ARM") for arm in dict.fromkeys(given["arms"]))
+    if "boosts" in given:
+        check_boost_count(len(given["boosts"]))
+        given["boosts"] = tuple(map(_boost, given["boosts"]))
     return Options(**given)
+
+
+def _boost(message: pb.Boost) -> Boost:
+    half_life_s = message.half_life.ToNanoseconds() / 10**9 if message.HasField("half_life") else None
+    return Boost(message.field, message.weight, _value(message.equals), message.log, half_life_s)
+
+
+def write_boost(message: pb.Boost, boost: Boost) -> None:
+    message.field, message.weight = boost.field, boost.weight
+    if boost.half_life_s is not None:
+        set_duration(message.half_life, boost.half_life_s)
+    elif boost.log:
+        message.log = True
+    else:
+        kind = {str: "string_value", bool: "bool_value"}.get(type(boost.equals), "number_value")
+        setattr(message.equals, kind, boost.equals)
+
+
+class Documents(Collection[GivenDocument]):
+    """A Rerank's documents, each read only when it is wanted."""
+
+    def __init__(self, messages: Sequence[pb.Document]) -> None:
+        self._messages = messages
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    def __contains__(self, document: object) -> bool:
+        return any(one == document for one in self)
+
+    def __iter__(self) -> Iterator[GivenDocument]:
+        for number, one in enumerate(self._messages):
+            if (score := one.score if one.HasField("score") else None) is not None and not math.isfinite(score):
+                raise InputError(f"documents[{number}].score must be a finite number, not {score}")
+            yield GivenDocument(
+                one.id, one.text, one.title, _Metadata(one.metadata) if one.HasField("metadata") else {}, score
+            )
+
+
+class _Metadata(Mapping[str, Any]):
+    """Only the fields that a boost reads are converted."""
+
+    def __init__(self, message: Struct) -> None:
+        self.message = message
+
+    def __len__(self) -> int:
+        return len(self.message.fields)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.message.fields)
+
+    def __getitem__(self, field: str) -> Any:
+        if field not in self.message.fields:
+            raise KeyError(field)
+        value = self.message.fields[field]
+        return [*map(_value, value.list_value.values)] if value.HasField("list_value") else _value(value)
 
 
 def read_filter(message: pb.Filter) -> Filter:
@@ -81,8 +143,9 @@ def _value(message: Value) -> Any:
 
 def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) -> None:
     scoring, ranking = outcome.scoring, outcome.scoring.ranking
+    explained = ranking.contributions(outcome.page) if outcome.request.options.explain else [None] * len(outcome.page)
     cheap_ranks = {number: rank for rank, number in enumerate(ranking.cheap.order, 1) if number in ranking.cheap.keys}
-    for number, score in zip(outcome.page, ranking.scores(outcome.page), strict=True):
+    for number, score, contributions in zip(outcome.page, ranking.scores(outcome.page), explained, strict=True):
         candidate = outcome.retrieved.candidates[number]
         hit = reply.hits.add(
             id=candidate.id,
@@ -100,8 +163,15 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
             relevance=scoring.relevance(number),
             truncated=scoring.truncated(number),
             passage=candidate.passage,
+            lexical_score=candidate.arm_scores.get(ArmName.LEXICAL),
+            dense_score=candidate.arm_scores.get(ArmName.DENSE),
+            memory_rank=candidate.arm_ranks.get(ArmName.MEMORY),
+            memory_score=candidate.arm_scores.get(ArmName.MEMORY),
+            contributions=contributions,
         )
-        if candidate.metadata:
+        if isinstance(candidate.metadata, _Metadata):
+            hit.metadata.CopyFrom(candidate.metadata.message)
+        elif candidate.metadata:
             hit.metadata.update(candidate.metadata)
     _write_report(reply.report, outcome)
 
@@ -115,6 +185,7 @@ def _write_report(report: pb.Report, outcome: Outcome) -> None:
     report.cached_count = scoring.cached_count
     report.degradations.extend(_DEGRADATIONS[reason] for reason in outcome.degradations)
     report.fingerprint = outcome.fingerprint.digest
+    report.memory_version = memory.version if (memory := outcome.retrieved.memory) else ""
     report.request_id = outcome.request.request_id
     report.target.cheap_k, report.target.strong_k = scoring.target
     report.plan.cheap_k, report.plan.strong_k = scoring.plan

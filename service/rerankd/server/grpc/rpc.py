@@ -15,7 +15,7 @@ from rerankd.pipeline.runtime import Runtime
 from rerankd.server.failures import Failure, failure
 from rerankd.server.grpc.backlog import Backlog
 from rerankd.server.grpc.info import describe
-from rerankd.server.grpc.messages import read_filter, read_options, write_reply
+from rerankd.server.grpc.messages import Documents, read_filter, read_options, write_reply
 from rerankd.server.outline import check_protobuf
 from rerankd.telemetry.call import Call, new_request_id
 from rerankd.telemetry.observer import Observer
@@ -113,7 +113,7 @@ def _read(
     job: dict[str, Any] = (
         {"where": read_filter(message.filter)}
         if isinstance(message, pb.SearchRequest)
-        else {"documents": message.documents, "ranked": message.ranked}
+        else {"documents": Documents(message.documents), "ranked": message.ranked}
     )
     options = read_options(message.options)
     return Request(message.query, request_id, call.arrived, options, size_bytes=len(data), **times, **job)

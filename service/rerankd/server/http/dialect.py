@@ -2,23 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from grpc import StatusCode
 
 from rerankd.config.settings import Config
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.pipeline import Pipeline
-from rerankd.ranking.order import Stage
+from rerankd.ranking.ranker import Stage
 from rerankd.ranking.target import Mode, Options
 from rerankd.server.http.body import Body
 from rerankd.server.http.scores import scores
-
-
-class Text(NamedTuple):
-    id: str
-    text: str
-    title: str = ""
 
 
 @dataclass(frozen=True)
@@ -39,6 +33,7 @@ class Question:
             strong_k=count if config.mode is Mode.STRONG_ONLY else None,
             top_n=count if self.top_n is None else self.top_n,
             budget_s=budget_s,
+            prior_weight=0,  # callers sort by the logit's score, and their documents have no ids to remember
         )
 
 

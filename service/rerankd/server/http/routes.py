@@ -14,12 +14,12 @@ from grpc import StatusCode
 
 from rerankd.common.errors import InputError, TooLargeError, UnauthenticatedError, UnavailableError
 from rerankd.config.settings import Config
-from rerankd.pipeline.request import MAX_REQUEST_ID_CHARS, Request
+from rerankd.pipeline.request import MAX_REQUEST_ID_CHARS, GivenDocument, Request
 from rerankd.pipeline.runtime import Runtime
 from rerankd.server.failures import Failure, failure
 from rerankd.server.http.body import Body, dump, well_formed
 from rerankd.server.http.cohere import Cohere
-from rerankd.server.http.dialect import Dialect, Text, answer_of
+from rerankd.server.http.dialect import Dialect, answer_of
 from rerankd.server.http.tei import Tei
 from rerankd.server.http.transfers import Transfers
 from rerankd.server.keys import Keys
@@ -79,7 +79,7 @@ class Routes:
                 call.request_id,
                 call.arrived,
                 job.options(pipeline.config, budget_s),
-                documents=[Text(str(number), well_formed(text)) for number, text in enumerate(job.texts)],
+                documents=[GivenDocument(str(number), well_formed(text)) for number, text in enumerate(job.texts)],
                 ranked=False,
                 size_bytes=size_bytes,
                 configured_cuts=False,

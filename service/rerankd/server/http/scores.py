@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from rerankd.ranking.cut import sigmoid
-from rerankd.ranking.order import Ranking, Stage
+from rerankd.ranking.order import Ranking
+from rerankd.ranking.ranker import Stage
 
 _HEIGHTS = {Stage.STRONG: 2, Stage.CHEAP: 1, Stage.FIRST_STAGE: 0}
 # Keeps a tier beneath the one above, even for a caller that reads scores as 32-bit floats.

@@ -6,7 +6,8 @@ from statistics import fmean
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.lines import shown
-from rerankd.offline.evaluation.answers import Answers, plain
+from rerankd.inputs.queries import plain
+from rerankd.offline.evaluation.answers import Answers
 from rerankd.offline.reports.pages import Table
 from rerankd.offline.reports.words import Section, share
 from rerankd.ranking.fusion import ArmName

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from rerankd.index.manifest import Manifest
+from rerankd.index.protocols import rounded
 from rerankd.ranking.fusion import ArmHits
 
 # Well inside Lucene's limit on a term and Milvus's on a VARCHAR.
@@ -22,19 +23,23 @@ def split_key(key: str) -> tuple[str, int]:
     return doc_id, int(number)
 
 
-def best_documents(best_keys: Callable[[int], Sequence[str]], depth: int, manifest: Manifest, max_k: int) -> ArmHits:
+def best_documents(
+    best_keys: Callable[[int], Sequence[tuple[str, float]]], depth: int, manifest: Manifest, max_k: int
+) -> ArmHits:
     """The best `depth` documents among the best `max_k` passages, each at its best passage.
 
-    `best_keys(k)` gives the best k keys in order, and fewer only if no more match.
+    `best_keys(k)` gives the best k keys in order, with their scores, and fewer only if no more match.
     """
-    best: dict[str, int] = {}
+    best: dict[str, tuple[int, float]] = {}
     most = min(max_k, manifest.passage_count)
     k = math.ceil(depth * (1 + (manifest.passage_count / manifest.document_count - 1) * _HEAD_SLACK))
     while len(best) < depth:
         keys, best = best_keys(min(k, most)), {}
-        for key in keys:
-            best.setdefault(*split_key(key))
+        for key, score in keys:
+            doc_id, number = split_key(key)
+            best.setdefault(doc_id, (number, score))
         if len(keys) < k or k >= most:
             break
         k *= _WIDENING
-    return ArmHits(list(best)[:depth], list(best.values())[:depth])
+    found = list(best.values())[:depth]
+    return ArmHits(list(best)[:depth], [number for number, _ in found], rounded([score for _, score in found]))

@@ -1,0 +1,1 @@
+"""The memory arm: past queries, each with the documents that were useful for it."""

@@ -1,0 +1,101 @@
+"""What is known of a request's candidates before any model has read them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.int8]
+
+# How the two arms' scaled scores make one, as measured on six collections.
+ARM_SHARES = {"lexical": 0.4, "dense": 0.6}
+# A list this long shows what a poor score is.
+_FULL_LIST = 100
+
+
+class Scale(NamedTuple):
+    """The scores that count as 0 and as 1."""
+
+    low: float
+    high: float
+
+    def of(self, scores: Sequence[float | None]) -> Floats:
+        """A missing score is 0."""
+        # Halved, so that the difference of two scores cannot overflow.
+        halves, span = np.array(scores, np.float64) / 2, self.high / 2 - self.low / 2
+        scaled = (halves - self.low / 2) / span if span > 0 else halves * 0 + 1
+        return np.where(np.isnan(halves), 0.0, scaled)
+
+
+def scale_of(first: float, last: float, count: int) -> Scale:
+    """From a list's last score to its first.
+
+    The last of a short list may be as good as the first, and stretching them apart would let an accident decide the
+    order. So the shorter the list, the nearer its scale starts to a score of 0.
+    """
+    return Scale(min(last, last * min((count - 1) / _FULL_LIST, 1.0)), first)
+
+
+def quantised(vectors: NDArray[np.float32]) -> Codes:
+    """The ranker reads vectors in 8 bits, so that a sweep can keep exactly what it read."""
+    largest = np.maximum(np.abs(vectors).max(axis=1, keepdims=True), 1e-12)
+    codes: Codes = np.rint(vectors * (127 / largest)).astype(np.int8)
+    return codes
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Each array has a value for each candidate, in first-stage order. A signal that nothing gave is left out."""
+
+    count: int
+    # By "lexical", "dense" and "given_score", each scaled, and "memory".
+    scores: Mapping[str, Floats] = field(default_factory=dict)
+    # By name, what each adds to a key.
+    boosts: Mapping[str, Floats] = field(default_factory=dict)
+    vectors: Codes | None = None
+    # By tier. A request log has no vectors, and keeps the agreement that was worked out from them.
+    agreements: Mapping[str, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        count: int,
+        scores: Mapping[str, Sequence[float | None]],
+        scales: Mapping[str, Scale],
+        boosts: Mapping[str, Floats],
+        vectors: Codes | None = None,
+        agreements: Mapping[str, Floats] = {},
+    ) -> "Evidence":
+        """From scores as their sources gave them. Those with no scale are used as they are."""
+        given = {name: values for name, values in scores.items() if any(value is not None for value in values)}
+        scaled = {name: scales.get(name, Scale(0, 1)).of(values) for name, values in given.items()}
+        return cls(count, scaled, boosts, vectors, agreements)
+
+    @cached_property
+    def log_ranks(self) -> Floats:
+        return _log_ranks(1 << self.count.bit_length())[: self.count]
+
+    @cached_property
+    def fused_score(self) -> Floats:
+        shares = {name: share for name, share in ARM_SHARES.items() if name in self.scores}
+        parts = (self.scores[name] * (share / sum(shares.values())) for name, share in shares.items())
+        return sum(parts, np.zeros(self.count))
+
+    @cached_property
+    def directions(self) -> NDArray[np.float32] | None:
+        if self.vectors is None:
+            return None
+        vectors = self.vectors.astype(np.float32)
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+        return np.asarray(vectors / np.maximum(lengths, 1)[:, None], np.float32)
+
+
+@lru_cache
+def _log_ranks(count: int) -> Floats:
+    # NumPy's logarithm can differ in the last place from one CPU to another, and a replay must break ties alike.
+    return np.array([math.log(rank) for rank in range(1, count + 1)])

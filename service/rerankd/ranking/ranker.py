@@ -1,0 +1,122 @@
+"""A tier's key: a weighted sum of named signals. docs/explanation/ranking.md gives the reasons."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rerankd.ranking.evidence import ARM_SHARES, Evidence, Floats
+from rerankd.ranking.fusion import INDEX_ARMS, ArmName
+
+# The default weights, beside a logit of the default strong model. They were measured on six collections.
+_SCORE_WEIGHT, _AGREEMENT_WEIGHT, _MEMORY_WEIGHT = 6.0, 10.0, 6.0
+# A candidate's say in agreement is the softmax of (fused score + logit / 10) / 0.15.
+_LOGITS_A_SCORE, _TEMPERATURE = 10.0, 0.15
+# Short in a record, and far coarser than the differences between one CPU's arithmetic and another's.
+_AGREEMENT_PLACES = 4
+
+
+class Stage(StrEnum):
+    FIRST_STAGE = "first-stage"
+    CHEAP = "cheap"
+    STRONG = "strong"
+
+
+class Weights(NamedTuple):
+    """One tier's weight for each signal. `rank` multiplies ln(first-stage rank), so it is negative."""
+
+    logit: float = 0.0
+    rank: float = 0.0
+    lexical: float = 0.0
+    dense: float = 0.0
+    given_score: float = 0.0
+    agreement: float = 0.0
+    memory: float = 0.0
+
+    def used(self) -> dict[str, float]:
+        return {name: weight for name, weight in zip(self._fields, self, strict=True) if weight}
+
+
+class Spreads(NamedTuple):
+    """How widely each model's logits range, as a multiple of the default strong model's."""
+
+    cheap: float = 1.0
+    strong: float = 1.0
+
+    def of(self, stage: Stage) -> float:
+        return 1.0 if stage is Stage.FIRST_STAGE else self.cheap if stage is Stage.CHEAP else self.strong
+
+
+@dataclass(frozen=True, slots=True)
+class Ranker:
+    first_stage: Weights
+    cheap: Weights
+    strong: Weights
+    spreads: Spreads = Spreads()  # noqa: RUF009
+    # Set if the key is logit - prior_weight * ln(rank), with no other signal.
+    prior_weight: float | None = None
+
+    @classmethod
+    def prior(cls, weight: float) -> "Ranker":
+        scored = Weights(logit=1.0, rank=-weight)
+        return cls(Weights(rank=-1.0), scored, scored, prior_weight=weight)
+
+    @classmethod
+    def default(cls, arm_weights: Mapping[ArmName, float], spreads: Spreads) -> "Ranker":
+        """For the arms in use. Those that search the index share one weight, so an arm that is alone has it all."""
+        shares = {str(arm): ARM_SHARES[arm] * arm_weights[arm] for arm in INDEX_ARMS if arm_weights.get(arm)}
+        evidence = {name: _SCORE_WEIGHT * share / sum(shares.values()) for name, share in shares.items()}
+        evidence |= {"agreement": _AGREEMENT_WEIGHT} if "dense" in shares else {}
+        evidence |= {"memory": _MEMORY_WEIGHT} if arm_weights.get(ArmName.MEMORY) else {}
+
+        def tier(logit: float, spread: float) -> Weights:
+            return Weights(logit, **{name: float(f"{weight * spread:.3g}") for name, weight in evidence.items()})
+
+        return cls(tier(0.0, 1.0), tier(1.0, spreads.cheap), tier(1.0, spreads.strong), spreads)
+
+    @property
+    def tiers(self) -> dict[Stage, Weights]:
+        return {Stage.FIRST_STAGE: self.first_stage, Stage.CHEAP: self.cheap, Stage.STRONG: self.strong}
+
+    def uses(self, signal: str) -> bool:
+        return any(getattr(weights, signal) for weights in (self.first_stage, self.cheap, self.strong))
+
+    def with_tiers(self, tiers: Mapping[Stage, Weights]) -> "Ranker":
+        first_stage, cheap, strong = (self.tiers | dict(tiers)).values()
+        return Ranker(first_stage, cheap, strong, self.spreads)
+
+    def for_documents(self, ranked: bool, scored: bool) -> "Ranker":
+        """For a Rerank, which has no arms. Their weight goes to the caller's scores, or else to the caller's order."""
+
+        def tier(weights: Weights) -> Weights:
+            arms = weights.lexical + weights.dense
+            given = (weights.given_score or arms) if scored else 0.0
+            rank = weights.rank or (-(weights.logit or 1.0) if (arms or weights.agreement) and not given else 0.0)
+            return Weights(weights.logit, rank if ranked else 0.0, given_score=given, memory=weights.memory)
+
+        return self.with_tiers({stage: tier(weights) for stage, weights in self.tiers.items()})
+
+    def signals(
+        self, stage: Stage, evidence: Evidence, members: NDArray[np.intp], logits: Floats | None
+    ) -> dict[str, Floats]:
+        """Every signal that exists, for the candidates in one tier."""
+        found = {} if logits is None else {"logit": logits}
+        found["rank"] = evidence.log_ranks[members]
+        for name, values in evidence.scores.items():
+            found[name] = values[members]
+        if evidence.directions is not None and len(members):
+            scaled = 0.0 if logits is None else logits / (_LOGITS_A_SCORE * self.spreads.of(stage))
+            found["agreement"] = _agreement(evidence.directions[members], evidence.fused_score[members] + scaled)
+        elif stage in evidence.agreements:
+            found["agreement"] = evidence.agreements[stage][members]
+        return found
+
+
+def _agreement(directions: NDArray[np.float32], merit: Floats) -> Floats:
+    """Each passage's mean cosine with all of them, itself included, in which the best count for most."""
+    says = np.exp((merit - merit.max()) / _TEMPERATURE)
+    centre = (says / says.sum()).astype(np.float32) @ directions
+    return np.asarray(directions @ centre, np.float64).round(_AGREEMENT_PLACES)

@@ -1,0 +1,70 @@
+"""Boosts, callers' scores and the memory, from the Python client to a real server and back."""
+
+import math
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from rerankd.index.memory.folder import spec_of, write_memory
+from rerankd_client import Arm, Boost, Document, MemoryInfo
+from tests.client.manual import example
+
+QUERY = "how do I get a refund"
+
+
+def test_each_kind_of_boost_adds_what_the_manual_says(connect, sample_server):
+    metadata = {"plan": ["pro", "team"], "views": 99, "updated": datetime.now(UTC) - timedelta(days=60)}
+    boosts = [
+        Boost("plan", 2, equals="pro"),
+        Boost("views", 0.5, log=True),
+        Boost("updated", 4, half_life=timedelta(days=30)),
+    ]
+    documents = [Document("plain", "Refunds"), Document("boosted", "Refunds", metadata=metadata)]
+    first, second = connect(sample_server.address).rerank(QUERY, documents, boosts=boosts, explain=True).hits
+    added = {"boost:plan": 2, "boost:views": 0.5 * math.log(100), "boost:updated": 1}
+    assert (first.id, first.metadata["views"]) == ("boosted", 99)
+    assert first.contributions == pytest.approx({"logit": first.strong_logit, **added}, abs=0.01)
+    assert first.score - second.score == pytest.approx(sum(added.values()), abs=0.01)
+
+
+def test_a_documents_score_counts_and_a_mappings_does_not(sample_server):
+    documents = [Document("low", "Refunds", score=1), Document("high", "Refunds", score=9)]
+    assert [hit.id for hit in sample_server.client.rerank(QUERY, documents).hits] == ["high", "low"]
+    assert [hit.id for hit in sample_server.client.rerank(QUERY, map(asdict, documents)).hits] == ["low", "high"]
+
+
+def test_the_deepest_metadata_that_is_sent_comes_back(sample_server):
+    metadata = 1
+    for _ in range(30):
+        metadata = {"a": metadata}
+    assert sample_server.client.rerank(QUERY, [Document("d", "", metadata=metadata)]).hits[0].metadata == metadata
+    with pytest.raises(ValueError, match="nested more than 30 deep"):
+        sample_server.client.rerank(QUERY, [Document("d", "", metadata={"a": metadata})])
+
+
+def test_configured_boosts_are_read_as_a_caller_would_write_them(start_server):
+    kinds = [{"equals": "pro"}, {"equals": False}, {"equals": 0}, {"log": True}, {"half_life_days": 1.5}]
+    server = start_server(index=None, boosts=[{"field": "f", "weight": 2, **kind} for kind in kinds])
+    expected = (*(Boost("f", 2.0, **kind) for kind in kinds[:-1]), Boost("f", 2.0, half_life=timedelta(hours=36)))
+    assert repr(server.client.info().defaults.boosts) == repr(expected)
+
+
+def test_a_memory_shows_in_the_info_the_report_and_the_hits(start_server, sample_index, tmp_path):
+    embedder = sample_index.embedder
+    folder = write_memory(tmp_path, {QUERY: {"reset-password": 1.0}}, embedder, spec_of(embedder))
+    client = start_server(memory=folder).client
+    info, result = client.info(), client.search(QUERY, arms=Arm.MEMORY)
+    version = folder.name.removeprefix("memory-")
+    assert info.memory == MemoryInfo(version=version, query_count=1, embedding_model=embedder.name)
+    assert (info.defaults.arms[-1], info.defaults.prior_weight) == (Arm.MEMORY, None)
+    assert result.report.memory_version == version
+    assert [(hit.id, hit.memory_rank, hit.lexical_score) for hit in result.hits] == [("reset-password", 1, None)]
+    assert result.hits[0].memory_score == pytest.approx(1, abs=0.1)
+
+
+def test_the_manuals_example_of_boosts(sample_server, capsys):
+    exec(example("python", "Boost("), {"client": sample_server.client})
+    first, _ = capsys.readouterr().out.splitlines()
+    assert first.startswith("new {")
+    assert all(f"'{name}'" in first for name in ("boost:plan", "boost:views", "boost:updated", "given_score", "logit"))
