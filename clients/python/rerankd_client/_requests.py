@@ -175,10 +175,14 @@ def _boost(boost: object) -> pb.Boost:
         raise ValueError(f"{where} needs exactly one of equals, log=True and half_life")
     if not isinstance(boost.half_life, timedelta | None):
         raise TypeError(f"{where}: half_life must be a timedelta, not {type(boost.half_life).__name__}")
-    equals = None if boost.equals is None else scalar(where, boost.equals)
-    return pb.Boost(
-        field=boost.field, weight=boost.weight, equals=equals, log=boost.log or None, half_life=boost.half_life
-    )
+    message = pb.Boost(field=boost.field, weight=boost.weight)
+    if boost.half_life is not None:
+        message.half_life.FromTimedelta(boost.half_life)
+    elif boost.log:
+        message.log = True
+    else:
+        message.equals.CopyFrom(scalar(where, boost.equals))
+    return message
 
 
 def _condition(field: str, test: object) -> pb.Condition:

@@ -29,8 +29,8 @@ from rerankd.records.fingerprint import Drift, Fingerprint
 from rerankd.scoring.pairs import Scorer
 from rerankd.scoring.scheduler import Claim
 
-# Reading more fields of metadata than this would hold up the event loop for a millisecond or more.
-_MAX_INLINE_BOOSTS = 500
+# Reading more fields of metadata than this, or a larger request's lists, would hold up the event loop.
+_MAX_INLINE_BOOSTS, _MAX_INLINE_BYTES = 500, 32_768
 
 
 def fingerprint_of(index: Index | None, scorers: Mapping[str, Scorer]) -> Fingerprint:
@@ -115,7 +115,10 @@ class Pipeline:
 
     async def _order(self, request: Request, retrieved: Retrieved, target: Target) -> Ranking:
         order = partial(first_order, request, retrieved, target, self.cascade.spreads)
-        slow = len(target.boosts) * len(retrieved.candidates) > _MAX_INLINE_BOOSTS
+        boosts = len(target.boosts)
+        slow = (
+            boosts * len(retrieved.candidates) > _MAX_INLINE_BOOSTS or boosts * request.size_bytes > _MAX_INLINE_BYTES
+        )
         return await asyncio.to_thread(order) if slow else order()
 
     async def _score(

@@ -20,7 +20,7 @@ from rerankd.pipeline.first_stage import FirstStage, arm_weights, fetch_candidat
 from rerankd.pipeline.load import Load
 from rerankd.pipeline.pipeline import Pipeline, arms_of
 from rerankd.pipeline.request import Request
-from rerankd.ranking.fusion import fuse
+from rerankd.ranking.fusion import ArmName, fuse
 from rerankd.ranking.target import Options, resolve
 from rerankd.scoring.pairs import Scorer
 from rerankd.scoring.scheduler import Scheduler
@@ -84,6 +84,15 @@ def _warn_of_changes(pipeline: Pipeline, before: Pipeline | None = None) -> None
     known = other_model(before.memory, before.index) if before else None
     if (mismatch := other_model(pipeline.memory, pipeline.index)) and mismatch != known:
         log.warning("%s. Until then, each query is embedded twice", mismatch)
+    if _ignores_memory(pipeline) and not (before and _ignores_memory(before)):
+        log.warning("the memory has no say, since the config's weights, prior_weight, mode or arms leave it out")
+
+
+def _ignores_memory(pipeline: Pipeline) -> bool:
+    if pipeline.memory is None:
+        return False
+    target = resolve(Options(), pipeline.config.options, pipeline.config.plans)
+    return ArmName.MEMORY not in target.arms if target.arms else not target.weighs("memory")
 
 
 class Runtime:

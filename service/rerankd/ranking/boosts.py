@@ -14,6 +14,8 @@ from rerankd.ranking.evidence import Floats
 MAX_BOOSTS = 16
 _MAX_WEIGHT = 1000
 _MAX_FIELD_CHARS = 256
+# Well inside what a protobuf Duration holds.
+_MAX_HALF_LIFE_S = 1000 * 366 * 86_400
 _PLACES = 6
 
 
@@ -34,8 +36,8 @@ class Boost:
             self._refuse("it needs exactly one of equals, log and a half-life")
         if not abs(self.weight) <= _MAX_WEIGHT:
             self._refuse(f"weight must be from -{_MAX_WEIGHT} to {_MAX_WEIGHT}, not {self.weight}")
-        if self.half_life_s is not None and not self.half_life_s > 0:
-            self._refuse("its half-life must be above 0")
+        if self.half_life_s is not None and not 0 < self.half_life_s <= _MAX_HALF_LIFE_S:
+            self._refuse("its half-life must be above 0, and at most 1000 years")
         if not (self.equals is None or isinstance(self.equals, str | bool) or _number(self.equals) is not None):
             self._refuse("equals takes a string, a finite number or a boolean")
 

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from pydantic import TypeAdapter
 
-from rerankd.common.errors import BadMemoryError, ModelError
+from rerankd.common.errors import BadMemoryError, InputError, ModelError
 from rerankd.index.embedded.dense import read_dense, write_dense
 from rerankd.index.manifest import DenseSpec, checksum_files, sealed
 from rerankd.index.memory.memory import Entries, Memory, text_key
@@ -57,8 +57,10 @@ def write_memory(
 
     The folder appears whole or not at all, and one that already holds this memory is kept.
     """
-    texts = sorted(useful)
-    content = [asdict(spec), [(text, sorted(useful[text].items())) for text in texts]]
+    if not (texts := sorted(useful)):
+        raise InputError("a memory needs at least one query with a useful document")
+    # With the format, so that the folder of a later release is never taken for a damaged one and replaced.
+    content = [FORMAT_VERSION, asdict(spec), [(text, sorted(useful[text].items())) for text in texts]]
     version = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
     folder = parent / f"{FOLDER_PREFIX}{version}"
     try:
