@@ -8,10 +8,12 @@ from rerankd_loadtest.bench.budgets import budgets
 from rerankd_loadtest.bench.finetune import finetune
 from rerankd_loadtest.bench.headroom import headroom
 from rerankd_loadtest.bench.indexing import indexing
+from rerankd_loadtest.bench.learning import defaults, learning
 from rerankd_loadtest.bench.limits import limits
 from rerankd_loadtest.bench.load import load
 from rerankd_loadtest.bench.overhead import overhead
 from rerankd_loadtest.bench.quality import quality
+from rerankd_loadtest.bench.ranker import ranker
 from rerankd_loadtest.bench.replicas import replicas
 from rerankd_loadtest.bench.scale import scale
 from rerankd_loadtest.bench.scale_build import scale_build
@@ -31,6 +33,9 @@ for command in (
     speed,
     overhead,
     headroom,
+    defaults,
+    learning,
+    ranker,
     tuning,
     finetune,
     indexing,

@@ -23,6 +23,7 @@ class Collection:
     title: str
     qrels_file: str = "qrels/test.tsv"
     run_file: str | None = None
+    queries_file: str = "queries.jsonl"
 
     @property
     def folder(self) -> Path:
@@ -37,7 +38,9 @@ class Collection:
 
     @cached_property
     def queries(self) -> dict[str, str]:
-        return {name: text for name, text in read_queries(self.folder).items() if name in self.qrels}
+        return {
+            name: text for name, text in read_queries(self.folder / self.queries_file).items() if name in self.qrels
+        }
 
     def index(self, chunking: bool = True) -> Path:
         out = WORK / f"{self.name}{'' if chunking else '-whole'}"
@@ -70,4 +73,5 @@ class Collection:
 
 DL19 = Collection("trec-dl19", "DL19", "qrels/official.tsv", "runs/bm25.top100.trec")
 SCIFACT = Collection("scifact", "SciFact")
+SCIFACT_TRAIN = Collection("scifact", "SciFact", "qrels/train.tsv", queries_file="queries.train.jsonl")
 CRANFIELD = Collection("cranfield", "Cranfield")

@@ -99,10 +99,10 @@ def index(
         "metadata_columns": tuple(metadata_column) if metadata_column else None,
         "chunking": chunking,
         "chunk_tokens": chunk_tokens,
-        "strong_model": _located(strong_model),
+        "strong_model": located(strong_model),
         "language": language,
         "dense": dense,
-        "embedding_model": _located(embedding_model),
+        "embedding_model": located(embedding_model),
         "query_prefix": query_prefix,
         "passage_prefix": passage_prefix,
         "vector_column": vector_column,
@@ -195,7 +195,7 @@ def _settings_for_backends(config: "Config", dense: bool | None) -> "tuple[Setti
     return replace(settings, dense=dense), served.manifest if served else None
 
 
-def _located(model: str | None) -> str | None:
+def located(model: str | None) -> str | None:
     """A model's folder is stored as an absolute path, since the server may start somewhere else."""
     return str(folder.absolute()) if model and (folder := Path(model).expanduser()).is_dir() else model
 

@@ -10,6 +10,7 @@ from rerankd.cli.demo import demo
 from rerankd.cli.finetune import finetune
 from rerankd.cli.headroom import headroom
 from rerankd.cli.index import index
+from rerankd.cli.learn import learn
 from rerankd.cli.loadtest import loadtest
 from rerankd.cli.negatives import negatives
 from rerankd.cli.search import search
@@ -19,7 +20,7 @@ from rerankd.cli.tune import tune
 from rerankd.common.errors import RerankdError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, index, serve, search, sweep, headroom, tune, negatives, finetune, loadtest):
+for command in (demo, index, serve, search, learn, sweep, headroom, tune, negatives, finetune, loadtest):
     app.command()(command)
 
 

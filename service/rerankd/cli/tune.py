@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -31,36 +31,31 @@ def tune(
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Retune an existing config.")] = False,
 ) -> None:
-    """Choose the arms' weights, the prior weight and the ladder, and calibrate relevance. It loads no model."""
-    import msgspec
-    from rich.console import Console
-    from rich.progress import track
-
-    from rerankd.config.loading import key_of
-    from rerankd.config.settings import Config
+    """Choose the weights and the ladder, and calibrate relevance, from a sweep. It loads no model."""
+    from rerankd.config.loading import key_of, load_config
     from rerankd.inputs.lines import write_lines
     from rerankd.offline.reports.terminal import show_sections
     from rerankd.offline.tuning import view
-    from rerankd.offline.tuning.config_file import config_text, users_part
+    from rerankd.offline.tuning.config_file import tuned_text, users_part
     from rerankd.offline.tuning.grid import Grid
     from rerankd.offline.tuning.inputs import read_swept
     from rerankd.offline.tuning.tuning import tune as run_tuning
 
-    most_ms = Config.model_fields["max_budget_ms"].default
-    if not (math.isfinite(budget_ms) and 0 < budget_ms <= most_ms):
-        raise InputError(f"--budget-ms must be above 0 and at most {most_ms:,}, not {budget_ms:g}")
+    check_budget(budget_ms)
     if out.is_file() and not overwrite:
         raise InputError(f"{out} exists; give --overwrite to replace it")
     check_outputs({"--out": out, "--html": html}, [records, qrels])
 
-    swept, console = read_swept(records, qrels, depth, strong_depth, min_grade), Console(stderr=True)
-    bar = partial(track, description="Replaying", console=console, transient=True, disable=not console.is_terminal)
-    grid = Grid(swept, bar)
+    swept, kept = read_swept(records, qrels, depth, strong_depth, min_grade), users_part(out)
+    # The server will read the reserve from its variables, or else from what is kept of its config.
+    serving = load_config(out if "reply_reserve_ms" in map(key_of, kept) else None)
+    if "reply_reserve_ms" in serving.model_fields_set:
+        swept = replace(swept, reply_reserve_ms=serving.reply_reserve_ms)
+    grid = Grid(swept)
     tuning = run_tuning(grid, budget_ms)
-    kept = users_part(out)
-    write_lines(out, [config_text(tuning, swept.has_two_arms, kept)])
+    write_lines(out, [tuned_text(tuning, swept, kept, out.parent)])
     if as_json:
-        print(json.dumps(msgspec.to_builtins(tuning), indent=2))
+        print(json.dumps(tuning.as_json(), indent=2))
     else:
         show_sections(view.headline(tuning), tuning.notes, view.sections(tuning, swept.has_two_arms))
     if html:
@@ -69,3 +64,11 @@ def tune(
         write_lines(html, [page(tuning, grid)])
         print(f"Wrote {html}", file=sys.stderr)
     print(f"Wrote {out}" + f", keeping its {', '.join(map(key_of, kept))}" * bool(kept), file=sys.stderr)
+
+
+def check_budget(budget_ms: float) -> None:
+    from rerankd.config.settings import Config
+
+    most_ms = Config.model_fields["max_budget_ms"].default
+    if not (math.isfinite(budget_ms) and 0 < budget_ms <= most_ms):
+        raise InputError(f"--budget-ms must be above 0 and at most {most_ms:,}, not {budget_ms:g}")

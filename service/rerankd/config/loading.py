@@ -31,7 +31,7 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
     for key in sorted(in_environment - set(Config.model_fields) - _OTHER_VARIABLES):
         log.warning("%s%s is ignored: %s", PREFIX, key.upper(), _unknown(key))
     given = {key: value for key, value in flags.items() if value is not None}
-    from_file = {key: value for key, value in _read(file).items() if key not in in_environment} if file else {}
+    from_file = {key: value for key, value in read_settings(file).items() if key not in in_environment} if file else {}
     # Passing the default keeps pydantic from reading a RERANKD_PORT that Kubernetes set.
     unset = {key: Config.model_fields[key].default for key in {"port", "http_port"} - in_environment}
     try:
@@ -75,7 +75,8 @@ def _variables() -> set[str]:
     return keys
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_settings(file: Path) -> dict[str, Any]:
+    """The keys that a file sets, with its paths made absolute."""
     try:
         table = tomllib.loads(file.read_text("utf-8-sig"))
     except OSError as error:

@@ -16,13 +16,13 @@ from rerankd.common.errors import InputError
 from rerankd.config.loading import load_config
 from rerankd.offline.tuning.calibrating import Hit, fit, reliability
 from rerankd.offline.tuning.choosing import frontier, smoothed
-from rerankd.offline.tuning.grid import Grid, Setting
+from rerankd.offline.tuning.grid import Grid
 from rerankd.offline.tuning.inputs import read_swept
 from rerankd.offline.tuning.thresholds import OrderedQuery, threshold
-from rerankd.offline.tuning.validation import REPEATS, cautiously, splits
+from rerankd.offline.tuning.validation import splits
 from rerankd.ranking.cut import Calibration
 from rerankd.ranking.ladder import Plan
-from rerankd.ranking.ranker import Stage
+from rerankd.ranking.ranker import Ranker, Stage
 from rerankd.records.record import encode
 from rerankd.records.replay import rank_candidates
 from tests.offline.made import fused, gain, ids, logits, record, swept
@@ -67,7 +67,8 @@ def test_a_good_reranker_runs_as_deep_as_the_budget_allows_with_a_ladder_below(t
     assert result["decision"] == "tuned" and (config.budget_ms, config.prior_weight) == (150, 0)
     assert config.ladder[0][0] == DEPTH and config.ladder[0][1] >= 8 and config.ladder[-1] == (0, 0)
     costs_ms = [cheap_k + 10 * strong_k for cheap_k, strong_k in config.ladder]
-    assert costs_ms == sorted(set(costs_ms), reverse=True) and costs_ms[0] < 150
+    assert costs_ms == sorted(set(costs_ms), reverse=True)
+    assert [100 < rung["cost_ms"] < 150 for rung in result["rungs"] if rung["served_share"]] == [True]
     assert [rung["cost_ms"] for rung in result["rungs"]] == pytest.approx(costs_ms)
     quality = {name: one["ndcg"] for name, one in result["held_out"].items()}
     assert quality["tuned"] > quality["default"] > quality["first_stage"] and quality["tuned"] > quality["fixed_depth"]
@@ -82,17 +83,30 @@ def test_a_default_that_already_runs_the_best_plan_is_kept(tune):
 
 def test_a_harmful_reranker_is_not_run(tune, tmp_path):
     result, config = tune(*world(lambda rng: 1, -30, -30))
-    assert "not significant" not in (tmp_path / "tuned.toml").read_text()
+    opening = (tmp_path / "tuned.toml").read_text().splitlines()[0]
+    assert "turns reranking off" in opening and "not significant" not in opening
     assert config.ladder == ((0, 0),) and result["held_out"]["tuned"]["ndcg"] == 1
     assert any("min_relevance" in note for note in result["notes"])
 
 
-def test_a_choice_that_beats_the_default_but_not_the_first_stage_gives_way_to_no_reranking(tune, tmp_path):
-    tune(*world(lambda rng: rng.randint(1, 2), 0, 0))
-    grid = Grid(read_swept(tmp_path / "sweep.jsonl", tmp_path / "qrels.txt", strong_depth=DEPTH))
-    shallow = Setting(grid.default.weights, grid.default.prior_weight, (grid.plan(1, 0), Plan(0, 0)))
-    assert grid.serve(shallow, 400).ndcg.mean() > grid.serve(grid.default, 400).ndcg.mean()
-    assert cautiously(grid, 400, lambda seen: shallow)(np.ones(40, bool)).ladder == (Plan(0, 0),)
+def test_a_useless_reranker_gives_way_to_no_reranking(tune):
+    assert tune(*world(lambda rng: rng.randint(1, 2), 0, 0))[1].ladder == ((0, 0),)
+
+
+def test_the_reserve_for_the_reply_is_not_promised_to_the_models(tune, tmp_path, monkeypatch):
+    records, qrels = world(anywhere, 5, 30)
+
+    def depths(records):
+        words, config = tune(records, qrels, 60, "--json", "--overwrite")
+        return {one["cheap_k"] for one in json.loads(words)["rungs"] if one["served_share"]}, config.reply_reserve_ms
+
+    assert depths(records) == ({DEPTH}, 6)
+    assert depths([replace(one, sweep=replace(one.sweep, reply_reserve_ms=55)) for one in records]) == ({0}, 55)
+    (tmp_path / "tuned.toml").write_text("reply_reserve_ms = 55")
+    assert depths(records) == ({0}, 55)
+    assert "where no model has time to run" in (tmp_path / "tuned.toml").read_text()
+    monkeypatch.setenv("RERANKD_REPLY_RESERVE_MS", "1")
+    assert depths(records) == ({DEPTH}, 1)
 
 
 def test_a_gain_over_no_reranking_that_may_be_luck_is_flagged(tune):
@@ -105,11 +119,12 @@ def test_a_gain_over_no_reranking_that_may_be_luck_is_flagged(tune):
 def test_a_harmful_cheap_model_is_skipped(tune):
     _, config = tune(*world(lambda rng: rng.randint(1, 8), -30, 30), 150)
     assert config.ladder[0][1] >= 8 and not any(cheap_k for cheap_k, _ in config.ladder)
+    assert 10 * config.ladder[0][1] < 150 and list(config.ladder) == sorted(config.ladder, reverse=True)
 
 
 def test_among_equally_good_plans_the_cheapest_wins(tune, tmp_path):
     result, config = tune(*world(lambda rng: rng.randint(1, 3), 100, 100))
-    assert "The difference is not significant." in (tmp_path / "tuned.toml").read_text()
+    assert "a gain of 0.000" in (tmp_path / "tuned.toml").read_text()
     assert result["held_out"]["tuned"]["ndcg"] == result["held_out"]["default"]["ndcg"] == 1
     assert config.ladder[0][0] + 10 * config.ladder[0][1] <= 20
 
@@ -126,13 +141,13 @@ def test_the_better_arm_gets_the_weight(tune):
     assert result["held_out"]["tuned"]["ndcg"] >= gain(4)
 
 
-def test_on_pure_noise_the_reported_figure_is_not_the_fitted_one(tune):
-    gains = []
-    for seed in range(4):
-        result, _ = tune(*world(anywhere, 0, 0, seed=seed), 400, "--json", "--overwrite")
-        gains.append(json.loads(result)["held_out"]["tuned"]["against_default"]["mean"])
+@pytest.mark.parametrize("seed", range(4))
+def test_on_pure_noise_no_config_is_written_that_did_worse_than_the_default(tune, seed):
+    result, config = tune(*world(anywhere, 0, 0, count=47, seed=seed))
+    gain = result["held_out"]["tuned"]["against_default"]
     # The best of all the settings would beat the default every time.
-    assert min(gains) < 0 and abs(np.mean(gains)) < 0.04
+    assert gain["low"] <= 0
+    assert gain["mean"] > 0 or (result["decision"], config.options.prior_weight) == ("default-wins", 1)
 
 
 def test_too_few_queries_keep_the_defaults_and_say_so(tune):
@@ -195,7 +210,7 @@ def test_repeats_of_a_query_count_once_and_share_a_fold(tune, tmp_path):
     assert (result["query_count"], result["usable_query_count"], result["decision"]) == (40, 10, "too-few-queries")
 
     grid = Grid(read_swept(tmp_path / "sweep.jsonl", tmp_path / "qrels.txt"))
-    originals = np.array([name.split("-")[0] for name in grid.query_ids])
+    originals = np.array([case.query_id.split("-")[0] for case in grid.swept.cases])
     for seen, held in splits(np.ones(40, bool), grid.groups):
         assert held.sum() == 8 and set(originals[seen]).isdisjoint(originals[held])
 
@@ -212,7 +227,8 @@ def test_repeats_of_a_query_count_once_and_share_a_fold(tune, tmp_path):
     ],
 )
 def test_a_threshold_cuts_as_the_server_does(cheap, plan, target_depth, hits, lost):
-    ranking = rank_candidates(record("q", ids(12), cheap).candidates, plan, 1.0)
+    logged = record("q", ids(12), cheap)
+    ranking = rank_candidates(logged, logged.candidates, plan, Ranker.prior(1.0))
     reply = OrderedQuery(0, ranking, [name in ("d1", "d12") for name in ids(12)], [100] * 12)
     found = threshold(0.5, [reply], {0: {}}, target_depth)
     assert (found.hits_a_query, found.text_saved_share, found.relevant_lost_share) == (hits, (10 - hits) / 10, lost)
@@ -246,6 +262,9 @@ def test_retuning_keeps_the_users_comments_and_does_not_pile_up_its_own(tune, tm
     path.write_text(f"{released}\n{ours}\n")
     texts = [tune(*world(anywhere, 5, 30, count=3), 400, "--overwrite") and path.read_text() for _ in range(2)]
     assert ours in texts[0] and texts[0] == texts[1]
+    path.write_text(texts[0].replace("budget_ms = 400", "# Ours.\nbudget_ms = 300  # from the SLO"))
+    tune(*world(anywhere, 5, 30, count=3), 400, "--overwrite")
+    assert "# Ours.\n# budget_ms: from the SLO" in path.read_text()
     assert texts[0].count("Written by") == 1 and released.splitlines()[1] not in texts[0]
 
 
@@ -305,6 +324,6 @@ def test_a_plateau_beats_a_spike_and_the_frontier_keeps_only_gains():
 
 def test_folds_hold_each_query_out_once_a_repeat_and_never_see_it():
     queries = np.arange(40) % 4 > 0
-    folds = list(splits(queries, np.arange(40)))
+    folds = list(splits(queries, np.arange(40), 3))
     assert all(((seen | held) == queries).all() and not (seen & held).any() for seen, held in folds)
-    assert (sum(held.astype(int) for _, held in folds) == queries * REPEATS).all()
+    assert (sum(held.astype(int) for _, held in folds) == queries * 3).all()

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Literal
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from rerankd.offline.evaluation.cases import Case, Cases
@@ -20,6 +21,8 @@ from rerankd.records.replay import rank_candidates, replay
 
 Role = Literal["cheap", "strong"]
 ROLES: tuple[Role, ...] = ("cheap", "strong")
+# Each takes about 20 kB a query.
+_KEPT_CHEAP_STAGES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +79,7 @@ class Replayer:
     def __init__(self, cases: Cases) -> None:
         self.cases = cases
         self._models = {role: _Model(cases.rows, role) for role in ROLES}
-        self._after_cheap: dict[tuple[int, Ranker], list[Ranking]] = {}
+        self._after_cheap: LRUCache[tuple[int, Ranker], dict[int, Ranking]] = LRUCache(_KEPT_CHEAP_STAGES)
 
     def scored(self, role: Role) -> bool:
         return self._models[role].scored
@@ -85,21 +88,31 @@ class Replayer:
         """The mean time that one more pair adds to a request."""
         return self._models[role].pair_ms
 
-    def replay(self, plan: Plan, ranker: Ranker, unscored_share: float = 0.0) -> Replayed | None:
-        """None if more than this share of the pairs that the plan needs were not scored."""
-        rows, strong = self.cases.rows, self._models["strong"]
+    def replay(
+        self, plan: Plan, ranker: Ranker, unscored_share: float = 0.0, only: Sequence[int] | None = None
+    ) -> Replayed | None:
+        """None if more than this share of the pairs that the plan needs were not scored.
+
+        With `only`, the cases at other positions are left in first-stage order.
+        """
+        rows = self.cases.rows
         if any(len(case.candidates) < min(plan.depth, len(case.ranked)) for case in rows):
             return None
-        rankings = self._cheap_stage(plan.cheap_k, ranker)
-        missing = sum(unscored(case.candidates, plan, one) for case, one in zip(rows, rankings, strict=True))
-        if (share := missing / max(len(rows) * (plan.strong_k or plan.cheap_k), 1)) > unscored_share:
+        wanted = range(len(rows)) if only is None else only
+        rankings = {row: self._cheap_stage(row, plan.cheap_k, ranker) for row in wanted}
+        missing = sum(unscored(rows[row].candidates, plan, one) for row, one in rankings.items())
+        if (share := missing / max(len(rankings) * (plan.strong_k or plan.cheap_k), 1)) > unscored_share:
             return None
-        orders, costs_ms = [], []
-        for row, (ranking, logits) in enumerate(zip(rankings, strong.logits, strict=True)):
-            shortlist = ranking.shortlist(plan.strong_k)
-            orders.append(ranking.with_strong([logits[position] for position in shortlist]).order)
-            costs_ms.append(self._cost_ms(row, ranking.head(plan.cheap_k), shortlist))
+        orders, costs_ms = [list[int]()] * len(rows), [0.0] * len(rows)
+        for row, ranking in rankings.items():
+            orders[row] = self.ranking(row, plan, ranker).order
+            costs_ms[row] = self._cost_ms(row, ranking.head(plan.cheap_k), ranking.shortlist(plan.strong_k))
         return replace(self._replayed(plan, ranker, plan.depth, orders, costs_ms), unscored_share=share)
+
+    def ranking(self, row: int, plan: Plan, ranker: Ranker) -> Ranking:
+        """Of the case at this position."""
+        ranking, logits = self._cheap_stage(row, plan.cheap_k, ranker), self._models["strong"].logits[row]
+        return ranking.with_strong([logits[position] for position in ranking.shortlist(plan.strong_k)])
 
     def as_served(self) -> Replayed:
         orders, costs_ms = [], []
@@ -111,16 +124,14 @@ class Replayer:
             costs_ms.append(self._cost_ms(row, ranking.head(tiers.cheap_k), ranking.shortlist(tiers.strong_k)))
         return self._replayed(None, None, max(map(len, orders)), orders, costs_ms)
 
-    def _cheap_stage(self, cheap_k: int, ranker: Ranker) -> list[Ranking]:
-        if (key := (cheap_k, ranker)) in self._after_cheap:
-            return self._after_cheap[key]
-        if cheap_k:
-            rows = zip(self._cheap_stage(0, ranker), self._models["cheap"].logits, strict=True)
-            found = [first.with_cheap([logits[one] for one in first.head(cheap_k)]) for first, logits in rows]
-        else:
-            found = [rank(case.evidence, ranker) for case in self.cases.rows]
-        self._after_cheap[key] = found
-        return found
+    def _cheap_stage(self, row: int, cheap_k: int, ranker: Ranker) -> Ranking:
+        known = self._after_cheap.setdefault((cheap_k, ranker), {})
+        if row not in known and cheap_k:
+            first, logits = self._cheap_stage(row, 0, ranker), self._models["cheap"].logits[row]
+            known[row] = first.with_cheap([logits[one] for one in first.head(cheap_k)])
+        elif row not in known:
+            known[row] = rank(self.cases.rows[row].evidence, ranker)
+        return known[row]
 
     def _cost_ms(self, row: int, head: Sequence[int], shortlist: Sequence[int]) -> float:
         cheap_ms, strong_ms = self._models["cheap"].times_ms[row], self._models["strong"].times_ms[row]

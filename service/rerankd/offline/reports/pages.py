@@ -1,6 +1,6 @@
 """Self-contained HTML pages. plots.py draws their figures, and is apart since it is slow to import."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,3 +37,16 @@ def render(template: Path, **values: object) -> str:
         lstrip_blocks=True,
     )
     return environment.get_template(template.name).render(values)
+
+
+def sections_page(
+    title: str,
+    command: str,
+    headline: str,
+    notes: Sequence[str],
+    sections: Mapping[str, object],
+    images: Mapping[str, Image],
+) -> str:
+    """A page of a headline and its sections, as `show_sections` prints them."""
+    values = {"command": command, "headline": headline, "notes": notes, "sections": sections, "images": images}
+    return render(_TEMPLATES / "findings.html", title=title, **values)

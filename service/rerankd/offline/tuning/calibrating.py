@@ -1,7 +1,7 @@
 """Fits each model's logit to the probability that a hit is relevant, and checks it on queries left out of the fit."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ from rerankd.offline.tuning.validation import splits
 from rerankd.ranking.cut import Calibration
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.ranker import Stage
-from rerankd.records.replay import rank_candidates
 
 # Of relevant hits, and of others.
 MIN_EXAMPLES = 10
@@ -83,24 +82,24 @@ def reliability(relevance: Values, relevant: Values) -> Reliability:
 
 def calibrate(grid: Grid, setting: Setting, budget_ms: float) -> tuple[dict[Stage, Calibration], Check | None]:
     """Each model that has enough examples is fitted on the first ten hits that it places, on any rung."""
-    numbers = {query_id: number for number, query_id in enumerate(grid.query_ids)}
-    cases = [(numbers[case.query_id], case) for case in grid.replayer(setting.weights).cases.rows]
+    replayer = grid.replayer(setting.weights)
+    cases = list(enumerate(replayer.cases.rows))
 
     def reply(query: int, case: Case, plan: Plan) -> OrderedQuery:
         relevant = [case.grades.get(one.id, 0) >= grid.swept.min_grade for one in case.candidates]
-        ranking = rank_candidates(case.candidates, plan, setting.prior_weight)
+        ranking = replayer.ranking(query, plan, setting.ranker)
         return OrderedQuery(query, ranking, relevant, [one.chars for one in case.candidates])
 
     # The default's rungs are included, since a request that sets its own mode or depth runs on those.
     plans = dict.fromkeys([*setting.ladder, *grid.default.ladder])
-    pool = dict.fromkeys(hit for query, case in cases for plan in plans for hit in _hits(reply(query, case, plan)))
+    pool = dict.fromkeys(hit for plan in plans for query, case in cases for hit in _hits(reply(query, case, plan)))
     examples = {model: [hit for hit in pool if hit.model is model] for model in _MODELS}
     examples = {
         model: hits
         for model, hits in examples.items()
         if MIN_EXAMPLES <= sum(hit.relevant for hit in hits) <= len(hits) - MIN_EXAMPLES
     }
-    checked = setting if setting.ladder[0].depth else grid.default
+    checked = setting if setting.ladder[0].depth else replace(setting, ladder=grid.default.ladder)
     rungs = grid.serve(checked, budget_ms).rung
     replies = [reply(query, case, checked.ladder[rungs[query]]) for query, case in cases]
     check = _check(replies, examples, grid.groups, checked.ladder[0].depth)
@@ -126,7 +125,7 @@ def _check(
     base_rate, queries = np.zeros(len(hits)), queries.astype(int)
     # By query, the lines that were fitted without it.
     lines: dict[int, Mapping[Stage, Calibration]] = {}
-    for seen, held in splits(np.ones(len(groups), bool), groups, repeats=1):
+    for seen, held in splits(np.ones(len(groups), bool), groups):
         fitted = {model: fit([hit for hit in found if seen[hit.query]]) for model, found in examples.items()}
         lines |= dict.fromkeys(np.flatnonzero(held).tolist(), fitted)
         base_rate[held[queries]] = relevant[seen[queries]].sum() / max(seen[queries].sum(), 1)

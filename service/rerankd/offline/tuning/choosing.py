@@ -1,17 +1,19 @@
-"""Picks a setting for a budget from some of the queries. Each chooser takes a mask of the queries that it may see."""
+"""Ways to better a setting. Each makes a chooser, which takes a mask of the queries that it may see."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.ndimage import convolve1d
 
 from rerankd.offline.evaluation.measures import Values
-from rerankd.offline.tuning.grid import EQUAL_WEIGHTS, Grid, Setting
-from rerankd.ranking.ladder import FIRST_STAGE
-from rerankd.records.coverage import PRIOR_WEIGHTS
+from rerankd.offline.tuning.fitting import JudgedList, fit_weights
+from rerankd.offline.tuning.grid import EQUAL_WEIGHTS, Grid, Mask, Setting
+from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.ladder import FIRST_STAGE, Plan
+from rerankd.ranking.ranker import Ranker, Stage
+from rerankd.records.coverage import FUSIONS, PRIOR_WEIGHTS
 
-Mask = NDArray[np.bool_]
 Chooser = Callable[[Mask], Setting]
 
 # Means that agree to this many places are a tie.
@@ -41,34 +43,76 @@ def frontier(quality: Values, cost_ms: Values) -> list[int]:
     return kept
 
 
-def ladder_chooser(grid: Grid, budget_ms: float) -> Chooser:
-    """The best setting whose target fits the median query, and below it the frontier of quality against cost."""
-    cost_ms = np.median(grid.cost_ms, axis=-1)
-    fits = cost_ms <= grid.scoring_ms(budget_ms)
-    usual = np.array([grid.fusions.index(grid.default.weights), PRIOR_WEIGHTS.index(grid.default.prior_weight)])
+def fusion_chooser(grid: Grid, budget_ms: float) -> Chooser:
+    """The arms' weights and, where the sweep has no scores from the arms, the prior weight."""
+    default = grid.default
+
+    def rankers(usual: Ranker) -> list[Ranker]:
+        return [usual] if usual.prior_weight is None else [Ranker.prior(weight) for weight in PRIOR_WEIGHTS]
+
+    settings = [
+        [Setting(weights, ranker, default.ladder) for ranker in rankers(grid.default_ranker(weights))]
+        for weights in (FUSIONS if grid.swept.other_fusions else [EQUAL_WEIGHTS])
+    ]
+    usual = np.argwhere([[one == default for one in row] for row in settings])[0]
 
     def choose(seen: Mask) -> Setting:
-        quality = smoothed(grid.ndcg @ seen / seen.sum()).round(PLACES)
-        best = np.argwhere(fits & (quality == quality[fits].max()))
-        at = tuple(min(best, key=lambda at: (cost_ms[tuple(at)], np.abs(at[:2] - usual).sum())))
-        fusion, prior, _, strong = at
-        costs_ms = np.where(cost_ms[fusion, prior] <= cost_ms[at], cost_ms[fusion, prior], np.nan)
+        means = np.array([[grid.serve(one, budget_ms, seen).ndcg.mean() for one in row] for row in settings])
+        quality = smoothed(means).round(PLACES)
+        fusion, ranker = min(np.argwhere(quality == quality.max()).tolist(), key=lambda at: np.abs(at - usual).sum())
+        return settings[fusion][ranker]
+
+    return choose
+
+
+def weights_chooser(grid: Grid, start: Setting, remembering: bool) -> Chooser:
+    """Fits each tier in turn, on the candidates that the tiers before it would send there."""
+    arms = {**start.weights, ArmName.MEMORY: 1.0} if remembering else start.weights
+    replayer, limit = grid.replayer(arms), grid.swept.limit
+    plans = {Stage.FIRST_STAGE: FIRST_STAGE, Stage.CHEAP: Plan(limit.cheap_k, 0), Stage.STRONG: start.ladder[0]}
+    usual = grid.default_ranker(start.weights)
+
+    def choose(seen: Mask) -> Setting:
+        ranker = start.ranker
+        for stage, plan in plans.items():
+            tiers = {row: replayer.ranking(row, plan, ranker).tier(stage) for row in np.flatnonzero(seen).tolist()}
+            lists = [
+                JudgedList(tier.signals, np.maximum(replayer.cases.grades[row, list(tier.keys)], 0.0))
+                for row, tier in tiers.items()
+            ]
+            names = [*usual.tiers[stage].used(), *["memory"] * remembering]
+            ranker = ranker.with_tiers({stage: fit_weights(lists, ranker.tiers[stage], names)})
+        return Setting(arms if ranker.uses("memory") else start.weights, ranker, start.ladder)
+
+    return choose
+
+
+def ladder_chooser(grid: Grid, budget_ms: float, start: Setting, queries: Mask) -> Chooser:
+    """The best plan that fits the median query, and below it the frontier of quality against cost."""
+    ndcg, each_ms = grid.plans(start, queries)
+    cost_ms = np.median(each_ms, axis=-1)
+    fits = cost_ms <= grid.scoring_ms(budget_ms)
+
+    def choose(seen: Mask) -> Setting:
+        quality = smoothed(ndcg[..., seen[queries]].mean(axis=-1)).round(PLACES)
+        at = min(map(tuple, np.argwhere(fits & (quality == quality[fits].max()))), key=cost_ms.__getitem__)
+        costs_ms = np.where(cost_ms <= cost_ms[at], cost_ms, np.nan)
         # After a cheap stage, the server never gives a rung a deeper strong stage than the target's.
-        costs_ms[:, strong + 1 :] = np.nan
-        rungs = frontier(quality[fusion, prior].ravel(), costs_ms.ravel())
+        costs_ms[:, at[1] + 1 :] = np.nan
+        rungs = frontier(quality.ravel(), costs_ms.ravel())
         plans = [grid.plan(*divmod(position, len(grid.strong_depths))) for position in reversed(rungs)]
-        return Setting(grid.fusions[fusion], PRIOR_WEIGHTS[prior], tuple(dict.fromkeys([*plans, FIRST_STAGE])))
+        return replace(start, ladder=tuple(dict.fromkeys([*plans, FIRST_STAGE])))
 
     return choose
 
 
 def fixed_depth_chooser(grid: Grid, budget_ms: float) -> Chooser | None:
-    """What a plain rerank server could do: one model, no prior, one depth that fits at p95. None if none fits."""
-    at = grid.fusions.index(EQUAL_WEIGHTS), PRIOR_WEIGHTS.index(0)
-    fits = np.percentile(grid.cost_ms[at], 95, axis=-1) <= grid.scoring_ms(budget_ms)
-    cells = [(cheap, strong) for cheap, strong in np.argwhere(fits).tolist() if bool(cheap) != bool(strong)]
+    """What a plain rerank server could do: one model's logit, at one depth that fits at p95. None if none fits."""
+    plans = [*(Plan(k, 0) for k in grid.cheap_depths[1:]), *(Plan(0, k) for k in grid.strong_depths[1:])]
+    settings = [Setting(EQUAL_WEIGHTS, Ranker.prior(0.0), (plan,)) for plan in plans]
+    fitting = [one for one in settings if np.percentile(grid.serve(one, 0).cost_ms, 95) <= grid.scoring_ms(budget_ms)]
 
     def choose(seen: Mask) -> Setting:
-        return Setting(EQUAL_WEIGHTS, 0.0, (grid.plan(*max(cells, key=lambda cell: grid.ndcg[at][cell] @ seen)),))
+        return max(fitting, key=lambda one: grid.serve(one, 0, seen).ndcg.mean())
 
-    return choose if cells else None
+    return choose if fitting else None

@@ -9,20 +9,31 @@ from tomlkit import TOMLDocument
 from tomlkit.exceptions import TOMLKitError
 
 from rerankd.config.loading import key_of
+from rerankd.config.ranking import RankingSettings
 from rerankd.config.settings import FORMAT_VERSION, Config
+from rerankd.offline.tuning.inputs import Swept
 from rerankd.offline.tuning.tuning import Tuning
 from rerankd.offline.tuning.view import headline
+from rerankd.ranking.fusion import INDEX_ARMS, Fusion
+from rerankd.ranking.ranker import Stage
+from rerankd.ranking.target import RETRIEVE_K
 
+WEIGHT_KEYS = dict(zip(Stage, ("first_stage_weights", "cheap_weights", "strong_weights"), strict=True))
 # What a tuning writes, and what would set its ladder or its weights aside.
 _REPLACED_KEYS = frozenset({
-    *("format_version", "budget_ms", "lexical_weight", "dense_weight", "prior_weight", "ladder"),
-    *("cheap_calibration", "strong_calibration", "tuned_fingerprint"),
+    *("format_version", "budget_ms", "lexical_weight", "dense_weight", "prior_weight", "ladder", "memory"),
+    *(*WEIGHT_KEYS.values(), "cheap_calibration", "strong_calibration", "tuned_fingerprint"),
     *("mode", "retrieve_k", "cheap_k", "strong_k", "arms"),
 })  # fmt: skip
-_OPENING = "Written by `rerankd tune`"
+_OPENING = "Written by `rerankd "
+# Release 0.1.0 put its headline on a line of its own, after the opening.
+_RELEASED_HEADLINES = ("Too few to tell plans apart", "Cross-validation favours", "Held-out nDCG@10 is")
 _COMMENTS = {
+    "swept": "As in the sweep.",
     "lexical_weight": "The arms' weights in fusion.",
     "prior_weight": "How much a hit's first-stage rank counts against its logit.",
+    "weights": "What each signal counts for in a hit's key, by the last model that read the hit.",
+    "memory": "Past queries and their useful documents. Copy this folder with the file.",
     "ladder": "[cheap_k, strong_k]: the target, then what to fall back on when time is short.",
     "calibration": "These make `relevance` a probability, for `min_relevance` to cut on.",
     "tuned_fingerprint": (
@@ -31,58 +42,78 @@ _COMMENTS = {
 }
 _KEPT = "Kept from the file that this replaced."
 
+Topics = Iterator[tuple[str, dict[Any, Any]]]
+
 
 def users_part(path: Path) -> TOMLDocument:
     """An earlier config without what a tuning writes. Its other settings and its comments stay as they were typed."""
     try:
-        earlier = tomlkit.parse(path.read_text("utf-8-sig"))
+        earlier = tomlkit.parse(path.read_text("utf-8-sig") if path.is_file() else "")
     except (OSError, ValueError, TOMLKitError):
         return tomlkit.document()  # no server starts on such a file
-    for key in [key for key in earlier if key_of(key) not in Config.model_fields.keys() - _REPLACED_KEYS]:
-        del earlier[key]
-    kept, after_opening = tomlkit.document(), False
+    kept, keys = tomlkit.document(), Config.model_fields.keys() - _REPLACED_KEYS
     for name, item in earlier.body:
         comment = item.as_string().strip().removeprefix("# ") if isinstance(item, tomlkit.items.Comment) else ""
-        if not (comment and (after_opening or comment.startswith(_OPENING) or comment in (*_COMMENTS.values(), _KEPT))):
+        if name is not None and key_of(name.key) not in keys:
+            if remark := item.trivia.comment.lstrip("# "):
+                kept.body.append((None, tomlkit.comment(f"{name.key}: {remark}")))
+        elif not (comment.startswith((_OPENING, *_RELEASED_HEADLINES)) or comment in (*_COMMENTS.values(), _KEPT)):
             kept.body.append((name, item))
-        after_opening = comment.startswith(_OPENING)  # the headline follows it
     return tomlkit.parse(kept.as_string().strip())
 
 
-def config_text(tuning: Tuning, has_two_arms: bool, kept: TOMLDocument | None = None) -> str:
+def config_text(topics: Topics, command: str, summary: str, kept: TOMLDocument) -> str:
+    """`topics` has the keys to write, in groups that `_COMMENTS` names."""
     document = tomlkit.document()
-    document.add(tomlkit.comment(f"{_OPENING}, from {tuning.query_count:,} judged queries."))
-    document.add(tomlkit.comment(headline(tuning)))
-    document.update(format_version=FORMAT_VERSION, budget_ms=_number(tuning.budget_ms))
-    for topic, values in _topics(tuning, has_two_arms):
-        document.add(tomlkit.nl()).add(tomlkit.comment(_COMMENTS[topic]))
+    document.add(tomlkit.comment(f"{_OPENING}{command}`. {summary}"))
+    document.update(format_version=FORMAT_VERSION)
+    for topic, values in topics:
+        if values and topic:
+            document.add(tomlkit.nl()).add(tomlkit.comment(_COMMENTS[topic]))
         for key, value in values.items():
-            document.add(tomlkit.key(list(key)) if isinstance(key, tuple) else key, value)
-    theirs = "" if kept is None else kept.as_string()
+            document.add(tomlkit.key(list(key)) if isinstance(key, tuple) else key, _item(value))
+    theirs = kept.as_string()
     return document.as_string() + (f"\n# {_KEPT}\n{theirs}\n" if theirs else "")
 
 
-def _topics(tuning: Tuning, has_two_arms: bool) -> Iterator[tuple[str, dict[Any, Any]]]:
-    setting = tuning.setting
-    if tuning.decision == "tuned":
-        if has_two_arms:
-            yield "lexical_weight", {f"{arm}_weight": _number(weight) for arm, weight in setting.weights.items()}
-        yield "prior_weight", {"prior_weight": _number(setting.prior_weight)}
-    if tuning.decision == "tuned" or tuning.is_cut_default:
+def tuned_text(tuning: Tuning, swept: Swept, kept: TOMLDocument, folder: Path, command: str = "tune") -> str:
+    """For a file in `folder`."""
+    return config_text(_topics(tuning, swept, kept, folder), command, headline(tuning), kept)
+
+
+def _topics(tuning: Tuning, swept: Swept, kept: TOMLDocument, folder: Path) -> Topics:
+    setting, ranker, usual = tuning.setting, tuning.setting.ranker, RankingSettings()
+    yield "", {"budget_ms": tuning.budget_ms}
+    # The signals reorder every candidate, so they need as many as they were measured on.
+    deeper = ranker.prior_weight is None and swept.sweep.depth > RETRIEVE_K
+    same = {
+        "reply_reserve_ms": swept.reply_reserve_ms,
+        "fusion": Fusion(swept.example.fusion).value,
+        "retrieve_k": swept.sweep.depth if deeper else None,
+    }
+    theirs = set(map(key_of, kept))
+    yield "swept", {key: value for key, value in same.items() if key not in theirs and value != getattr(usual, key)}
+    if swept.has_two_arms and tuning.decision == "tuned":
+        yield "lexical_weight", {f"{arm}_weight": setting.weights[arm] for arm in INDEX_ARMS}
+    # Written even where it is the default, since a config with a fingerprint and neither key means a prior of 1.
+    if ranker.prior_weight is None:
+        stages = [stage for stage in Stage if stage is Stage.FIRST_STAGE or f"{stage}_model" in swept.fingerprint_parts]
+        yield "weights", {WEIGHT_KEYS[stage]: ranker.tiers[stage].used() for stage in stages}
+    elif tuning.decision == "tuned":
+        yield "prior_weight", {"prior_weight": ranker.prior_weight}
+    if setting.remembers and swept.memory_path:
+        memory, folder = Path(swept.memory_path), folder.resolve()
+        yield "memory", {"memory": str(memory.relative_to(folder) if memory.is_relative_to(folder) else memory)}
+    if "ladder" in tuning.changes or tuning.is_cut_default:
         yield "ladder", {"ladder": [list(plan) for plan in setting.ladder]}
-    if lines := tuning.calibrations.items():
-        yield (
-            "calibration",
-            {f"{model}_calibration": _inline(slope=one.slope, intercept=one.intercept) for model, one in lines},
-        )
+    lines = {stage: {"slope": one.slope, "intercept": one.intercept} for stage, one in tuning.calibrations.items()}
+    yield "calibration", {f"{stage}_calibration": line for stage, line in lines.items()}
     yield "tuned_fingerprint", {("tuned_fingerprint", part): value for part, value in tuning.fingerprint_parts.items()}
 
 
-def _inline(**values: Any) -> Any:
-    table = tomlkit.inline_table()
-    table.update(values)
-    return table
-
-
-def _number(value: float) -> float:
-    return int(value) if value == int(value) else value
+def _item(value: Any) -> Any:
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update({key: _item(one) for key, one in value.items()})
+        return table
+    return int(value) if isinstance(value, float) and value == int(value) else value

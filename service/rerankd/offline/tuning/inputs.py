@@ -6,12 +6,15 @@ from pathlib import Path
 from statistics import median
 
 from rerankd.common.errors import InputError
+from rerankd.config.ranking import RankingSettings
 from rerankd.inputs.lines import shown
 from rerankd.inputs.queries import plain
 from rerankd.inputs.trec import read_qrels
-from rerankd.offline.evaluation.answers import Judgments, Kind, load_records
+from rerankd.offline.evaluation.answers import Answers, Judgments, Kind, load_records
 from rerankd.offline.evaluation.cases import Case
+from rerankd.ranking.fusion import INDEX_ARMS
 from rerankd.ranking.ladder import Plan
+from rerankd.records.record import Record, SweepRecord
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +30,34 @@ class Swept:
     has_two_arms: bool
     min_grade: int
     notes: Sequence[str]
+    reply_reserve_ms: float
+    memory_path: str | None
+    # Any of the records, for what they all share.
+    example: Record
+
+    @property
+    def sweep(self) -> SweepRecord:
+        assert self.example.sweep
+        return self.example.sweep
+
+    @property
+    def other_fusions(self) -> bool:
+        return self.has_two_arms and self.sweep.other_fusions
 
 
 def read_swept(
     records_path: Path, qrels: Path, depth: int | None = None, strong_depth: int | None = None, min_grade: int = 1
 ) -> Swept:
-    source = load_records(records_path, Judgments(qrels, read_qrels(qrels), {}))
-    records = [case.record for case in source.cases if case.record]
+    return swept_of(
+        load_records(records_path, Judgments(qrels, read_qrels(qrels), {})), qrels, depth, strong_depth, min_grade
+    )
+
+
+def swept_of(
+    source: Answers, qrels: Path, depth: int | None = None, strong_depth: int | None = None, min_grade: int = 1
+) -> Swept:
+    records_path, cases = source.path, list({case.query_id: case for case in source.cases}.values())
+    records = [case.record for case in cases if case.record]
     sweeps = [record.sweep for record in records if record.sweep]
     if source.kind is not Kind.SWEEP:
         raise InputError(f"{records_path} is a request log, which holds only what was served; tune needs a sweep")
@@ -46,19 +70,23 @@ def read_swept(
         if asked is not None and asked > held:
             raise InputError(f"{flag} is {asked}, and {records_path} is only {held} deep; sweep with {flag} {asked}")
     depth = depth or swept
-    telling = {wording(case) for case in source.cases if not _candidates(case, depth).isdisjoint(case.relevant(1))}
+    telling = {wording(case) for case in cases if not _candidates(case, depth).isdisjoint(case.relevant(1))}
     if not telling:
-        raise InputError(f"no candidate in {records_path} is relevant by {qrels}; {_ids_of_each(source.cases)}")
+        raise InputError(f"no candidate in {records_path} is relevant by {qrels}; {_ids_of_each(cases)}")
+    reserve_ms = sweeps[0].reply_reserve_ms
     return Swept(
-        cases=source.cases,
+        cases=cases,
         usable_query_count=len(telling),
         limit=Plan(depth if "cheap_model" in parts else 0, min(strong_depth or swept_strong, depth)),
         fingerprint_parts=parts,
         workers=max(records[0].workers, 1),
         first_stage_ms=median(record.timings_ms.get("first_stage", 0.0) for record in records),
-        has_two_arms=all(len(one.arms) > 1 for one in sweeps),
+        has_two_arms=all(one.arms.keys() >= set(INDEX_ARMS) for one in sweeps),
         min_grade=min_grade,
         notes=source.notes,
+        reply_reserve_ms=RankingSettings().reply_reserve_ms if reserve_ms is None else reserve_ms,
+        memory_path=sweeps[0].memory_path,
+        example=next((record for record in records if record.candidates), records[0]),
     )
 
 

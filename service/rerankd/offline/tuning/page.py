@@ -1,43 +1,44 @@
 """A tuning as one self-contained HTML page."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from rerankd.offline.reports.pages import render
+from rerankd.offline.reports.pages import Image, sections_page
 from rerankd.offline.reports.plots import BLUE, GREY, ORANGE, RED, SKY, plot
 from rerankd.offline.tuning.calibrating import Check
 from rerankd.offline.tuning.grid import Grid
 from rerankd.offline.tuning.tuning import Tuning
 from rerankd.offline.tuning.view import headline, sections
 from rerankd.ranking.ladder import Plan
-from rerankd.records.coverage import PRIOR_WEIGHTS
-
-_TEMPLATE = Path(__file__).with_name("templates") / "tune.html"
 
 
 def page(tuning: Tuning, grid: Grid) -> str:
+    parts = sections(tuning, grid.swept.has_two_arms)
+    return sections_page("Tuning", "tune", headline(tuning), tuning.notes, parts, images(tuning, grid))
+
+
+def images(tuning: Tuning, grid: Grid) -> dict[str, Image]:
+    """By the section that each belongs to."""
     caption = (
         "Each plan under the chosen weights. These are the queries that the ladder was chosen on, so the picture shows"
         " the frontier's shape, and the table above the quality to expect. The choice evens out luck between"
         " neighbouring plans, and may pass a lone high one by."
     )
-    images = {"ladder": plot(partial(_frontier, tuning, grid), caption, 3.8)}
+    found = {"ladder": plot(partial(_frontier, tuning, grid), caption, 3.8)}
     if check := tuning.calibration_check:
         caption = (
             "Reliability: on the diagonal, relevance is the probability that it claims. Larger dots hold more hits."
         )
-        images["calibration"] = plot(partial(_reliability, check), caption, 3.8)
-    values = {"headline": headline(tuning), "notes": tuning.notes, "images": images}
-    return render(_TEMPLATE, title="Tuning", sections=sections(tuning, grid.swept.has_two_arms), **values)
+        found["calibration"] = plot(partial(_reliability, check), caption, 3.8)
+    return found
 
 
 def _frontier(tuning: Tuning, grid: Grid, figure: Figure) -> None:
     axes, setting = figure.subplots(), tuning.setting
-    at = grid.fusions.index(setting.weights), PRIOR_WEIGHTS.index(setting.prior_weight)
-    cost_ms, ndcg = np.median(grid.cost_ms[at], axis=-1), grid.ndcg[at].mean(axis=-1)
+    each, each_ms = grid.plans(setting, grid.everything)
+    cost_ms, ndcg = np.median(each_ms, axis=-1), each.mean(axis=-1)
     axes.plot(cost_ms.ravel(), ndcg.ravel(), ".", color=SKY, alpha=0.7, label="plans tried")
     quality = [grid.alone(setting, Plan(one.cheap_k, one.strong_k)).ndcg.mean() for one in tuning.rungs]
     axes.plot([one.cost_ms for one in tuning.rungs], quality, "o-", color=BLUE, ms=4, label="ladder")

@@ -1,25 +1,31 @@
 """One tuning, start to end. Every figure of quality in it is from queries that had no part in the choice."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
-from rerankd.offline.evaluation.measures import Values
 from rerankd.offline.evaluation.statistics import Gain, paired
+from rerankd.offline.reports.progress import progress
 from rerankd.offline.tuning.calibrating import Check, calibrate
-from rerankd.offline.tuning.choosing import fixed_depth_chooser, ladder_chooser
-from rerankd.offline.tuning.grid import Grid, Setting
-from rerankd.offline.tuning.validation import cautiously, held_out
+from rerankd.offline.tuning.choosing import PLACES, fixed_depth_chooser
+from rerankd.offline.tuning.grid import Grid, Mask, Setting
+from rerankd.offline.tuning.steps import improved
+from rerankd.offline.tuning.validation import Fold, HeldOut, held_out, measured, splits
 from rerankd.ranking.cut import Calibration
+from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import FIRST_STAGE, Plan
-from rerankd.ranking.ranker import Stage
-from rerankd.ranking.target import RETRIEVE_K, STRONG_K
+from rerankd.ranking.ranker import Ranker, Stage, Weights
+from rerankd.ranking.target import PRIOR_WEIGHT, RETRIEVE_K, STRONG_K
 
 FORMAT_VERSION = 1
 # With fewer, one query moves the mean by more than settings usually differ.
 MIN_QUERIES = 30
+# One split of a few dozen queries is itself a matter of luck, so those are split several times.
+_MAX_REPEATS, _ENOUGH_FOR_ONE_SPLIT = 3, 120
 
 Decision = Literal["tuned", "default-wins", "too-few-queries"]
 
@@ -49,62 +55,115 @@ class Tuning:
     usable_query_count: int
     decision: Decision
     setting: Setting
+    # Where the setting differs from the default: "fusion", "weights", "memory" or "ladder".
+    changes: Sequence[str]
     rungs: Sequence[Rung]
     # By "tuned", "default", "fixed_depth" and "first_stage", as far as each could be measured.
     held_out: Mapping[str, Result]
+    # By signal, what the setting would lose without it.
+    signals: Mapping[str, Gain]
     calibrations: Mapping[Stage, Calibration]
     calibration_check: Check | None
     fingerprint_parts: Mapping[str, str]
     notes: Sequence[str]
+    # They measure the setting that is written: the default, unless the decision is "tuned".
+    folds: Sequence[Fold]
 
     @property
     def is_cut_default(self) -> bool:
-        """Whether the defaults are kept, and were measured less deep than a server would run them."""
-        return self.decision != "tuned" and self.setting.ladder[0] != Plan(RETRIEVE_K, STRONG_K)
+        """Whether the default ladder is kept, and was measured less deep than a server would run it."""
+        return "ladder" not in self.changes and self.setting.ladder[0] != Plan(RETRIEVE_K, STRONG_K)
+
+    def as_json(self) -> dict[str, Any]:
+        ranker = self.setting.ranker
+        setting = {
+            "weights": self.setting.weights,
+            "prior_weight": abs(ranker.strong.rank),
+            "signal_weights": {stage: weights.used() for stage, weights in ranker.tiers.items()},
+            "ladder": self.setting.ladder,
+        }
+        fields = {name: getattr(self, name) for name in self.__slots__ if name != "folds"}
+        return dict(msgspec.to_builtins(fields | {"setting": setting}))
 
 
-def tune(grid: Grid, budget_ms: float) -> Tuning:
-    everything, default = np.ones(len(grid.query_ids), bool), grid.serve(grid.default, budget_ms)
-    enough = grid.swept.usable_query_count >= MIN_QUERIES
-    found: dict[str, tuple[Values, Values]] = {}
-    setting = grid.default
+def tune(grid: Grid, budget_ms: float, unseen: Callable[[Mask], Grid] | None = None) -> Tuning:
+    """`unseen` gives the grid as it would be if the memory had never met some of its queries."""
+    everything, default = grid.everything, HeldOut(*grid.serve(grid.default, budget_ms)[:2])
+    enough, setting, folds = grid.swept.usable_query_count >= MIN_QUERIES, grid.default, list[Fold]()
+    found, notes = dict[str, HeldOut](), list(grid.swept.notes)
     if enough:
         # The outer folds judge the whole procedure, with its own cross-validation inside.
-        choose = cautiously(grid, budget_ms, ladder_chooser(grid, budget_ms))
-        setting, found["tuned"] = choose(everything), held_out(grid, budget_ms, choose, everything)
-    found["default"] = default.ndcg, default.cost_ms
+        outer = [*splits(everything, grid.groups, min(max(_ENOUGH_FOR_ONE_SPLIT // len(everything), 1), _MAX_REPEATS))]
+        with progress("Fitting", len(outer) + 1) as advance:
+            setting = improved(grid, budget_ms, everything)
+            for seen, held in outer:
+                advance(1)
+                folds.append(Fold(held, improved(unseen(held) if unseen else grid, budget_ms, seen), grid))
+        found["tuned"] = measured(folds, budget_ms)
+        if setting != grid.default and _merit(found["tuned"]) <= _merit(default):
+            setting = grid.default
+            notes.append("Other settings looked better, and failed the outer check. Judge more queries to settle it.")
+    if setting == grid.default:
+        folds = [Fold(everything, setting, grid)]
+    found["default"] = default
     if enough and (fixed := fixed_depth_chooser(grid, budget_ms)):
         found["fixed_depth"] = held_out(grid, budget_ms, fixed, everything)
-    found["first_stage"] = grid.alone(grid.default, FIRST_STAGE)[:2]
+    fused = replace(grid.default, ranker=Ranker.prior(PRIOR_WEIGHT))
+    found["first_stage"] = HeldOut(*grid.alone(fused, FIRST_STAGE)[:2])
 
-    notes = [*grid.swept.notes, *_notes(grid, setting, budget_ms)]
-    if setting is not grid.default and found["tuned"][0].mean() < default.ndcg.mean():
-        notes.append(
-            "Cross-validation favoured this plan, and the outer check did not. Judge more queries to settle it."
-        )
-    if enough and setting.ladder[0].depth:
-        gain = paired(found["default" if setting is grid.default else "tuned"][0], found["first_stage"][0])
-        if not (gain.significant and gain.mean > 0):
-            notes.append("This is not significantly better than no reranking, which takes no scoring time.")
-
+    signals = _signals(setting, folds, budget_ms) if enough else {}
+    notes += _notes(grid, setting, budget_ms)
+    if (reranking := signals.get("logit")) and not (reranking.significant and reranking.mean > 0):
+        notes.append("This is not significantly better than no reranking, which takes no scoring time.")
     calibrations, check = calibrate(grid, setting, budget_ms) if enough else ({}, None)
     return Tuning(
         format_version=FORMAT_VERSION,
         budget_ms=budget_ms,
         query_count=len(everything),
         usable_query_count=grid.swept.usable_query_count,
-        decision="too-few-queries" if not enough else "default-wins" if setting is grid.default else "tuned",
+        decision="too-few-queries" if not enough else "default-wins" if setting == grid.default else "tuned",
         setting=setting,
+        changes=_changes(grid, setting),
         rungs=_rungs(grid, setting, budget_ms),
         held_out={
             name: Result(float(ndcg.mean()), float(cost_ms.mean()), paired(ndcg, default.ndcg))
             for name, (ndcg, cost_ms) in found.items()
         },
+        signals=signals,
         calibrations=calibrations,
         calibration_check=check,
         fingerprint_parts=grid.swept.fingerprint_parts,
         notes=notes,
+        folds=folds,
     )
+
+
+def _merit(found: HeldOut) -> tuple[float, float]:
+    return round(float(found.ndcg.mean()), PLACES), -round(float(found.cost_ms.mean()), PLACES)
+
+
+def _changes(grid: Grid, setting: Setting) -> list[str]:
+    default = grid.default
+    differs = {
+        "fusion": any(setting.weights[arm] != weight for arm, weight in default.weights.items()),
+        "weights": setting.ranker != grid.default_ranker(setting.weights),
+        "memory": setting.remembers,
+        "ladder": setting.ladder != default.ladder,
+    }
+    return [name for name, changed in differs.items() if changed]
+
+
+def _signals(setting: Setting, folds: Sequence[Fold], budget_ms: float) -> dict[str, Gain]:
+    def without(name: str, one: Setting) -> Setting:
+        if name == "logit":
+            return replace(one, ladder=(FIRST_STAGE,))
+        tiers = {stage: weights._replace(**{name: 0.0}) for stage, weights in one.ranker.tiers.items()}
+        arms = {arm: weight for arm, weight in one.weights.items() if (arm, name) != (ArmName.MEMORY, "memory")}
+        return Setting(arms, one.ranker.with_tiers(tiers), one.ladder)
+
+    whole = measured(folds, budget_ms)
+    names = [name for name in Weights._fields if setting.ranker.uses(name) and (name != "logit" or whole.cost_ms.any())]
+    return {name: paired(whole.ndcg, measured(folds, budget_ms, partial(without, name)).ndcg) for name in names}
 
 
 def _rungs(grid: Grid, setting: Setting, budget_ms: float) -> list[Rung]:
@@ -117,13 +176,18 @@ def _rungs(grid: Grid, setting: Setting, budget_ms: float) -> list[Rung]:
 
 
 def _notes(grid: Grid, setting: Setting, budget_ms: float) -> list[str]:
-    notes, limit, target = [], grid.swept.limit, setting.ladder[0]
+    notes, swept, limit, target = [], grid.swept, grid.swept.limit, setting.ladder[0]
     if not grid.scoring_ms(budget_ms):
-        notes.append(f"The first stage takes {grid.swept.first_stage_ms:.0f} ms, which leaves no time to rerank.")
+        notes.append(
+            f"The first stage takes {swept.first_stage_ms:.0f} ms and reply_reserve_ms is {swept.reply_reserve_ms:g}, "
+            "which leaves no time to rerank."
+        )
+    if grid.default.ranker.prior_weight is not None and "run" not in swept.sweep.arms:
+        notes.append("The sweep lacks the arms' scores, so it orders by rank and logit alone. Sweep again to use them.")
     for role, depth in zip(("cheap", "strong"), limit, strict=True):
         if not depth:
             notes.append(f"The sweep did not run the {role} model, so no plan here uses it, the default included.")
-    if setting is not grid.default and 0 < target.strong_k == limit.strong_k < limit.cheap_k:
+    if setting.ladder != grid.default.ladder and 0 < target.strong_k == limit.strong_k < limit.cheap_k:
         notes.append(f"The target's strong depth is the deepest tried, {limit.strong_k}. A deeper one may do better.")
     if not target.depth:
         notes.append("With no reranking, hits have no relevance, and a min_relevance would drop them all.")

@@ -1,22 +1,39 @@
 """Cross-validation by query: how a way of choosing does on queries that it did not see."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rerankd.offline.evaluation.measures import Values
-from rerankd.offline.tuning.choosing import PLACES, Chooser, Mask
-from rerankd.offline.tuning.grid import Grid, Setting
-from rerankd.ranking.ladder import FIRST_STAGE
+from rerankd.offline.evaluation.statistics import ALPHA, paired
+from rerankd.offline.tuning.choosing import PLACES, Chooser
+from rerankd.offline.tuning.grid import Grid, Mask, Served, Setting
 
 FOLDS = 5
-# One split of a few dozen queries is itself a matter of luck.
-REPEATS = 4
+# A smaller gain is not worth a departure from what every other server runs, however sure it is.
+MIN_GAIN = 0.003
 
 
-def splits(queries: Mask, groups: NDArray[np.intp], repeats: int = REPEATS) -> Iterator[tuple[Mask, Mask]]:
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """Some queries, and a setting that was chosen without them."""
+
+    held: Mask
+    setting: Setting
+    grid: Grid
+
+
+class HeldOut(NamedTuple):
+    """For each query that was held out."""
+
+    ndcg: Values
+    cost_ms: Values
+
+
+def splits(queries: Mask, groups: NDArray[np.intp], repeats: int = 1) -> Iterator[tuple[Mask, Mask]]:
     """The queries to see and to hold out. In each repeat, every one of `queries` is held out once, with its group."""
     present, members = np.unique(groups[queries], return_inverse=True)
     random = np.random.default_rng(0)
@@ -27,32 +44,25 @@ def splits(queries: Mask, groups: NDArray[np.intp], repeats: int = REPEATS) -> I
             yield queries & (folds != fold), folds == fold
 
 
-def held_out(grid: Grid, budget_ms: float, choose: Chooser, queries: Mask) -> tuple[Values, Values]:
-    """Each of these queries' nDCG@10 and cost, under settings that were chosen without it."""
-    totals = np.zeros((2, len(queries)))
-    for seen, held in splits(queries, grid.groups):
-        served = grid.serve(choose(seen), budget_ms)
-        totals[:, held] += served.ndcg[held], served.cost_ms[held]
-    ndcg, cost_ms = totals[:, queries] / REPEATS
-    return ndcg, cost_ms
+def measured(
+    folds: Sequence[Fold], budget_ms: float, changed: Callable[[Setting], Setting] = lambda one: one
+) -> HeldOut:
+    """Each query's mean over the folds that held it out."""
+    totals = np.zeros((3, len(folds[0].held)))
+    for fold in folds:
+        served = fold.grid.serve(changed(fold.setting), budget_ms, fold.held)
+        totals[:, fold.held] += served.ndcg, served.cost_ms, np.ones(len(served.ndcg))
+    ndcg, cost_ms, times = totals[:, totals[2] > 0]
+    return HeldOut(ndcg / times, cost_ms / times)
 
 
-def cautiously(grid: Grid, budget_ms: float, choose: Chooser) -> Chooser:
-    """The default, a choice, or no reranking: whichever cross-validation within the queries seen favours.
-
-    Choosing among thousands of settings has a price in luck, so it can lose to a setting that it might have chosen.
-    Cost only breaks a tie, and the default keeps a full one.
-    """
-    unranked = replace(grid.default, ladder=(FIRST_STAGE,))
-    fixed = [(setting, grid.serve(setting, budget_ms)) for setting in (grid.default, unranked)]
-
-    def cautious(seen: Mask) -> Setting:
-        options = [(setting, _merit(served.ndcg[seen], served.cost_ms[seen])) for setting, served in fixed]
-        options.append((choose(seen), _merit(*held_out(grid, budget_ms, choose, seen))))
-        return max(options, key=lambda option: option[1])[0]
-
-    return cautious
+def held_out(grid: Grid, budget_ms: float, choose: Chooser, queries: Mask) -> HeldOut:
+    return measured([Fold(held, choose(seen), grid) for seen, held in splits(queries, grid.groups)], budget_ms)
 
 
-def _merit(ndcg: Values, cost_ms: Values) -> tuple[float, float]:
-    return round(float(ndcg.mean()), PLACES), -round(float(cost_ms.mean()), PLACES)
+def surely_better(new: HeldOut, old: Served) -> bool:
+    """By a one-sided test. Cost only breaks a tie on every query."""
+    if np.array_equal(new.ndcg.round(PLACES), old.ndcg.round(PLACES)):
+        return bool(round(new.cost_ms.mean() - old.cost_ms.mean(), PLACES) < 0)
+    gain = paired(new.ndcg, old.ndcg)
+    return gain.mean >= MIN_GAIN and gain.p_value is not None and gain.p_value < 2 * ALPHA
