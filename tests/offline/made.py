@@ -2,6 +2,8 @@
 
 import math
 
+from msgspec.structs import replace
+
 from rerankd.offline.evaluation.cases import Cases, case_of
 from rerankd.ranking.fusion import ArmHits, ArmName, fuse
 from rerankd.records.record import (
@@ -91,6 +93,30 @@ def fused(name, lexical, dense, depth, weights=BOTH, **fields):
     hits = {arm: ArmHits(docs, [0] * len(docs)) for arm, docs in arms.items()}
     ranked = [one.doc_id for one in fuse(hits, {arm: weights.get(arm, 0) for arm in arms}, depth)]
     return swept(name, ranked, depth=depth, arms=arms, arm_weights=weights, **fields)
+
+
+def weighed(record, weights, **signals):
+    """The record, ordered by these weights and a logit. A keyword gives a candidate's field, by document."""
+    candidates = [
+        replace(one, **{name: values.get(one.id) for name, values in signals.items()}) for one in record.candidates
+    ]
+    scored = {"logit": 1.0, **weights}
+    return replace(record, candidates=candidates, weights={"first-stage": weights, "cheap": scored, "strong": scored})
+
+
+def remembering(name, found, votes, depth, **fields):
+    """A sweep of an index whose arms both list `found`, with a memory that gives these votes, the highest first."""
+    weights, ranks = BOTH | {ArmName.MEMORY: 1.0}, {doc_id: rank for rank, doc_id in enumerate(votes, 1)}
+    arms = dict.fromkeys(BOTH, ArmRecord(found, [0] * len(found)))
+    arms[ArmName.MEMORY] = ArmRecord(list(votes), [0] * len(votes), list(votes.values()))
+    hits = {arm: ArmHits(one.ids, one.passages, one.scores) for arm, one in arms.items()}
+    ranked = [one.doc_id for one in fuse(hits, weights, depth)]
+    pushed_out = record(name, found[:depth], fields.get("cheap", ()), fields.get("strong", ())).candidates
+    made = swept(name, ranked, arm_weights=weights, memory_version="m1", **fields)
+    made = replace(
+        made, sweep=replace(made.sweep, arms=arms, extras=[one for one in pushed_out if one.id not in ranked])
+    )
+    return weighed(made, {"memory": 6.0}, memory_score=votes, memory_rank=ranks)
 
 
 def cases(records, qrels):

@@ -45,7 +45,13 @@ def headroom(
     ] = None,
     prior_weight: Annotated[
         float | None,
-        Option(min=0, help="Shown beside 0.", metavar="W", show_default="as recorded", rich_help_panel=_DETAIL),
+        Option(
+            min=0,
+            help="Order by the logit and this prior alone.",
+            metavar="W",
+            show_default="as recorded",
+            rich_help_panel=_DETAIL,
+        ),
     ] = None,
     min_grade: Annotated[
         int, Option(min=1, help="The lowest grade that is relevant.", metavar="N", rich_help_panel=_DETAIL)

@@ -4,17 +4,24 @@ import pytest
 
 from rerankd import sample
 from rerankd.cli.sweep import sweep
+from rerankd.index.memory.folder import spec_of, write_memory
 from rerankd.inputs.queries import read_queries
-from rerankd.inputs.trec import read_run
+from rerankd.inputs.trec import read_qrels, read_run
+
+
+def searched(server, queries, **options):
+    return {name: [hit.id for hit in server.client.search(text, **options).hits] for name, text in queries.items()}
 
 
 def test_the_log_and_the_sweep_both_replay_to_what_the_server_returned(
-    report, start_process, sample_index_path, tmp_path
+    report, start_process, sample_server, sample_index_path, tmp_path
 ):
     queries, log = dict(list(read_queries(sample.QUERIES).items())[:4]), tmp_path / "log"
     server = start_process("--index", sample_index_path, "--request-log", log).wait()
     options = {"retrieve_k": 40, "top_n": 40, "budget_ms": 600_000}
-    served = {name: [hit.id for hit in server.client.search(text, **options).hits] for name, text in queries.items()}
+    served = searched(server, queries, **options)
+    unscored = searched(sample_server, queries, **options, cheap_k=0, strong_k=0)
+    dense = searched(sample_server, queries, **options, arms=["dense"], cheap_k=0, strong_k=0)
     server.process.terminate()
     assert server.exit_code() == 0
     records = tmp_path / "sweep.jsonl"
@@ -24,8 +31,43 @@ def test_the_log_and_the_sweep_both_replay_to_what_the_server_returned(
     logged = report(records=log, queries=sample.QUERIES, sweep=records, **inputs)
     swept = report(records=records, **inputs)
     assert read_run(tmp_path / "runs" / "log.as-served.trec") == served
-    assert read_run(tmp_path / "runs" / "fusion.cascade-prior-1.trec") == served
+    assert read_run(tmp_path / "runs" / "fusion.cascade-all-signals.trec") == served
+    assert read_run(tmp_path / "runs" / "fusion.no-model.trec") == unscored != served
+    assert read_run(tmp_path / "runs" / "dense-arm.no-model.trec") == dense
     assert logged["ndcg_reranked"] == pytest.approx(swept["ndcg_reranked"])
     assert [(one["count"], one["same_page"]) for one in logged["against_full_depth"]["groups"]] == [(4, 1)]
     assert swept["top_n"]["lengths"]["estimated"] is False
     assert all(bucket["checked"] for bucket in swept["misses"]["buckets"])
+
+
+def test_a_log_is_warned_of_the_queries_in_its_memory_and_a_sweep_hides_them(
+    report, start_process, sample_index, sample_index_path, tmp_path
+):
+    queries, qrels = dict(list(read_queries(sample.QUERIES).items())[:3]), read_qrels(sample.QRELS)
+    own, *others = queries
+    useful = {queries[own]: dict.fromkeys(qrels[own], 1.0)}
+    useful |= {f"a colleague asks: {queries[name]}": dict.fromkeys(qrels[name], 1.0) for name in others}
+    memory = write_memory(tmp_path, useful, sample_index.embedder, spec_of(sample_index.embedder))
+    config, log, records = tmp_path / "rerankd.toml", tmp_path / "log", tmp_path / "sweep.jsonl"
+    config.write_text(f'memory = "{memory.name}"')
+    server = start_process("--index", sample_index_path, "--request-log", log, "--config", config).wait()
+    searched(server, queries, retrieve_k=12, strong_k=4, budget_ms=600_000)
+    server.process.terminate()
+    assert server.exit_code() == 0
+    sweep(records, index=sample_index_path, queries=sample.QUERIES, limit=3, depth=20, config=config)
+
+    logged = report(records=log, queries=sample.QUERIES, qrels=sample.QRELS, sweep=records)
+    assert (logged["signals"]["memory"]["own_entry_count"], logged["signals"]["memory"]["voted_count"]) == (1, 3)
+    assert "The memory seems to hold 1 of the judged queries" in logged["verdict"]["cautions"][0]
+    compared = logged["against_full_depth"]
+    assert (compared["skipped_count"], [(one["count"], one["same_page"]) for one in compared["groups"]]) == (
+        1,
+        [(2, 1)],
+    )
+
+    signals = report(records=records, qrels=sample.QRELS)["signals"]
+    assert signals["memory"]["own_entry_count"] is None
+    left_out = {one["signal"]: one["ndcg"] for one in signals["reranked"]["without"]}
+    assert list(left_out) == ["logit", "lexical", "dense", "agreement", "memory"]
+    sweep(records, index=sample_index_path, queries=sample.QUERIES, limit=3, depth=20, overwrite=True)
+    assert left_out["memory"] == pytest.approx(report(records=records, qrels=sample.QRELS)["ndcg_reranked"])

@@ -58,8 +58,8 @@ def _orders(study: Study) -> Iterator[tuple[str, list[Case], Replayed | None]]:
         stage = f"{stage}-{number}" if stage in tags else stage
         tags.add(stage)
         yield f"{stage}.first-stage", list(trials.cases.rows), None
-        for curve, point in trials.at_depth:
-            yield f"{stage}.{_slug(curve.name)}", list(trials.cases.rows), point
+        for name, point in trials.orders.items():
+            yield f"{stage}.{_slug(name)}", list(trials.cases.rows), point
 
 
 def _order(case: Case, point: Replayed | None) -> list[str]:

@@ -13,6 +13,7 @@ from rerankd.offline.headroom.sections.cascade import CascadeCosts
 from rerankd.offline.headroom.sections.configurations import Configuration
 from rerankd.offline.headroom.sections.quality import QualityByDepth
 from rerankd.offline.headroom.sections.recall import RecallByDepth
+from rerankd.offline.headroom.sections.reranking import Measured
 from rerankd.offline.reports.pages import Image, render
 from rerankd.offline.reports.plots import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY, plain_log_ticks, plot
 from rerankd.offline.reports.terminal import printable
@@ -41,7 +42,8 @@ def _images(report: Report) -> dict[str, Image]:
         images["quality_by_depth"] = plot(partial(_quality, quality), caption)
     if (cascade := report.cascade) and all(cell.cost_ms for cell in cascade.cells):
         caption = "Quality against scoring time. Along each line, more candidates are reranked."
-        images["cascade"] = plot(partial(_cascade, cascade, report.ndcg_now or 0.0), caption)
+        no_model = report.reranking.no_model if report.reranking else None
+        images["cascade"] = plot(partial(_cascade, cascade, report.ndcg_now or 0.0, no_model), caption)
     return images
 
 
@@ -77,7 +79,7 @@ def _quality(quality: QualityByDepth, figure: Figure) -> None:
     depths = [point.depth for point in quality.oracle]
     for axes, measure, label in zip(figure.subplots(1, 2), ("ndcg", "precision"), (_NDCG, "P@10"), strict=True):
         axes.plot(depths, [getattr(point, measure) for point in quality.oracle], ".--", color=GREY, label="oracle")
-        axes.axhline(getattr(quality, f"{measure}_now"), color="black", linewidth=1, label="first stage")
+        _floors(axes, getattr(quality, f"{measure}_now"), getattr(quality.no_model, measure, None))
         for series, colour in zip(quality.series, (RED, BLUE, GREEN), strict=False):
             values = {point.depth: getattr(point, measure) for point in series.points}
             peak = getattr(series, f"{measure}_peak_depth")
@@ -85,12 +87,14 @@ def _quality(quality: QualityByDepth, figure: Figure) -> None:
             axes.plot(peak, values[peak], "o", color=colour, fillstyle="none", ms=10)
         axes.set(ylabel=label)
         _depth_axis(axes, depths, "candidates reranked")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=5)
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=3 if quality.no_model else 5
+    )
 
 
-def _cascade(cascade: CascadeCosts, ndcg_now: float, figure: Figure) -> None:
+def _cascade(cascade: CascadeCosts, ndcg_now: float, no_model: Measured | None, figure: Figure) -> None:
     axes = figure.subplots()
-    axes.axhline(ndcg_now, color="black", linewidth=1, label="first stage")
+    _floors(axes, ndcg_now, no_model.ndcg if no_model else None)
     lines: dict[str, list[tuple[float | None, float]]] = {}
     for cell in sorted(cascade.cells, key=lambda one: (not one.cheap_k, one.strong_k, one.cheap_k)):
         name = (
@@ -103,6 +107,12 @@ def _cascade(cascade: CascadeCosts, ndcg_now: float, figure: Figure) -> None:
     axes.set(xscale="log", xlabel="ms of scoring for a query", ylabel=_NDCG)
     plain_log_ticks(axes.xaxis)
     figure.legend(loc="outside right center")
+
+
+def _floors(axes: Axes, now: float, no_model: float | None) -> None:
+    axes.axhline(now, color="black", linewidth=1, label="first stage")
+    if no_model is not None:
+        axes.axhline(no_model, color="black", linewidth=1, linestyle=":", label="signals, no model")
 
 
 def _depth_axis(axes: Axes, depths: Sequence[int], label: str) -> None:

@@ -14,11 +14,13 @@ from rerankd.offline.headroom.sections import (
     choice,
     configurations,
     degraded,
+    memory,
     misses,
     negatives,
     quality,
     recall,
     reranking,
+    signals,
     top_n,
     traffic,
     trust,
@@ -32,6 +34,7 @@ from rerankd.offline.headroom.sections.degraded import Degraded
 from rerankd.offline.headroom.sections.misses import Misses
 from rerankd.offline.headroom.sections.recall import RecallByDepth
 from rerankd.offline.headroom.sections.reranking import Reranking
+from rerankd.offline.headroom.sections.signals import Signals
 from rerankd.offline.headroom.sections.top_n import TopN
 from rerankd.offline.headroom.sections.traffic import Traffic
 from rerankd.offline.headroom.sections.trust import Trust
@@ -73,6 +76,7 @@ class Report:
     notes: Sequence[str]
     ceiling: Ceiling | None = None
     reranking: Reranking | None = None
+    signals: Signals | None = None
     configurations: Sequence[Configuration] | None = None
     recall_by_depth: RecallByDepth | None = None
     quality_by_depth: quality.QualityByDepth | None = None
@@ -116,9 +120,11 @@ def build(study: Study) -> Report:
 
 def _judged(report: Report, study: Study, main: Trials) -> Report:
     chosen = choice.choose(main)
-    found = verdict.Evidence(
+    found = verdict.Findings(
         ceiling=ceiling.measure(main),
         reranking=reranking.measure(main),
+        signals=signals.measure(main),
+        returning_count=memory.returning_count(main.cases),
         recall=recall.measure(main, study.options.pair_ms),
         quality=quality.measure(main),
         misses=misses.measure(study, main),
@@ -139,6 +145,7 @@ def _judged(report: Report, study: Study, main: Trials) -> Report:
         verdict=verdict.decide(found),
         ceiling=found.ceiling,
         reranking=found.reranking,
+        signals=found.signals,
         configurations=configurations.measure(study.first_stages),
         recall_by_depth=found.recall,
         quality_by_depth=found.quality,
@@ -163,6 +170,7 @@ def _per_query(main: Trials) -> dict[str, dict[str, float]]:
         "precision_now": cases.precision(candidates),
         "recall": cases.recall(candidates),
         "hit_rate": cases.hit_rate(candidates),
+        **({"ndcg_no_model": main.no_model.ndcg} if main.no_model else {}),
         **({"ndcg_reranked": main.headline[1].ndcg} if main.headline else {}),
         **({"ndcg_cascade": main.swept_cascade.ndcg} if main.swept_cascade else {}),
     }
@@ -185,6 +193,7 @@ def _described(report: Report, examples: int) -> Iterator[tuple[str, Section | N
     yield "baseline", baseline.describe(report.baseline) if report.baseline else None
     yield "ceiling", ceiling.describe(report.ceiling) if report.ceiling else None
     yield "reranking", reranking.describe(report.reranking) if report.reranking else None
+    yield "signals", signals.describe(report.signals) if report.signals else None
     yield "configurations", configurations.describe(report.configurations or ())
     yield "recall_by_depth", recall.describe(report.recall_by_depth) if report.recall_by_depth else None
     yield "quality_by_depth", quality.describe(report.quality_by_depth) if report.quality_by_depth else None

@@ -13,8 +13,9 @@ from rerankd.offline.evaluation.answers import Answers, Judgments, Kind, load_re
 from rerankd.offline.evaluation.cases import Case, Cases, under_weights
 from rerankd.offline.evaluation.measures import CUTOFF
 from rerankd.offline.headroom.passages import KnownPassages, from_corpus, from_index
-from rerankd.offline.headroom.trials import Trials
-from rerankd.ranking.fusion import ArmName
+from rerankd.offline.headroom.trials import Trials, ranker_under
+from rerankd.ranking.fusion import INDEX_ARMS, ArmName
+from rerankd.ranking.ranker import Ranker
 from rerankd.ranking.target import RETRIEVE_K
 
 DEEPEST = 1000
@@ -70,15 +71,19 @@ def gather(options: StudyFlags) -> Study:
     if not source.cases:
         return study
 
-    def trials(name: str, cases: Sequence[Case]) -> Trials:
-        return Trials(name, Cases(cases, options.min_grade, min(depth, CUTOFF)), depth, options.prior_weight)
+    asked = None if options.prior_weight is None else Ranker.prior(options.prior_weight)
 
-    arms = dict(_arms(source, depth))
+    def trials(name: str, cases: Sequence[Case], ranker: Ranker | None = None) -> Trials:
+        return Trials(name, Cases(cases, options.min_grade, min(depth, CUTOFF)), depth, asked or ranker)
+
+    arms = [trials(f"{arm} arm", cases, ranker) for arm, cases, ranker in _arms(source, depth)]
     name, *names = _names([one.path for one in (source, *others)])
+    main = trials("fusion" if arms and not others else name, source.cases)
     study = replace(
         study,
-        main=trials("fusion" if arms and not others else name, source.cases),
-        arms=[trials(f"{arm} arm", cases) for arm, cases in arms.items()],
+        notes=[*notes, *_beyond_depth(main)],
+        main=main,
+        arms=arms,
         others=[trials(name, _aligned(other, source)) for name, other in zip(names, others, strict=True)],
     )
     if options.index:
@@ -112,19 +117,29 @@ def _depth(source: Answers, others: Sequence[Answers], asked: int | None) -> tup
     return asked, [f"--depth is {asked:,}, but no query has more than {known:,} results."] * (asked > known)
 
 
-def _arms(source: Answers, depth: int) -> Iterator[tuple[ArmName, list[Case]]]:
-    sweeps = [case.record.sweep for case in source.cases if case.record and case.record.sweep]
-    if not sweeps or not all(sweep.arms.keys() >= set(ArmName) for sweep in sweeps):
-        return
-    for arm in ArmName:
-        weights = {name: float(name is arm) for name in ArmName}
+def _beyond_depth(main: Trials) -> Iterator[str]:
+    if main.no_model and main.depth < main.candidate_count:
         yield (
-            arm,
-            [
-                replace(under_weights(case, weights), ranked=sweep.arms[arm].ids[: max(depth, sweep.depth)])
-                for case, sweep in zip(source.cases, sweeps, strict=True)
-            ],
+            f"The signals pick from all {main.candidate_count:,} recorded candidates, so reranking can score above the"
+            f" oracle of the first {main.depth:,}."
         )
+
+
+def _arms(source: Answers, depth: int) -> Iterator[tuple[ArmName, list[Case], Ranker]]:
+    """Each arm alone, without the memory."""
+    sweeps = [case.record.sweep for case in source.cases if case.record and case.record.sweep]
+    if not sweeps or not all(sweep.arms.keys() >= set(INDEX_ARMS) for sweep in sweeps):
+        return
+    for arm in INDEX_ARMS:
+        cases = [
+            replace(
+                case,
+                ranked=sweep.arms[arm].ids[: max(depth, sweep.depth)],
+                candidates=under_weights(case, {arm: 1.0}).candidates if sweep.other_fusions else (),
+            )
+            for case, sweep in zip(source.cases, sweeps, strict=True)
+        ]
+        yield arm, cases, ranker_under(source.records[0], {arm: 1.0})
 
 
 def _aligned(other: Answers, source: Answers) -> list[Case]:
@@ -145,6 +160,6 @@ def _wanted(study: Study) -> set[str]:
     wanted = {doc_id for case in study.source.cases for doc_id in case.relevant(study.options.min_grade)}
     for trials in study.first_stages:
         for row, case in enumerate(trials.cases.rows):
-            positions = {*range(CUTOFF), *(one for _, point in trials.at_depth for one in point.positions[row])}
+            positions = {*range(CUTOFF), *(one for point in trials.orders.values() for one in point.positions[row])}
             wanted.update(case.ranked[position] for position in positions if position < len(case.ranked))
     return wanted

@@ -19,6 +19,8 @@ def show(report: Report, examples: int) -> None:
                 line(f"Also: {advice.headline}", "bold")
             for reason in advice.reasons:
                 line(reason, indent=2)
+        if verdict.next_step:
+            line(f"Next: {verdict.next_step}")
     for note in (*(verdict.cautions if verdict else ()), *report.notes):
         line(f"Note: {note}", "yellow")
 

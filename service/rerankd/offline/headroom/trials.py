@@ -1,18 +1,37 @@
 """The ways of reranking one first stage that the report tries, as far as the records cover them."""
 
-from rerankd.ranking.ranker import Ranker
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import mode
 
+import numpy as np
+
 from rerankd.offline.evaluation.cases import Cases
-from rerankd.offline.evaluation.measures import Values
+from rerankd.offline.evaluation.measures import Grades, Values, best_first
 from rerankd.offline.evaluation.replayer import ROLES, Replayed, Replayer
+from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan
-from rerankd.records.coverage import cheap_depths
+from rerankd.ranking.order import rank
+from rerankd.ranking.ranker import Ranker
+from rerankd.records.coverage import cheap_depths, default_ranker
+from rerankd.records.record import Record
+from rerankd.records.replay import ranker_of
 
 AS_SERVED = "as served"
+NO_MODEL = "no model"
+PLAIN = Ranker.prior(0.0)
+
+
+def rule_name(prior_weight: float | None) -> str:
+    return "all signals" if prior_weight is None else f"prior {prior_weight:g}" if prior_weight else "plain"
+
+
+def ranker_under(swept: Record, arms: Mapping[ArmName, float]) -> Ranker:
+    """The swept settings' ranker if other arms had answered. Only default weights follow the arms."""
+    recorded = ranker_of(swept)
+    follows = swept.weights is not None and recorded == default_ranker(swept, swept.arm_weights)
+    return default_ranker(swept, arms) if follows else recorded
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +44,8 @@ class Curve:
 
     @property
     def name(self) -> str:
-        weight = self.points[0].prior_weight
-        return self.method if weight is None else f"{self.method}, {f'prior {weight:g}' if weight else 'plain'}"
+        ranker = self.points[0].ranker
+        return self.method if ranker is None else f"{self.method}, {rule_name(ranker.prior_weight)}"
 
     def at(self, depth: int) -> Replayed | None:
         """The deepest point within `depth`. What was served is what it is, whatever the depth."""
@@ -34,23 +53,44 @@ class Curve:
 
 
 class Trials:
-    def __init__(self, name: str, cases: Cases, depth: int, prior_weight: float | None = None) -> None:
-        """`prior_weight` replaces the recorded one."""
+    def __init__(self, name: str, cases: Cases, depth: int, ranker: Ranker | None = None) -> None:
+        """`ranker` replaces the recorded one."""
         self.name, self.cases, self.depth, self.replayer = name, cases, depth, Replayer(cases)
+        # In the order that the arms were fused in, or the run's, before any signal has moved a candidate.
         self.now: Values = cases.ndcg(cases.grades)
         self.oracle: Values = cases.ndcg(cases.oracle(depth))
         self._records = [case.record for case in cases.rows if case.record]
-        recorded = mode([record.prior_weight for record in self._records] or [0.0])
-        self.prior_weight = recorded if prior_weight is None else prior_weight
+        self.ranker = ranker or mode([ranker_of(record) for record in self._records] or [PLAIN])
+        self.candidate_count = max(len(case.candidates) for case in cases.rows)
         # The usual target. A record's own is cut down to the candidates that it had.
         self.target = Plan(*mode([(one.target.cheap_k, one.target.strong_k) for one in self._records] or [(0, 0)]))
+        self._first_grades: dict[Ranker, Grades] = {}
 
     @cached_property
     def depths(self) -> list[int]:
         """Those worth trying. They go beyond the report's depth if the records do."""
-        deepest = max(len(case.candidates) for case in self.cases.rows)
+        deepest = self.candidate_count
         swept = {record.sweep.strong_depth for record in self._records if record.sweep}
         return sorted(one for one in {*cheap_depths(deepest), *swept, self.depth} if 0 < one <= deepest)
+
+    @cached_property
+    def boosts(self) -> list[str]:
+        return sorted({name for case in self.cases.rows for one in case.candidates for name in one.boosts or ()})
+
+    @property
+    def has_scores(self) -> bool:
+        return any(map(self.replayer.scored, ROLES))
+
+    @cached_property
+    def no_model(self) -> Replayed | None:
+        """A reply for which no model ran, unless that is the order of `now`."""
+        point = self.replayer.replay(Plan(0, 0), self.ranker) if self._reorders(self.ranker) else None
+        return replace(point, depth=self.candidate_count) if point else None
+
+    @property
+    def free(self) -> Values:
+        """The nDCG that takes no model, and that a model has to beat."""
+        return self.no_model.ndcg if self.no_model else self.now
 
     @cached_property
     def curves(self) -> list[Curve]:
@@ -60,29 +100,48 @@ class Trials:
     def at_depth(self) -> list[tuple[Curve, Replayed]]:
         return [(curve, point) for curve in self.curves if (point := curve.at(self.depth))]
 
+    @property
+    def orders(self) -> dict[str, Replayed]:
+        """By name, each order at the report's depth, other than that of `now`."""
+        return ({NO_MODEL: self.no_model} if self.no_model else {}) | {one.name: point for one, point in self.at_depth}
+
     @cached_property
     def headline(self) -> tuple[Curve, Replayed] | None:
-        """What was served, or else the best model that reaches deepest, at the prior weight. Quality plays no part."""
-        eligible = [pair for pair in self.at_depth if pair[1].prior_weight in (None, self.prior_weight)]
+        """What was served, or else the best model that reaches deepest, under the ranker. Quality plays no part."""
+        eligible = [pair for pair in self.at_depth if pair[1].ranker in (None, self.ranker)]
         return max(eligible, key=lambda pair: (pair[1].plan is None, pair[1].depth), default=None)
 
     @cached_property
     def swept_cascade(self) -> Replayed | None:
         """A sweep's own order, if both models had a part in it. Its headline is the strong model's alone."""
         swept = bool(self._records and self._records[0].sweep)
-        return self.replayer.replay(self.target, Ranker.prior(self.prior_weight)) if swept and all(self.target) else None
+        return self.replayer.replay(self.target, self.ranker) if swept and all(self.target) else None
+
+    def best_order(self, depth: int, ranker: Ranker | None) -> Grades:
+        """The oracle of the candidates that a model at this depth reads. The ranker's first tier picks them."""
+        if ranker is None or not self._reorders(ranker):
+            return self.cases.oracle(depth)
+        if (grades := self._first_grades.get(ranker)) is None:
+            grades = self._first_grades[ranker] = self.cases.grades.copy()
+            for row, case in zip(grades, self.cases.rows, strict=True):
+                row[: len(case.candidates)] = row[rank(case.evidence, ranker).order]
+        return np.hstack([best_first(grades[:, :depth]), grades[:, depth:]])
+
+    def _reorders(self, ranker: Ranker) -> bool:
+        return bool(self.candidate_count) and (ranker.prior_weight is None or bool(self.boosts))
 
     def _curves(self) -> Iterator[Curve]:
         scored = {role for role in ROLES if self.replayer.scored(role)}
-        weights = dict.fromkeys([0.0, self.prior_weight])
-        if scored and not self._records[0].sweep:
+        rankers = dict.fromkeys([PLAIN, self.ranker])
+        reordered = self.boosts or any(record.weights for record in self._records)
+        if (scored or reordered) and not self._records[0].sweep:
             yield Curve(AS_SERVED, [self.replayer.as_served()])
         if "strong" in scored:
-            yield from (self._curve("strong", [Plan(0, k) for k in self.depths], weight) for weight in weights)
+            yield from (self._curve("strong", [Plan(0, k) for k in self.depths], ranker) for ranker in rankers)
         if len(scored) == 2 and (strong_k := self.target.strong_k):
-            yield self._curve("cascade", [Plan(k, strong_k) for k in self.depths if k > strong_k], self.prior_weight)
+            yield self._curve("cascade", [Plan(k, strong_k) for k in self.depths if k > strong_k], self.ranker)
         if "cheap" in scored:
-            yield from (self._curve("cheap", [Plan(k, 0) for k in self.depths], weight) for weight in weights)
+            yield from (self._curve("cheap", [Plan(k, 0) for k in self.depths], ranker) for ranker in rankers)
 
-    def _curve(self, method: str, plans: Sequence[Plan], prior_weight: float) -> Curve:
-        return Curve(method, [point for plan in plans if (point := self.replayer.replay(plan, Ranker.prior(prior_weight)))])
+    def _curve(self, method: str, plans: Sequence[Plan], ranker: Ranker) -> Curve:
+        return Curve(method, [point for plan in plans if (point := self.replayer.replay(plan, ranker))])

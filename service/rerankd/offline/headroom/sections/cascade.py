@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rerankd.offline.evaluation.measures import CUTOFF
 from rerankd.offline.evaluation.replayer import Replayed, mean_cost_ms
 from rerankd.offline.evaluation.statistics import Gain, paired
-from rerankd.offline.headroom.trials import Trials
+from rerankd.offline.headroom.trials import Trials, rule_name
 from rerankd.offline.reports.pages import Table
 from rerankd.offline.reports.words import UNKNOWN, Section, change, counted, ms, query_label
 from rerankd.ranking.ladder import Plan
@@ -40,7 +40,8 @@ class Lost:
 
 @dataclass(frozen=True, slots=True)
 class CascadeCosts:
-    prior_weight: float
+    # None if the order is by all the signals.
+    prior_weight: float | None
     # With cheap_k 0 for the strong model alone.
     cells: Sequence[Cell]
     # The cascade that `lost` is about: the recorded one, or the nearest that is covered.
@@ -55,7 +56,7 @@ def measure(trials: Trials) -> CascadeCosts | None:
     shortlists = sorted({*_SHORTLISTS, trials.target.strong_k})
     plans = [Plan(depth, strong_k) for depth in trials.depths for strong_k in shortlists if strong_k < depth]
     plans += [Plan(0, depth) for depth in trials.depths]
-    points = {plan: point for plan in plans if (point := trials.replayer.replay(plan, trials.prior_weight))}
+    points = {plan: point for plan in plans if (point := trials.replayer.replay(plan, trials.ranker))}
     cells = {plan: _cell(plan, point, points.get(Plan(0, plan.cheap_k))) for plan, point in points.items()}
     cascades = [plan for plan in points if all(plan) and plan.cheap_k <= trials.depth]
     if not cascades:
@@ -67,10 +68,11 @@ def measure(trials: Trials) -> CascadeCosts | None:
     relevant = {
         (case.query_id, doc_id)
         for case in trials.cases.rows
-        for doc_id in set(case.relevant(trials.cases.min_grade)).intersection(case.ranked[: plan.cheap_k])
+        for position in points[plan].ranking(case).head(plan.cheap_k)
+        if case.grades.get(doc_id := case.ranked[position], 0) >= trials.cases.min_grade
     }
     worst_first = sorted(lost.values(), key=lambda one: (one.single_rank or one.first_stage_rank, -one.grade))
-    return CascadeCosts(trials.prior_weight, list(cells.values()), cells[plan], len(relevant), worst_first)
+    return CascadeCosts(trials.ranker.prior_weight, list(cells.values()), cells[plan], len(relevant), worst_first)
 
 
 def _cell(plan: Plan, point: Replayed, single: Replayed | None) -> Cell:
@@ -131,5 +133,5 @@ def _grid(cascade: CascadeCosts, cells: dict[Plan, Cell]) -> Table:
             (str(depth), *(f"{cell.ndcg:.3f} /{ms(cell.cost_ms):>{width}}" if cell else UNKNOWN for cell in found))
         )
     headings = ("depth", *(f"shortlist {k}" if k else "cheap alone" for k in shortlists), "strong alone")
-    note = f"Each cell is nDCG@10 / the ms spent scoring a query, at prior weight {cascade.prior_weight:g}."
+    note = f"Each cell is nDCG@10 / the ms spent scoring a query ({rule_name(cascade.prior_weight)})."
     return Table("", headings, rows, note, text_columns=0)

@@ -42,7 +42,7 @@ def measure(trials: Trials) -> Ceiling:
 
 def describe(ceiling: Ceiling) -> Section:
     figures = [
-        ("nDCG@10 now", "the first stage, before reranking", ceiling.ndcg_now),
+        ("nDCG@10 now", "the first stage's own order, before reranking", ceiling.ndcg_now),
         ("oracle nDCG@10", "the same candidates in the best order", ceiling.ndcg_oracle),
         ("headroom", "the most that any reranker could add", ceiling.headroom),
         (f"recall@{ceiling.depth}", "share of the relevant documents found", ceiling.recall),

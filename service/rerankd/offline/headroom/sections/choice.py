@@ -23,11 +23,11 @@ class Option:
 
 @dataclass(frozen=True, slots=True)
 class BestSetting:
-    """`best` gains over the first stage, and the others over `current`."""
+    """`best` and `current` gain over a reply for which no model ran, and the others over `current`."""
 
     settings_tried: int
     best: Option
-    # The best way of reranking, at the report's depth or as near as it goes. Its gain is over the first stage.
+    # The best way of reranking, at the report's depth or as near as it goes.
     current: Option
     deeper: Option | None
     shallower: Option | None
@@ -41,9 +41,9 @@ def is_real(gain: Gain | None) -> bool:
 
 def choose(trials: Trials) -> BestSetting | None:
     settings = [(curve, point) for curve in trials.curves for point in curve.points]
-    if not settings:
+    if not (settings and trials.has_scores):
         return None
-    number, gain = best_of([point.ndcg for _, point in settings], trials.now)
+    number, gain = best_of([point.ndcg for _, point in settings], trials.free)
     curve, best = settings[number]
     current = curve.at(trials.depth) or curve.points[0]
     above = [point for point in curve.points if point.depth > current.depth]
@@ -52,7 +52,7 @@ def choose(trials: Trials) -> BestSetting | None:
     return BestSetting(
         settings_tried=len(settings),
         best=_option(curve, best, gain),
-        current=_option(curve, current, paired(current.ndcg, trials.now)),
+        current=_option(curve, current, paired(current.ndcg, trials.free)),
         deeper=_deeper(curve, above, current),
         shallower=_shallower(curve, below, current),
         last_doubling=paired(current.ndcg, half.ndcg) if half and not above else None,
@@ -61,9 +61,9 @@ def choose(trials: Trials) -> BestSetting | None:
 
 def better_arm(main: Trials, arms: Sequence[Trials], choice: BestSetting | None) -> Option | None:
     """An arm that alone beats the fusion. If reranking helps, both sides get it, since it may close the gap."""
-    fusion, scores, state = main.now, {arm.name: arm.now for arm in arms}, "before reranking"
+    fusion, scores, state = main.free, {arm.name: arm.free for arm in arms}, "before reranking"
     if choice and is_real(choice.best.gain) and main.headline and (plan := main.headline[1].plan):
-        points = {arm.name: arm.replayer.replay(plan, main.prior_weight) for arm in arms}
+        points = {arm.name: arm.replayer.replay(plan, arm.ranker) for arm in arms}
         if reranked := {name: point.ndcg for name, point in points.items() if point}:
             fusion, scores, state = main.headline[1].ndcg, reranked, "after reranking"
     if not scores:
@@ -96,5 +96,8 @@ def _in_words(point: Replayed) -> str:
     if point.plan is None:
         return "what the server did"
     models = [f"the {role} model on {depth}" for role, depth in zip(ROLES, point.plan, strict=True) if depth]
-    prior = f"mixed with the first stage's order (prior weight {point.prior_weight:g})"
-    return f"{', then '.join(models)} candidates, {prior if point.prior_weight else 'sorted by score alone'}"
+    if weight := point.prior_weight:
+        rule = f"mixed with the first stage's order (prior weight {weight:g})"
+    else:
+        rule = "weighed with all the other signals" if weight is None else "sorted by score alone"
+    return f"{', then '.join(models)} candidates, {rule}"

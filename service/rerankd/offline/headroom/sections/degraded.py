@@ -4,17 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from msgspec.structs import replace
+
 from rerankd.common.errors import InputError
 from rerankd.inputs.lines import shown
 from rerankd.inputs.queries import plain
 from rerankd.offline.evaluation.answers import Answers
+from rerankd.offline.headroom.trials import ranker_under
 from rerankd.offline.reports.pages import Table
 from rerankd.offline.reports.words import Section, share
-from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan
-from rerankd.records.coverage import candidates_under, covers
+from rerankd.records.coverage import candidates_under, unscored
 from rerankd.records.record import Record
-from rerankd.records.replay import rank_candidates
+from rerankd.records.replay import rank_candidates, ranker_of
+
+# Between two workings of the same cosine.
+_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +37,7 @@ class Agreement:
 @dataclass(frozen=True, slots=True)
 class Degraded:
     same_fingerprint: bool
-    # Requests that the sweep cannot speak for: filtered, without hits, not swept, or aiming deeper than it scored.
+    # Requests that the sweep cannot speak for: not swept, aiming deeper than it scored, or with other evidence.
     skipped_count: int
     groups: Sequence[Agreement]
 
@@ -66,16 +71,31 @@ def measure(log: Answers, sweep: Answers) -> Degraded:
 
 def _full_page(record: Record, swept: Record) -> list[str] | None:
     plan = Plan(record.target.cheap_k, record.target.strong_k)
-    if record.filtered or plan.depth > len(swept.candidates):
+    # Under weights every candidate has a say in the order, and under a prior only those that a model reads.
+    needed = max(plan.depth, len(record.candidates)) if record.weights else plan.depth
+    if record.filtered or needed > len(swept.candidates) or not _same_evidence(record, swept):
         return None
-    candidates = swept.candidates
-    if swept.sweep and record.arm_weights and swept.arm_weights and record.arm_weights != swept.arm_weights:
-        weights = {name: record.arm_weights.get(name, 0.0) for name in ArmName}
-        candidates = candidates_under(swept, weights, len(candidates))
-    ranking = rank_candidates(candidates, plan, record.prior_weight)
-    if not covers(candidates, plan, ranking.cheap.order):
+    depth = min(record.retrieve_k or len(swept.candidates), len(swept.candidates))
+    candidates, ranker = swept.candidates[:depth], ranker_of(record)
+    if record.call == "search" and record.arm_weights:
+        candidates = candidates_under(replace(swept, fusion=record.fusion), record.arm_weights, depth)
+    if record.weights and swept.weights and any(reason.endswith("-arm-failed") for reason in record.degradations):
+        ranker = ranker_under(swept, record.arm_weights)
+    ranking = rank_candidates(swept, candidates, plan, ranker)
+    if unscored(candidates, plan, ranking):
         return None
     return [candidates[position].id for position in ranking.order[: len(record.hits)]]
+
+
+def _same_evidence(record: Record, swept: Record) -> bool:
+    """The memory's nearest query differs if the query is in the memory itself, which a sweep hides from it."""
+    same_votes = record.memory_version is None or (
+        record.memory_version == swept.memory_version
+        and abs((record.memory_similarity or 0) - (swept.memory_similarity or 0)) < _ROUNDING
+    )
+    boosts = {one.id: (one.boosts or {}).keys() for one in swept.candidates}
+    same_boosts = all((one.boosts or {}).keys() == boosts[one.id] for one in record.candidates if one.id in boosts)
+    return same_votes and same_boosts and (record.weights is None or record.scales.keys() <= swept.scales.keys())
 
 
 def _agreement(name: str, pages: Sequence[tuple[list[str], list[str]]]) -> Agreement:

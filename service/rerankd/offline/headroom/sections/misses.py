@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from rerankd.offline.evaluation.answers import Kind
 from rerankd.offline.evaluation.cases import Case
 from rerankd.offline.evaluation.statistics import more_often
 from rerankd.offline.headroom.passages import chars_per_token
@@ -12,7 +11,7 @@ from rerankd.offline.headroom.study import Study
 from rerankd.offline.headroom.trials import Trials
 from rerankd.offline.reports.pages import Table
 from rerankd.offline.reports.words import Section, query_label, share
-from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.fusion import INDEX_ARMS, ArmName
 
 
 class Cause(StrEnum):
@@ -83,7 +82,7 @@ class _Examiner:
         self._window_tokens = study.options.window_tokens or known
         self.checked = {
             Cause.NOT_IN_INDEX: self._texts is not None,
-            Cause.ONE_ARM_ONLY: study.source.kind is Kind.SWEEP and bool(record and record.arm_weights),
+            Cause.ONE_ARM_ONLY: bool(record and record.sweep and record.arm_weights.keys() & INDEX_ARMS),
             Cause.TOO_LONG: chunked or bool(self._texts and self._window_tokens),
         }
 
@@ -95,11 +94,14 @@ class _Examiner:
             return Cause.NOT_IN_INDEX, relevant[0], "absent"
         arms = case.record.sweep.arms if case.record and case.record.sweep else {}
         in_arm = min(
-            (found for arm in ArmName if arm in arms and (found := _first(arms[arm].ids, present, f"{arm} arm"))),
+            (found for arm in INDEX_ARMS if arm in arms and (found := _first(arms[arm].ids, present, f"{arm} arm"))),
             default=None,
         )
         if in_arm and in_arm[0] <= self._depth:
             return Cause.ONE_ARM_ONLY, *in_arm[1:]
+        votes = arms[ArmName.MEMORY].ids if ArmName.MEMORY in arms and self.checked[Cause.ONE_ARM_ONLY] else []
+        if voted := _first(votes[: self._depth], present, "memory arm, which brings in only its best few"):
+            return Cause.ONE_ARM_ONLY, *voted[1:]
         if tokens := self.too_long(case):
             return Cause.TOO_LONG, present[0], f"about {tokens:,} tokens, and the window is {self._window_tokens:,}"
         if deeper := _first(case.ranked, present, "first stage") or in_arm:

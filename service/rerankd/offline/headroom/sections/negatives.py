@@ -42,7 +42,7 @@ class HardNegatives:
 
 
 def measure(trials: Trials, texts: KnownPassages | None) -> HardNegatives | None:
-    """Under the plain model if it is covered, since a prior hides the model's own mistakes."""
+    """Under the plain model if it is covered, since the other signals hide the model's own mistakes."""
     if not trials.at_depth:
         return None
     curve, point = next((pair for pair in trials.at_depth if pair[1].depth > CUTOFF), trials.at_depth[0])

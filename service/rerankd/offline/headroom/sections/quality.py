@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rerankd.offline.evaluation.statistics import Gain, paired
 from rerankd.offline.headroom.sections.reranking import Measured, measured
-from rerankd.offline.headroom.trials import AS_SERVED, Curve, Trials
+from rerankd.offline.headroom.trials import AS_SERVED, NO_MODEL, Curve, Trials
 from rerankd.offline.reports.pages import Table
 from rerankd.offline.reports.words import UNKNOWN, Section, change
 
@@ -34,6 +34,7 @@ class QualityByDepth:
     precision_now: float
     oracle: Sequence[OraclePoint]
     series: Sequence[Series]
+    no_model: Measured | None
 
 
 def measure(trials: Trials) -> QualityByDepth | None:
@@ -44,10 +45,13 @@ def measure(trials: Trials) -> QualityByDepth | None:
         return None
     oracle = []
     for depth in sorted({point.depth for curve in curves for point in curve.points}):
-        best = cases.oracle(depth)
+        best = trials.best_order(depth, trials.ranker)
         oracle.append(OraclePoint(depth, float(cases.ndcg(best).mean()), float(cases.precision(best).mean())))
     series = [_series(trials, curve) for curve in curves]
-    return QualityByDepth(float(trials.now.mean()), float(cases.precision(cases.grades).mean()), oracle, series)
+    now = float(trials.now.mean()), float(cases.precision(cases.grades).mean())
+    return QualityByDepth(
+        *now, oracle, series, measured(trials, NO_MODEL, trials.no_model) if trials.no_model else None
+    )
 
 
 def _series(trials: Trials, curve: Curve) -> Series:
@@ -72,11 +76,19 @@ def describe(quality: QualityByDepth) -> Section:
                 f" {change(series.depth_gain)}."
             )
     columns = [_cells(quality, quality.oracle), *(_cells(quality, series.points) for series in quality.series)]
-    rows = [("none", *[f"{quality.ndcg_now:.3f}  {quality.precision_now:.3f} "] * len(columns))]
+    rows = [("none", *(_start(quality, series) for series in (None, *quality.series)))]
     rows += [(str(point.depth), *cells) for point, *cells in zip(quality.oracle, *columns, strict=True)]
     headings = ("depth", "oracle", *(series.name for series in quality.series))
-    table = Table("", headings, rows, "Each cell has nDCG@10, then P@10. A star marks a peak.", text_columns=0)
-    return Section("Quality against depth", sentences, [table])
+    note = "Each cell has nDCG@10, then P@10. A star marks a peak."
+    if quality.no_model:
+        note += " The signals pick the candidates that a model reads, and the oracle is the best order of those."
+    return Section("Quality against depth", sentences, [Table("", headings, rows, note, text_columns=0)])
+
+
+def _start(quality: QualityByDepth, series: Series | None) -> str:
+    if (free := quality.no_model) and (series is None or series.points[0].prior_weight == free.prior_weight):
+        return f"{free.ndcg:.3f}  {free.precision:.3f} "
+    return f"{quality.ndcg_now:.3f}  {quality.precision_now:.3f} "
 
 
 def _cells(quality: QualityByDepth, points: Sequence[Measured | OraclePoint]) -> Iterator[str]:

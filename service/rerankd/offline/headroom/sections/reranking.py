@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rerankd.offline.evaluation.replayer import Replayed, mean_cost_ms
 from rerankd.offline.evaluation.statistics import Estimate, Gain, conversion, paired
-from rerankd.offline.headroom.trials import Trials
+from rerankd.offline.headroom.trials import NO_MODEL, Trials
 from rerankd.offline.reports.pages import Table
 from rerankd.offline.reports.words import Section, interval, ms, rate, score, tested
 
@@ -20,9 +20,11 @@ class Measured:
     # None for requests as they were served.
     cheap_k: int | None
     strong_k: int | None
+    # None for those too, and if the order is by all the signals.
     prior_weight: float | None
     ndcg: float
     precision: float
+    # Over the first stage's own order.
     gain: Gain
     # Of the headroom at this depth.
     conversion: Estimate | None
@@ -43,14 +45,17 @@ class Reranking:
     headline: Measured | None
     measured: Sequence[Measured]
     projected: Projected | None
+    # What the other signals collect by themselves, if they reorder a reply for which no model ran.
+    no_model: Measured | None
 
 
 def measure(trials: Trials) -> Reranking:
+    no_model = measured(trials, NO_MODEL, trials.no_model) if trials.no_model else None
     if trials.headline is None:
         low, high = (assumed * float((trials.oracle - trials.now).mean()) for assumed in ASSUMED_RATES)
-        return Reranking(None, [], Projected(ASSUMED_RATES, low, high))
+        return Reranking(None, [], Projected(ASSUMED_RATES, low, high), no_model)
     rows = {curve.name: measured(trials, curve.name, point) for curve, point in trials.at_depth}
-    return Reranking(rows[trials.headline[0].name], list(rows.values()), None)
+    return Reranking(rows[trials.headline[0].name], list(rows.values()), None, no_model)
 
 
 def measured(trials: Trials, name: str, point: Replayed) -> Measured:
@@ -64,7 +69,7 @@ def measured(trials: Trials, name: str, point: Replayed) -> Measured:
         ndcg=float(point.ndcg.mean()),
         precision=float(cases.precision(point.grades).mean()),
         gain=paired(point.ndcg, trials.now),
-        conversion=conversion(point.ndcg, trials.now, cases.ndcg(cases.oracle(point.depth))),
+        conversion=conversion(point.ndcg, trials.now, cases.ndcg(trials.best_order(point.depth, point.ranker))),
         cost_ms=mean_cost_ms(point),
     )
 
@@ -92,11 +97,16 @@ def describe(reranking: Reranking) -> Section:
             interval(one.conversion, ".2f"),
             ms(one.cost_ms),
         )
-        for one in reranking.measured
+        for one in (reranking.no_model, *reranking.measured)
+        if one
     ]
     note = (
-        "Conversion is the gain as a share of the headroom at that depth, and negative if reranking hurts. Plain sorts"
-        " by the model's score alone. A prior also trusts the first stage's order, by that weight."
+        "Each gain is over nDCG@10 now. Conversion is the gain as a share of the headroom at that depth, and negative"
+        " if reranking hurts. Plain sorts by the model's score alone."
     )
+    if any(one.prior_weight for one in reranking.measured):
+        note += " A prior also trusts the first stage's order, by that weight."
+    if reranking.no_model:
+        note += " A reply for which no model runs is still reordered, by the other signals. See Signals."
     headings = ("reranking", "depth", "nDCG@10", "gain", "conversion", "95% interval", "ms")
     return Section("Conversion", tables=[Table("", headings, rows, note)])

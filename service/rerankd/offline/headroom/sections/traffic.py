@@ -9,6 +9,7 @@ import numpy as np
 from rerankd.offline.evaluation.replayer import ROLES
 from rerankd.offline.reports.pages import Table
 from rerankd.offline.reports.words import Section, counted, share
+from rerankd.ranking.fusion import ArmName
 from rerankd.records.record import CandidateRecord, Record
 from rerankd.records.replay import replay
 
@@ -37,9 +38,11 @@ class Traffic:
     undegraded_share: float
     degradation_shares: Mapping[str, float]
     hits_by_first_stage_rank: Mapping[str, float]
-    # By the arms that would have had the hit among as many candidates of their own.
+    # By the arms that would have had the hit among as many candidates of their own, and "memory" if only it had.
     hits_by_arm: Mapping[str, float]
     hits_by_stage: Mapping[str, float]
+    # Of the "requests" that asked the memory and of their "hits", the share that got a vote.
+    memory_vote_shares: Mapping[str, float]
 
 
 def measure(records: Sequence[Record]) -> Traffic:
@@ -79,13 +82,24 @@ def measure(records: Sequence[Record]) -> Traffic:
         hits_by_first_stage_rank=_shares(bands),
         hits_by_arm=_shares(arms),
         hits_by_stage=_shares(stages),
+        memory_vote_shares=_votes([record for record in records if ArmName.MEMORY in record.arm_weights]),
     )
 
 
 def _arms(hit: CandidateRecord, depth: int) -> str:
     ranks = {"lexical": hit.lexical_rank, "dense": hit.dense_rank}
     within = [name for name, rank in ranks.items() if rank and rank <= depth]
-    return "both" if len(within) == 2 else within[0] if within else "fusion only"
+    if not within:
+        return "memory" if hit.memory_rank else "fusion only"
+    return "both" if len(within) == 2 else within[0]
+
+
+def _votes(records: Sequence[Record]) -> dict[str, float]:
+    voted = {
+        "requests": [any(one.memory_rank for one in record.candidates) for record in records],
+        "hits": [bool(record.candidates[rank - 1].memory_rank) for record in records for rank in record.hits],
+    }
+    return {name: sum(flags) / len(flags) for name, flags in voted.items() if flags}
 
 
 def _spread(values: Sequence[float]) -> Spread:
@@ -117,6 +131,7 @@ def describe(traffic: Traffic) -> Section:
         "cached scores": traffic.cached_shares,
         "hits by first-stage rank": traffic.hits_by_first_stage_rank,
         "hits by arm": traffic.hits_by_arm,
+        "with a vote from the memory": traffic.memory_vote_shares,
         "hits by the stage that placed them": traffic.hits_by_stage,
     }
     shares = [

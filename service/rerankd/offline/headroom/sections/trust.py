@@ -36,7 +36,7 @@ def measure(trials: Trials) -> Trust:
     by_depth = [
         Shares(depth, cases.unjudged(cases.top(depth)), _truncated(cases.rows, depth)) for depth in depths_of(trials)
     ]
-    pages = {"first stage": cases.grades} | {curve.name: point.grades for curve, point in trials.at_depth}
+    pages = {"first stage": cases.grades} | {name: point.grades for name, point in trials.orders.items()}
     unjudged = {name: cases.unjudged(grades[:, : cases.page_size]) for name, grades in pages.items()}
     return Trust(len(cases.query_ids), by_depth, unjudged)
 

@@ -10,6 +10,7 @@ from rerankd.offline.headroom.sections.misses import Cause, Misses
 from rerankd.offline.headroom.sections.quality import QualityByDepth
 from rerankd.offline.headroom.sections.recall import RecallByDepth
 from rerankd.offline.headroom.sections.reranking import ASSUMED_RATES, OUT_OF_DOMAIN, Reranking
+from rerankd.offline.headroom.sections.signals import Signals
 from rerankd.offline.headroom.sections.trust import FEW_QUERIES, MANY_UNJUDGED, Trust
 from rerankd.offline.reports.words import change, counted, ms, share
 
@@ -17,6 +18,8 @@ from rerankd.offline.reports.words import change, counted, ms, share
 _MANY_LOST = 0.1
 # Below this, missing documents are not the main problem even if the order is perfect.
 _PRESENCE_MATTERS = 0.05
+# With less than this left to gain, learning is not the next step.
+_ROOM_TO_LEARN = 0.05
 
 
 class Action(StrEnum):
@@ -43,12 +46,17 @@ class Verdict(Advice):
     also: Sequence[Advice]
     cautions: Sequence[str]
     choice: BestSetting | None
+    # A command to run, and why.
+    next_step: str | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Evidence:
+class Findings:
     ceiling: Ceiling
     reranking: Reranking
+    signals: Signals | None
+    # The queries that share a relevant document with another.
+    returning_count: int
     recall: RecallByDepth
     quality: QualityByDepth | None
     misses: Misses
@@ -57,18 +65,29 @@ class Evidence:
     better_arm: Option | None
 
 
-def decide(evidence: Evidence) -> Verdict:
+def decide(evidence: Findings) -> Verdict:
     ceiling = evidence.ceiling
     first, *rest = _in_order(evidence)
     standing = (
         f"Before reranking, the top 10 scores {ceiling.ndcg_now.mean:.3f} out of 1 (nDCG@10). A perfect reordering of"
         f" the first {counted(ceiling.depth, 'result')} would score {ceiling.ndcg_oracle.mean:.3f}."
     )
-    cautions = list(_cautions(evidence.trust))
-    return Verdict(first.action, first.headline, [standing, *first.reasons], rest, cautions, evidence.choice)
+    reasons = [standing]
+    if free := evidence.reranking.no_model:
+        reasons.append(f"Ordered by the signals that need no model, it scores {free.ndcg:.3f}: {change(free.gain)}.")
+    next_step = None if first.action is Action.FIX_INGESTION else _learning(evidence)
+    return Verdict(
+        first.action,
+        first.headline,
+        [*reasons, *first.reasons],
+        rest,
+        [*_cautions(evidence)],
+        evidence.choice,
+        next_step,
+    )
 
 
-def _in_order(evidence: Evidence) -> list[Advice]:
+def _in_order(evidence: Findings) -> list[Advice]:
     """The advice on reranking is always there. A fault upstream goes before it if it matters more, else after."""
     ceiling, misses, choice, arm = evidence.ceiling, evidence.misses, evidence.choice, evidence.better_arm
     ordering = _measured(evidence, choice) if choice else _projected(ceiling)
@@ -103,7 +122,7 @@ def _ingestion(misses: Misses) -> Advice:
     return Advice(Action.FIX_INGESTION, "Fix ingestion: search cannot see some of the answers.", reasons)
 
 
-def _presence(evidence: Evidence, ordering: Action) -> Advice:
+def _presence(evidence: Findings, ordering: Action) -> Advice:
     ceiling, misses = evidence.ceiling, evidence.misses
     reason = (
         f"Relevant documents that are not among them cost {ceiling.presence_loss.mean:.3f}, and bad order costs"
@@ -131,15 +150,17 @@ def _projected(ceiling: Ceiling) -> Advice:
     return Advice(Action.TRY_RERANKING, "Try a reranker: answers are found but ranked too low.", [guess, OUT_OF_DOMAIN])
 
 
-def _measured(evidence: Evidence, choice: BestSetting) -> Advice:
+def _measured(evidence: Findings, choice: BestSetting) -> Advice:
     best, headline = choice.best, evidence.reranking.headline
     which = f"Of {choice.settings_tried} settings tried, the pick" if choice.settings_tried > 1 else "The only setting"
-    reasons = [f"{which} is {best.description}. It scores {best.ndcg:.3f}: {change(best.gain)}."]
+    free = evidence.reranking.no_model
+    against = f", against {free.ndcg:.3f} with no model" if free else ""
+    reasons = [f"{which} is {best.description}. It scores {best.ndcg:.3f}{against}: {change(best.gain)}."]
     reasons += _harm(evidence.quality)
     if is_real(best.gain):
         action, words, why = _depth(choice, evidence.ceiling)
         return Advice(action, words, [*reasons, *why])
-    if headline and headline.gain.mean >= WORTHWHILE:
+    if headline and headline.gain.mean - (free.gain.mean if free else 0) >= WORTHWHILE:
         return Advice(
             Action.JUDGE_MORE, "Judge more queries: reranking may help, but these are too few to tell.", reasons
         )
@@ -176,7 +197,30 @@ def _harm(quality: QualityByDepth | None) -> Iterator[str]:
         yield f"It hurts more with depth. From depth {plain.points[0].depth} to {last.depth} it goes {change(trend)}."
 
 
-def _cautions(trust: Trust) -> Iterator[str]:
+def _learning(evidence: Findings) -> str | None:
+    """Unless the records already come from a memory, or there are too few queries to learn from, or little to gain."""
+    ceiling, total, returning = evidence.ceiling, evidence.trust.query_count, evidence.returning_count
+    collected = max(
+        (one.gain.mean for one in (evidence.reranking.no_model, *evidence.reranking.measured) if one), default=0
+    )
+    left = ceiling.headroom.mean + ceiling.presence_loss.mean - max(collected, 0)
+    if (evidence.signals and evidence.signals.memory) or total < FEW_QUERIES or left < _ROOM_TO_LEARN:
+        return None
+    shared = f"{returning:,} of the {total:,} share" if returning else f"None of the {total:,} shares"
+    return (
+        "Before you tune or fine-tune, run `rerankd learn --index DIR --queries FILE --qrels FILE --budget-ms N --out"
+        " DIR`. It fits the weights and the depth to your judged queries, and builds a memory of them."
+        f" {shared} a relevant document with another query, which is where a memory can help."
+    )
+
+
+def _cautions(evidence: Findings) -> Iterator[str]:
+    trust, memory = evidence.trust, evidence.signals.memory if evidence.signals else None
+    if memory and memory.own_entry_count:
+        yield (
+            f"The memory seems to hold {memory.own_entry_count:,} of the judged queries themselves, so these figures"
+            " are too high for new queries. See Signals."
+        )
     if trust.query_count < FEW_QUERIES:
         yield f"This rests on only {counted(trust.query_count, 'judged query', 'judged queries')}."
     if (unjudged := max(trust.unjudged_top_10.values())) > MANY_UNJUDGED:

@@ -1,0 +1,140 @@
+"""What each signal adds to the order, found by leaving it out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from rerankd.offline.evaluation.cases import Case, Cases
+from rerankd.offline.evaluation.replayer import ROLES, Replayer
+from rerankd.offline.evaluation.statistics import Gain, paired
+from rerankd.offline.headroom.sections import memory
+from rerankd.offline.headroom.sections.memory import MemoryEffect
+from rerankd.offline.headroom.trials import NO_MODEL, Trials
+from rerankd.offline.reports.pages import Table
+from rerankd.offline.reports.words import UNKNOWN, Section, score, tested
+from rerankd.ranking.ladder import Plan
+from rerankd.ranking.ranker import Ranker, Weights
+
+# By signal, how to replay without it.
+Omissions = Mapping[str, tuple[Replayer, Ranker]]
+
+
+@dataclass(frozen=True, slots=True)
+class Omitted:
+    """The figures are None if a model would then have read pairs that were not scored."""
+
+    signal: str
+    ndcg: float | None
+    # Of having the signal.
+    gain: Gain | None
+
+
+@dataclass(frozen=True, slots=True)
+class SignalGains:
+    cheap_k: int
+    strong_k: int
+    ndcg: float
+    without: Sequence[Omitted]
+
+
+@dataclass(frozen=True, slots=True)
+class Signals:
+    no_model: SignalGains | None
+    reranked: SignalGains | None
+    memory: MemoryEffect | None
+
+
+def measure(trials: Trials) -> Signals | None:
+    """None for a prior alone, whose two signals the conversion table already sets apart."""
+    forgetting = memory.cases_without(trials.cases)
+    effect = memory.measure(trials, forgetting) if forgetting else None
+    if trials.no_model is None:
+        return Signals(None, None, effect) if effect else None
+    omissions = dict(_omissions(trials, forgetting))
+    unscored = {name: how for name, how in omissions.items() if name != "logit"}
+    return Signals(_gains(trials, Plan(0, 0), unscored), _reranked(trials, omissions), effect)
+
+
+def _omissions(trials: Trials, forgetting: Cases | None) -> Iterator[tuple[str, tuple[Replayer, Ranker]]]:
+    ranker, cases = trials.ranker, trials.cases
+    present = {"logit", "rank", *(name for case in cases.rows for name in case.evidence.scores)}
+    if any(case.evidence.vectors is not None or case.evidence.agreements for case in cases.rows):
+        present.add("agreement")
+    for name in Weights._fields:
+        if name in present and ranker.uses(name):
+            others = ranker.with_tiers({stage: one._replace(**{name: 0.0}) for stage, one in ranker.tiers.items()})
+            yield name, (Replayer(forgetting) if name == "memory" and forgetting else trials.replayer, others)
+    for name in trials.boosts:
+        rows = [_without_boost(case, name) for case in cases.rows]
+        yield name, (Replayer(Cases(rows, cases.min_grade, cases.page_size)), ranker)
+
+
+def _without_boost(case: Case, boost: str) -> Case:
+    candidates = [
+        msgspec.structs.replace(
+            one, boosts={name: added for name, added in (one.boosts or {}).items() if name != boost}
+        )
+        for one in case.candidates
+    ]
+    return replace(case, candidates=candidates)
+
+
+def _reranked(trials: Trials, omissions: Omissions) -> SignalGains | None:
+    """Under the headline's plan or, if that leaves gaps, the plan that leaves fewest.
+
+    Without a signal the shortlist changes, and often only the cheap model has scored every candidate.
+    """
+    headline = trials.headline[1].plan if trials.headline else None
+    found = []
+    for plan in dict.fromkeys([headline or trials.target, trials.target, Plan(trials.target.cheap_k, 0)]):
+        if plan.depth and (gains := _gains(trials, plan, omissions)):
+            found.append(gains)
+            if not _gaps(gains):
+                break
+    return min(found, key=_gaps, default=None)
+
+
+def _gaps(gains: SignalGains) -> int:
+    return sum(one.ndcg is None for one in gains.without)
+
+
+def _gains(trials: Trials, plan: Plan, omissions: Omissions) -> SignalGains | None:
+    if (whole := trials.replayer.replay(plan, trials.ranker)) is None:
+        return None
+    points = {name: replayer.replay(plan, ranker) for name, (replayer, ranker) in omissions.items()}
+    without = [
+        Omitted(name, float(point.ndcg.mean()), paired(whole.ndcg, point.ndcg)) if point else Omitted(name, None, None)
+        for name, point in points.items()
+    ]
+    return SignalGains(*plan, float(whole.ndcg.mean()), without)
+
+
+def describe(signals: Signals) -> Section:
+    effect = signals.memory
+    sentences, warning = ([memory.summary(effect)], memory.leak_warning(effect)) if effect else ([], None)
+    columns = [gains for gains in (signals.no_model, signals.reranked) if gains]
+    return Section("Signals", sentences, [_table(columns)] if columns else [], [warning] if warning else [])
+
+
+def _table(columns: Sequence[SignalGains]) -> Table:
+    headings = ["", *(words for gains in columns for words in (_plan_name(gains), "the signal adds"))]
+    rows = [["every signal", *(cell for gains in columns for cell in (score(gains.ndcg), ""))]]
+    for name in (one.signal for one in columns[-1].without):
+        rows.append([f"without {name}", *(cell for gains in columns for cell in _cells(gains, name))])
+    note = (
+        "Each score is nDCG@10, with the other signals' weights unchanged. Signals overlap, so one that adds nothing"
+        " here may still be useful alone."
+    )
+    return Table("", headings, rows, note)
+
+
+def _cells(gains: SignalGains, signal: str) -> tuple[str, str]:
+    if (one := next((one for one in gains.without if one.signal == signal), None)) is None:
+        return UNKNOWN, UNKNOWN
+    return "not scored" if one.ndcg is None else score(one.ndcg), tested(one.gain)
+
+
+def _plan_name(gains: SignalGains) -> str:
+    depths = zip(ROLES, (gains.cheap_k, gains.strong_k), strict=True)
+    return ", ".join(f"{role} on {depth}" for role, depth in depths if depth) or NO_MODEL
