@@ -47,8 +47,8 @@ def sweep(
     started_s = time.monotonic()
     flags = {"index": index, "prior_weight": prior_weight, "cheap_model": cheap_model, "strong_model": strong_model}
     settings = load_config(config, **flags)
-    if prior_weight is not None:  # as in a request, it sets the config's weights aside
-        settings = settings.without("first_stage_weights", "cheap_weights", "strong_weights")
+    if prior_weight is not None:  # as in a request, it sets the config's weights and boosts aside
+        settings = settings.without("first_stage_weights", "cheap_weights", "strong_weights", "boosts")
     if (run is None) != (corpus is None) or (run and index) or not (run or settings.searches):
         raise InputError("give either --index DIR, a --config that names a back end, or --run RUN with --corpus CORPUS")
     if (queries := queries or (corpus if corpus and corpus.is_dir() else None)) is None:

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from rerankd import sample
 from rerankd.cli.main import app
 from rerankd.common.errors import InputError
+from rerankd.index.memory.folder import spec_of, write_memory
 from rerankd.inputs.queries import read_queries
 from rerankd.inputs.trec import write_run
 from rerankd.models.reranker import Reranker
@@ -16,11 +17,17 @@ from rerankd.offline.sweep import sweeper
 from rerankd.offline.sweep.resuming import appending
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan
-from rerankd.records.coverage import FUSIONS, PRIOR_WEIGHTS, candidates_under, cheap_depths, covers
+from rerankd.ranking.ranker import Ranker
+from rerankd.records.coverage import FUSIONS, PRIOR_WEIGHTS, candidates_under, cheap_depths, default_ranker, unscored
 from rerankd.records.reading import read_records
-from rerankd.records.replay import rank_candidates, replay
+from rerankd.records.replay import rank_candidates, ranker_of, replay
+from rerankd_client import Document
 
 QUERIES = dict(islice(read_queries(sample.FOLDER).items(), 3))
+
+
+def ids_of(record, ranking=None):
+    return [record.candidates[position].id for position in (ranking or replay(record)).order]
 
 
 def sweep(*flags):
@@ -46,6 +53,49 @@ def records(of_index, tmp_path_factory):
     return list(read_records(out))
 
 
+@pytest.fixture(scope="module")
+def remember(sample_index, tmp_path_factory):
+    """Writes a memory of these texts' documents."""
+
+    def write(**documents):
+        useful = {text: dict.fromkeys(doc_ids, 1.0) for text, doc_ids in documents.items()}
+        return write_memory(
+            tmp_path_factory.mktemp("memory"), useful, sample_index.embedder, spec_of(sample_index.embedder)
+        )
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def far(records):
+    """For each query, a document that is none of its candidates."""
+    return {
+        record.query: next(one for one in reversed(record.sweep.arms["dense"].ids) if one not in ids_of(record))
+        for record in records
+    }
+
+
+@pytest.fixture(scope="module")
+def memory(remember, far):
+    return remember(**{f"please tell me: {text}": [doc_id] for text, doc_id in far.items()})
+
+
+@pytest.fixture
+def configured(tmp_path):
+    """The flag for a config with these settings."""
+
+    def toml(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key} = {toml(one)}" for key, one in value.items()) + "}"
+        return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value, default=str)
+
+    def write(**settings):
+        (tmp_path / "rerankd.toml").write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
+        return ["--config", tmp_path / "rerankd.toml"]
+
+    return write
+
+
 @pytest.fixture
 def of_run(tmp_path, sample_documents):
     write_run(tmp_path / "run.trec", dict.fromkeys(QUERIES, list(sample_documents)[:9]), "other")
@@ -57,31 +107,88 @@ def test_a_record_holds_what_the_server_returns(records, sample_server):
     for record in records:
         result = sample_server.client.search(record.query, retrieve_k=24, strong_k=6, top_n=24)
         served = [hit.id for hit in result.hits]
-        assert [record.candidates[position].id for position in replay(record).order] == served
+        assert ids_of(record) == served and record.weights
         assert [one.id for one in sorted(record.candidates, key=lambda one: one.final_rank)] == served
         assert record.fingerprint == result.report.fingerprint
 
 
+SETTINGS = {
+    "memory": {"memory": True},
+    "score fusion": {"fusion": "score"},
+    "both, with weights and a boost": {
+        "memory": True,
+        "fusion": "score",
+        "strong_weights": {"logit": 0.5, "rank": -0.3, "dense": 4, "agreement": 3, "memory": 9},
+        "boosts": [{"field": "category", "equals": "billing", "weight": 2}],
+    },
+    "agreement with no dense arm": {"dense_weight": 0, "strong_weights": {"logit": 0.1, "agreement": 50}},
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_other_settings_replay_as_a_server_with_them_ranks(of_index, configured, memory, start_server, tmp_path, name):
+    settings = SETTINGS[name] | ({"memory": memory} if "memory" in SETTINGS[name] else {})
+    sweep(*of_index, *configured(**settings), "--strong-depth", 4, "--out", tmp_path / "out.jsonl")
+    client = start_server(**settings).client
+    for record in read_records(tmp_path / "out.jsonl"):
+        for plan in (Plan(24, 4), Plan(10, 0), Plan(0, 0)):
+            hits = client.search(record.query, retrieve_k=24, top_n=24, **plan._asdict()).hits
+            ranking = rank_candidates(record, record.candidates, plan, ranker_of(record))
+            assert ids_of(record, ranking) == [hit.id for hit in hits]
+            assert ranking.scores(ranking.order) == pytest.approx([hit.score for hit in hits], abs=1e-4)
+        assert any(one.memory_score for one in record.candidates) == ("memory" in settings)
+        assert any(one.boosts for one in record.candidates) == ("boosts" in settings)
+
+
+def test_a_runs_record_holds_what_rerank_returns_with_a_memory(
+    of_run, configured, remember, start_server, sample_documents
+):
+    given = list(sample_documents.values())[:4]
+    memory = remember(**{f"please tell me: {text}": [given[3].id] for text in QUERIES.values()})
+    sweep(*of_run, *configured(memory=memory))
+    client = start_server(index=None, memory=memory).client
+    for record in read_records(of_run[-1]):
+        hits = client.rerank(
+            record.query, [Document(id=one.id, title=one.title, text=one.text) for one in given], ranked=True
+        ).hits
+        ranking = replay(record)
+        assert ids_of(record) == [hit.id for hit in hits] and record.candidates[3].memory_score
+        assert ranking.scores(ranking.order) == pytest.approx([hit.score for hit in hits], abs=1e-4)
+
+
+def test_a_querys_own_entry_has_no_vote(of_index, records, configured, remember, far, start_server, tmp_path):
+    text = next(iter(QUERIES.values()))
+    own, other = far[text], next(one for one in records[0].sweep.arms["dense"].ids if one != far[text])
+    memory = remember(**{f" {text.upper()}": [own], f"please tell me: {text}": [other]})
+    sweep(*of_index, *configured(memory=memory), "--limit", 1, "--mode", "cheap-only", "--out", tmp_path / "out.jsonl")
+    [record] = read_records(tmp_path / "out.jsonl")
+    assert record.sweep.arms["memory"].ids == [other] and own not in ids_of(record)
+    assert own in [hit.id for hit in start_server(memory=memory).client.search(text, retrieve_k=24, top_n=24).hits]
+
+
+@pytest.mark.parametrize("prior_weight", [None, 0.5])
 @pytest.mark.parametrize("weights", [FUSIONS[0], FUSIONS[1], FUSIONS[-1]])
-def test_another_fusion_and_plan_replay_as_a_server_with_them_ranks(records, start_server, weights):
+def test_another_fusion_and_plan_replay_as_a_server_with_them_ranks(records, start_server, weights, prior_weight):
     server = start_server(lexical_weight=weights[ArmName.LEXICAL], dense_weight=weights[ArmName.DENSE])
     for record in records:
         hits = server.client.search(
-            record.query, retrieve_k=24, cheap_k=20, strong_k=5, top_n=24, prior_weight=0.5
+            record.query, retrieve_k=24, cheap_k=20, strong_k=5, top_n=24, prior_weight=prior_weight
         ).hits
         candidates = candidates_under(record, weights, 24)
-        order = rank_candidates(candidates, Plan(20, 5), 0.5).order
+        ranker = default_ranker(record, weights) if prior_weight is None else Ranker.prior(prior_weight)
+        order = rank_candidates(record, candidates, Plan(20, 5), ranker).order
         assert [(candidates[n].id, candidates[n].passage) for n in order] == [(hit.id, hit.passage) for hit in hits]
 
 
 def test_every_setting_on_the_grid_is_covered_and_a_deeper_one_is_not(records):
-    def covered(record, weights, plan, prior_weight):
+    def covered(record, weights, plan, ranker):
         candidates = candidates_under(record, weights, 24)
-        return covers(candidates, plan, rank_candidates(candidates, plan, prior_weight).cheap.order)
+        return not unscored(candidates, plan, rank_candidates(record, candidates, plan, ranker))
 
-    for record, weights, cheap_k, prior_weight in product(records, FUSIONS, [0, *cheap_depths(24)], PRIOR_WEIGHTS):
-        assert covered(record, weights, Plan(cheap_k, 6), prior_weight)
-    assert not covered(records[0], records[0].arm_weights, Plan(0, 24), 0)
+    for record, weights, cheap_k in product(records, FUSIONS, [0, *cheap_depths(24)]):
+        for ranker in (default_ranker(record, weights), *map(Ranker.prior, PRIOR_WEIGHTS)):
+            assert covered(record, weights, Plan(cheap_k, 6), ranker)
+    assert not covered(records[0], records[0].arm_weights, Plan(0, 24), Ranker.prior(0))
 
 
 def test_first_stage_mode_loads_no_reranker_and_keeps_both_arms(of_index, tmp_path, sample_index):
@@ -131,6 +238,32 @@ def test_other_settings_are_refused_unless_overwriting(of_run, flags, cause):
         sweep(*of_run, "--mode", "first-stage", *flags)
     assert of_run[-1].read_bytes() == before
     assert "Swept 3 of 3" in sweep(*of_run, "--mode", "first-stage", *flags, "--overwrite")
+
+
+def test_a_changed_ranker_or_memory_is_refused_in_words(of_index, configured, memory, remember, tmp_path):
+    out, version = tmp_path / "out.jsonl", memory.name.removeprefix("memory-")
+    flags, same = [*of_index, "--mode", "first-stage", "--out", out], {"memory": memory, "cheap_weights": {"dense": 2}}
+    sweep(*flags, *configured(**same), "--limit", 1)
+    before = out.read_bytes()
+
+    def refusal(*more, **changed):
+        settings = {key: value for key, value in (same | changed).items() if value is not None}
+        with pytest.raises(InputError) as raised:
+            sweep(*flags, *configured(**settings), *more)
+        return str(raised.value).removeprefix(f"{out} cannot be resumed, since ").split(";")[0]
+
+    assert refusal(cheap_weights={"dense": 2.5}) == "its cheap tier's weight for dense was 2 and is now 2.5"
+    assert (
+        refusal("--prior-weight", 2)
+        == "it was ordered by all the signals, and this sweep is ordered by --prior-weight 2"
+    )
+    assert refusal(memory=None) == f"it was made with the memory '{version}', and this sweep has no memory"
+    assert f"'{version}', and this sweep has the memory '" in refusal(memory=remember(otters=["a"]))
+    assert refusal(fusion="score") == "its fusion was 'rrf' and is now 'score'"
+    assert refusal(dense_weight=2) == "its dense_weight was 1.0 and is now 2.0"
+    assert "boosts have changed" in refusal(boosts=[{"field": "year", "log": True, "weight": 1}])
+    assert out.read_bytes() == before
+    assert "Swept 2 of 3" in sweep(*flags, *configured(**same))
 
 
 @pytest.mark.parametrize("text", ["my notes", "my notes\n", '{"id": 1}', '{"id": '])

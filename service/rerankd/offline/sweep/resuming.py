@@ -10,6 +10,8 @@ from typing import BinaryIO
 from rerankd.common.errors import InputError
 from rerankd.inputs.lines import shown
 from rerankd.offline.sweep.sweeper import Sweeper
+from rerankd.ranking.fusion import INDEX_ARMS
+from rerankd.ranking.ranker import Ranker
 from rerankd.records.reading import read_records
 from rerankd.records.record import Record
 from rerankd.records.replay import ranker_of
@@ -57,7 +59,7 @@ def _begins_as_a_record(file: BinaryIO) -> bool:
 def _difference(record: Record, queries: Mapping[str, str], sweeper: Sweeper) -> str | None:
     if record.sweep is None:
         return "it is a request log"
-    parts, source = sweeper.fingerprint.parts, sweeper.source
+    parts, source, weights = sweeper.fingerprint.parts, sweeper.source, sweeper.source.weights(sweeper.target)
     settings = {
         "--depth": (record.sweep.depth, sweeper.depth),
         **{
@@ -65,14 +67,33 @@ def _difference(record: Record, queries: Mapping[str, str], sweeper: Sweeper) ->
             for name in {**parts, **record.fingerprint_parts}
         },
         "--strong-depth": (record.sweep.strong_depth, sweeper.strong_depth),
-        "prior_weight": (ranker_of(record).prior_weight, sweeper.ranker.prior_weight),
-        "ranker": (ranker_of(record), sweeper.ranker),
-        "memory": (record.memory_version, source.memory and source.memory.version),
         "fusion": (str(record.fusion), str(sweeper.config.fusion if source.index else record.fusion)),
-        "arm weights": (record.arm_weights, source.weights(sweeper.target)),
+        **{f"{arm}_weight": (record.arm_weights.get(arm, 0.0), weights.get(arm, 0.0)) for arm in INDEX_ARMS},
         f"query {shown(record.request_id)}": (record.query, queries.get(record.request_id, record.query)),
     }
     for name, (then, now) in settings.items():
         if then != now:
             return f"its {name} was {shown(then)} and is now {shown(now)}"
-    return None if record.sweep.source == source.digest else "the index or the run has changed"
+    if record.memory_version != (version := source.memory.version if source.memory else None):
+        return f"it was made with {_memory(record.memory_version)}, and this sweep has {_memory(version)}"
+    if difference := _ranker_difference(ranker_of(record), sweeper.ranker):
+        return difference
+    return None if record.sweep.source == sweeper.digest else "the index, the run or the boosts have changed"
+
+
+def _memory(version: str | None) -> str:
+    return "no memory" if version is None else f"the memory {shown(version)}"
+
+
+def _ranker_difference(then: Ranker, now: Ranker) -> str | None:
+    if then.prior_weight != now.prior_weight:
+        return f"it was ordered by {_rule(then)}, and this sweep is ordered by {_rule(now)}"
+    for stage, weights in then.tiers.items():
+        for signal, was, weight in zip(weights._fields, weights, now.tiers[stage], strict=True):
+            if was != weight:
+                return f"its {stage} tier's weight for {signal} was {was:g} and is now {weight:g}"
+    return None
+
+
+def _rule(ranker: Ranker) -> str:
+    return "all the signals" if ranker.prior_weight is None else f"--prior-weight {ranker.prior_weight:g}"

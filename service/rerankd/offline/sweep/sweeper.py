@@ -8,6 +8,7 @@ from dataclasses import replace
 import msgspec
 
 from rerankd.config.settings import Config
+from rerankd.index.manifest import digest
 from rerankd.models.loading import load_reranker
 from rerankd.offline.sweep.sources import CandidateSource, Found
 from rerankd.pipeline.outcome import Outcome, Scoring, Span
@@ -35,6 +36,10 @@ _ROLES = {Mode.CASCADE: ("cheap", "strong"), Mode.CHEAP_ONLY: ("cheap",), Mode.S
 _DOUBTED_LOGIT = 0.4
 
 
+def _positions(found: Found) -> dict[tuple[str, int], int]:
+    return {(one.id, one.passage): position for position, one in enumerate(found.pool.candidates)}
+
+
 class Sweeper:
     def __init__(
         self, source: CandidateSource, config: Config, mode: Mode, depth: int, strong_depth: int, priors: bool = True
@@ -50,6 +55,9 @@ class Sweeper:
         self.depth, self.strong_depth = depth, min(strong_depth, depth) if "strong" in models else 0
         self.fingerprint = fingerprint_of(source.index, self.scorers)
         self._target = resolve(Options(retrieve_k=depth, cheap_k=depth, mode=mode), config.options, ())
+        # A record holds what the boosts added, and not the boosts, so only this shows that they have changed.
+        boosts = [one.model_dump() for one in config.boosts]
+        self.digest = digest(source.digest, boosts) if boosts else source.digest
         self._windows = {role: model.encoder.max_tokens for role, model in models.items()}
         if source.index and source.index.manifest.dense:
             self._windows["dense"] = source.index.manifest.dense.max_tokens
@@ -81,7 +89,9 @@ class Sweeper:
         strong = await self._score("strong", texts, self._shortlisted(draft, found, first))
         record = self._record(self._outcome(request, found, first, cheap, strong, between), found, cheap, strong)
         assert record.sweep
-        for position, entry in enumerate((*record.candidates, *record.sweep.extras)):
+        positions = _positions(found)
+        for entry in (*record.candidates, *record.sweep.extras):
+            position = positions[entry.id, entry.passage]
             msgspec.structs.force_setattr(entry, "tokens", self._tokens(texts, position, passages[position]))
         return record
 
@@ -98,8 +108,7 @@ class Sweeper:
         """By replaying the cheap stage as the analysis will."""
         if not self.strong_depth:
             return []
-        positions = {(one.id, one.passage): position for position, one in enumerate(found.pool.candidates)}
-        chosen = set()
+        positions, chosen = _positions(found), set()
         for candidates, ranking in ((draft.candidates, first), *self._alternatives(draft, found)):
             logits = [logit_of(one.cheap) for one in candidates] if "cheap" in self.scorers else []
             for number in set(shortlisted(ranking, logits, self.strong_depth)):
@@ -130,20 +139,24 @@ class Sweeper:
             )
             vector = None if pool.vectors is None else pool.vectors[position].tobytes()
             entries.append(msgspec.structs.replace(entry, vector=vector))
+        candidates, extras = entries[: served.count], entries[served.count :]
+        if pool.vectors is not None and served.vectors is None and outcome.scoring.ranking.ranker.uses("agreement"):
+            # With no dense arm the reply had no agreement, so only the other fusions may see the vectors.
+            candidates, extras = [msgspec.structs.replace(one, vector=None) for one in candidates], entries
         sweep = SweepRecord(
             self.depth,
             self.strong_depth,
-            self.source.digest,
+            self.digest,
             self._windows,
             found.arms,
-            entries[served.count :],
+            extras,
             other_fusions=len({weights.get(ArmName.DENSE) for weights in found.fusions}) > 1,
             reply_reserve_ms=self.config.reply_reserve_ms,
             memory_path=str(self.source.memory.folder.resolve()) if self.source.memory else None,
         )
         return msgspec.structs.replace(
             record,
-            candidates=entries[: served.count],
+            candidates=candidates,
             sweep=sweep,
             scales=dict(pool.scales),
             logit_spreads=self._spreads,
