@@ -14,7 +14,7 @@ from rerankd.inputs.lines import shown
 from rerankd.inputs.trec import read_qrels
 from rerankd.offline.evaluation.answers import Judgments, Kind, load_records
 from rerankd.pipeline.outcome import Candidate
-from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.fusion import INDEX_ARMS
 from rerankd.records.coverage import candidates_under
 from rerankd.records.record import Record
 
@@ -88,8 +88,9 @@ def _first_stage(record: Record) -> list[Key]:
     if "run" in arms:
         return [(doc_id, 0) for doc_id in arms["run"].ids]
     depth = max([len(record.candidates), *(len(arm.ids) for arm in arms.values())])
-    # A sweep also keeps the list of an arm that its settings left out.
-    weights = {name: record.arm_weights.get(name, 0.0) for name in ArmName}
+    # A sweep also keeps the list of an arm that its settings left out. The memory's documents have no rank of
+    # their own, since they take the last places at any depth.
+    weights = {name: record.arm_weights.get(name, 0.0) for name in INDEX_ARMS}
     return [(one.id, one.passage) for one in candidates_under(record, weights, depth)]
 
 

@@ -41,7 +41,7 @@ def verdict(result: Comparison) -> list[str]:
     elif conversion.low is not None:
         lines.append(f"Its conversion is {rate(conversion)} (95% interval: {interval(conversion, '.2f')}).")
     if not (result.gain.significant and result.gain.mean > 0):
-        lines.append("This does not show that the trained model is better than the base model.")
+        lines.append("This does not show that the trained model is better than the base model. Try `rerankd learn`.")
     return lines
 
 
