@@ -120,7 +120,7 @@ def build(study: Study) -> Report:
 
 def _judged(report: Report, study: Study, main: Trials) -> Report:
     chosen = choice.choose(main)
-    found = verdict.Findings(
+    found = verdict.Grounds(
         ceiling=ceiling.measure(main),
         reranking=reranking.measure(main),
         signals=signals.measure(main),

@@ -51,7 +51,7 @@ class Verdict(Advice):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Findings:
+class Grounds:
     ceiling: Ceiling
     reranking: Reranking
     signals: Signals | None
@@ -65,7 +65,7 @@ class Findings:
     better_arm: Option | None
 
 
-def decide(evidence: Findings) -> Verdict:
+def decide(evidence: Grounds) -> Verdict:
     ceiling = evidence.ceiling
     first, *rest = _in_order(evidence)
     standing = (
@@ -87,7 +87,7 @@ def decide(evidence: Findings) -> Verdict:
     )
 
 
-def _in_order(evidence: Findings) -> list[Advice]:
+def _in_order(evidence: Grounds) -> list[Advice]:
     """The advice on reranking is always there. A fault upstream goes before it if it matters more, else after."""
     ceiling, misses, choice, arm = evidence.ceiling, evidence.misses, evidence.choice, evidence.better_arm
     ordering = _measured(evidence, choice) if choice else _projected(ceiling)
@@ -122,7 +122,7 @@ def _ingestion(misses: Misses) -> Advice:
     return Advice(Action.FIX_INGESTION, "Fix ingestion: search cannot see some of the answers.", reasons)
 
 
-def _presence(evidence: Findings, ordering: Action) -> Advice:
+def _presence(evidence: Grounds, ordering: Action) -> Advice:
     ceiling, misses = evidence.ceiling, evidence.misses
     reason = (
         f"Relevant documents that are not among them cost {ceiling.presence_loss.mean:.3f}, and bad order costs"
@@ -150,7 +150,7 @@ def _projected(ceiling: Ceiling) -> Advice:
     return Advice(Action.TRY_RERANKING, "Try a reranker: answers are found but ranked too low.", [guess, OUT_OF_DOMAIN])
 
 
-def _measured(evidence: Findings, choice: BestSetting) -> Advice:
+def _measured(evidence: Grounds, choice: BestSetting) -> Advice:
     best, headline = choice.best, evidence.reranking.headline
     which = f"Of {choice.settings_tried} settings tried, the pick" if choice.settings_tried > 1 else "The only setting"
     free = evidence.reranking.no_model
@@ -197,7 +197,7 @@ def _harm(quality: QualityByDepth | None) -> Iterator[str]:
         yield f"It hurts more with depth. From depth {plain.points[0].depth} to {last.depth} it goes {change(trend)}."
 
 
-def _learning(evidence: Findings) -> str | None:
+def _learning(evidence: Grounds) -> str | None:
     """Unless the records already come from a memory, or there are too few queries to learn from, or little to gain."""
     ceiling, total, returning = evidence.ceiling, evidence.trust.query_count, evidence.returning_count
     collected = max(
@@ -214,7 +214,7 @@ def _learning(evidence: Findings) -> str | None:
     )
 
 
-def _cautions(evidence: Findings) -> Iterator[str]:
+def _cautions(evidence: Grounds) -> Iterator[str]:
     trust, memory = evidence.trust, evidence.signals.memory if evidence.signals else None
     if memory and memory.own_entry_count:
         yield (
