@@ -10,7 +10,7 @@ from rerankd.common.errors import BadIndexError, UnavailableError
 from rerankd.config.backends import BackendSettings
 from rerankd.index.filters import Filter
 from rerankd.index.milvus.client import CONNECT_S, RefusedCredentialsError, connect, translated
-from rerankd.index.milvus.layout import METRIC, expression, read_edition
+from rerankd.index.milvus.layout import METRIC, expression, keys_expression, read_edition
 from rerankd.index.protocols import Embedder
 from rerankd.index.query_vectors import query_vector
 from rerankd.index.remote.breaker import Breaker
@@ -60,8 +60,7 @@ class MilvusArm:
         with self._breaker.watching(), translated(f"read vectors from {self._name}"):
             rows = self._client.query(
                 self._name,
-                "key in {keys}",
-                filter_params={"keys": wanted},  # as data, so that an id is never read as an expression
+                keys_expression(wanted),
                 output_fields=["vector"],
                 consistency_level="Eventually",
                 timeout=timeout_s,

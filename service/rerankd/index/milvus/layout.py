@@ -1,7 +1,7 @@
 """How a generation is laid out in Milvus: an entity for each passage, with its vector and its filter terms."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pymilvus import DataType, MilvusClient
@@ -18,6 +18,7 @@ METRIC = "IP"
 
 _GRAPH = {"M": 32, "efConstruction": 80}
 _OPERATORS = {"gte": ">=", "gt": ">", "lte": "<=", "lt": "<"}
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 
 
 def schema(dimension: int) -> Any:
@@ -44,6 +45,12 @@ def read_edition(client: Any, name: str, timeout_s: float) -> Edition | None:
         return None
     text = client.describe_collection(name, timeout=timeout_s)["properties"].get(PROPERTY)
     return decode_edition(text, f"{name} in Milvus") if text else None
+
+
+def keys_expression(keys: Sequence[str]) -> str:
+    """pymilvus's own `ids` does not escape a quote, and Milvus Lite has no expression templates."""
+    literals = (f'"{key.translate(_ESCAPES)}"' for key in keys)
+    return f"key in [{', '.join(literals)}]"
 
 
 def expression(where: Filter, list_lengths: Mapping[str, int]) -> str | None:

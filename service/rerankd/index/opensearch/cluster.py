@@ -22,7 +22,9 @@ MAX_HITS = 10_000
 # A node that failed is passed over for this long, doubled at each further failure up to three times.
 _DEAD_NODE_S = 2
 _DOUBLINGS = 3
-_REPLY_FIELDS = "timed_out,_shards.total,_shards.successful,hits.hits._id,hits.hits._source,hits.hits.fields"
+_REPLY_FIELDS = (
+    "timed_out,_shards.total,_shards.successful,hits.hits._id,hits.hits._score,hits.hits._source,hits.hits.fields"
+)
 
 
 class RefusedQueryError(UnavailableError):
