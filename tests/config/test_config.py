@@ -9,6 +9,7 @@ from rerankd.cli.serve import serve
 from rerankd.common.errors import InputError
 from rerankd.config.loading import load_config
 from rerankd.config.settings import Config
+from rerankd.ranking.ranker import Weights
 from rerankd.ranking.target import Options
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
@@ -41,6 +42,14 @@ def test_the_page_has_every_flag():
 def test_the_pages_example_loads(load):
     [example] = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
     assert load(example).options == Options(strong_k=20, budget_s=0.25, arms=("lexical", "dense"))
+
+
+def test_the_examples_of_ranking_load(load, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/explanation/ranking.md").read_text()
+    config = load("".join(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)))
+    assert config.options.weights["strong"] == Weights(logit=1, lexical=2, dense=5, memory=8)
+    assert [boost.half_life_s for boost in config.options.boosts] == [None, None, 30 * 86_400]
+    assert config.memory.parent == tmp_path
 
 
 def test_flags_override_variables_which_override_the_file(load):
@@ -103,6 +112,13 @@ def test_what_kubernetes_sets_for_a_service_named_rerankd_is_ignored(load, caplo
         ("max_documents = 50\nstrong_k = 51", "strong_k reaches 51, above max_documents (50)"),
         ("max_budget_ms = 100", "budget_ms is above max_budget_ms (100)"),
         ("lexical_weight = 0\ndense_weight = 0", "leaves no arm"),
+        ('fusion = "sum"', "fusion: Input should be 'rrf' or 'score'"),
+        ("strong_weights = { dence = 1 }", "strong_weights.dence: there is no such name here"),
+        ("first_stage_weights = { logit = 1 }", "first_stage_weights.logit: there is no such name here"),
+        ("cheap_weights = { memory = nan }", "cheap_weights.memory: Input should be a finite number"),
+        ("boosts = [{ field = 'views', log = true }]", "boosts[0].weight: Field required"),
+        ("boosts = [{ field = 'views', weight = 1 }]", "boost on 'views': it needs exactly one of"),
+        ("boosts = [{ field = 'day', weight = 1, half_life_days = 1e300 }]", "at most 1000 years"),
     ],
 )
 def test_a_bad_file_gives_one_line(load, text, message):

@@ -1,7 +1,7 @@
 """version-1/ holds what rerankd wrote in format version 1. Every later release must read it, so it is never rewritten.
 
 `index` is corpus.jsonl with the default options, and `graph-index` the same with the graph of a large index.
-tuned.toml is `rerankd tune` on a sweep of the sample corpus.
+tuned.toml is `rerankd tune` on a sweep of the sample corpus, and `memory` has the sample's first three queries.
 """
 
 import json
@@ -19,6 +19,8 @@ from rerankd.index.build.build import build_index, kept_settings
 from rerankd.index.embedded.opening import current_generation, open_index
 from rerankd.index.filters import Equals, Range
 from rerankd.index.manifest import Settings
+from rerankd.index.memory.folder import open_memory
+from rerankd.index.memory.memory import MemoryArm
 from rerankd.index.protocols import Passage
 from rerankd.inputs.corpus import read_corpus
 from rerankd.models.loading import load_window
@@ -52,7 +54,8 @@ def test_the_index_opens_whole_and_gives_its_known_results(load_embedder, name):
         assert lexical.search("pump", 9, (Range("year", gte=2022),)).doc_ids == ["manual"]
         assert dense.search("young felines resting", 1, ()).doc_ids == ["cat"]
         assert dense.search("anything", 9, (Equals("tags", "pets"),)).doc_ids == ["cat"]
-        assert lexical.search("warranty", 9, ()) == dense.search("how long is the guarantee", 1, ())
+        for hits in (lexical.search("warranty", 9, ()), dense.search("how long is the guarantee", 1, ())):
+            assert (hits.doc_ids, hits.passages) == (["manual"], [1])
         assert opened.store.passages_of("007") == [
             Passage("007", 0, "Pump", "A leaking pump needs a new seal.", {"year": 2021, "public": True})
         ]
@@ -108,6 +111,22 @@ def test_the_tuned_config_has_not_drifted_from_a_new_index_or_the_kept_one(sampl
     first_stage = {part: tuned[part] for part in ("chunking", "lexical", "dense")}
     with closing(open_index(FOLDER / "index", load_embedder)) as kept:
         assert kept.fingerprint_parts() == sample_index.fingerprint_parts() == first_stage
+
+
+def test_the_tuned_config_keeps_its_order_if_it_left_out_the_prior_weight(tmp_path):
+    (tmp_path / "tuned.toml").write_text((FOLDER / "tuned.toml").read_text().replace("prior_weight = 2", ""))
+    assert load_config(tmp_path / "tuned.toml").options.prior_weight == 1
+
+
+def test_the_memory_opens_and_gives_its_known_votes(load_embedder):
+    memory, query = open_memory(FOLDER / "memory", load_embedder), "can't remember my login, how do I get back in"
+    hits = MemoryArm(memory).search(query, 9, ())
+    assert (memory.version, memory.query_count) == ("c14212e3dab9", 3)
+    assert (hits.doc_ids[:2], hits.scores[:2]) == (
+        ["reset-password", "contact-support"],
+        pytest.approx([1, 0.5], abs=0.05),
+    )
+    assert MemoryArm(memory, measuring=True).search(query, 9, ()).similarity < 0.5
 
 
 def test_a_later_config_is_refused(tmp_path):

@@ -19,7 +19,7 @@ from rerankd.common.errors import OverloadedError
 from rerankd.config.settings import Config
 from rerankd.index.protocols import Passage
 from rerankd.pipeline import cascade, first_stage, load, pipeline
-from rerankd.pipeline.request import Request
+from rerankd.pipeline.request import GivenDocument, Request
 from rerankd.ranking.fusion import ArmHits, ArmName
 from rerankd.scoring import pairs, scheduler
 from rerankd.scoring.cost import CostModel
@@ -40,7 +40,7 @@ class Clock(selectors.DefaultSelector):
     def monotonic(self):
         return self.now
 
-    thread_time = monotonic
+    time = thread_time = monotonic
 
     def select(self, timeout=None):
         assert timeout is not None, "every task is waiting, and no timer is set"
@@ -78,6 +78,8 @@ class Loop(asyncio.SelectorEventLoop):
 
 class Model:
     """A word is a token. `took_s` is how long its next pair is to take."""
+
+    spread = 1.0
 
     def __init__(self, name, token_s, clock):
         self.name = self.identity = self.weights_digest = name
@@ -128,6 +130,9 @@ class Index:
     def search(self, query, depth, where):
         return ArmHits([str(number) for number in range(len(TEXTS))], [0] * len(TEXTS))
 
+    def vectors(self, keys):
+        return np.ones((len(keys), 2), np.float32)
+
     def fetch(self, keys):
         return [Passage(doc_id, 0, "", TEXTS[int(doc_id)], {}) for doc_id, _ in keys]
 
@@ -170,7 +175,7 @@ def simulate(monkeypatch, sent_s, call="rerank", slowdown=lambda time_s: 1.0, se
         )
         stages = cascade.Cascade(cheap, strong, workers, loads, config)
         path = pipeline.Pipeline(config, Index(), first_stage.FirstStage(config, WORKERS), stages, loads)
-        documents = [SimpleNamespace(id="", title="", text=text, metadata={}) for text in TEXTS]
+        documents = [GivenDocument("", text) for text in TEXTS]
 
         async def send(at_s):
             await asyncio.sleep(began + at_s - clock.now)

@@ -12,6 +12,8 @@ from rerankd.cli.main import app
 from rerankd.common.errors import InputError
 from rerankd.config.loading import load_config
 from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.ranker import Spreads
+from rerankd.ranking.target import Options, resolve
 from rerankd.records.coverage import candidates_under
 from rerankd.records.reading import read_records
 from rerankd.records.replay import rank_candidates
@@ -30,13 +32,18 @@ def test_the_server_takes_a_tuned_config_as_it_is_and_serves_what_was_replayed(
         ["tune", f"--records={records}", f"--qrels={qrels}", "--budget-ms=600000", f"--out={out}"],
     ):
         assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
-    config, server = load_config(out), start_process("--index", sample_index_path, "--config", out).wait()
-    assert config.arm_weights[ArmName.DENSE] > config.arm_weights[ArmName.LEXICAL]
+    # The signals order all the candidates, so the server must have the same ones as the sweep.
+    server = start_process("--index", sample_index_path, "--config", out, env={"RERANKD_RETRIEVE_K": "12"}).wait()
+    config = load_config(out)
+    target = resolve(Options(), config.options, config.plans)
+    assert config.arm_weights[ArmName.DENSE] > config.arm_weights[ArmName.LEXICAL] and target.weights
     info = server.client.info()
     assert info.drift == () and info.cheap_model.calibrated
     for record in list(read_records(records))[:5]:
-        result, candidates = server.client.search(record.query), candidates_under(record, config.arm_weights, 12)
-        order = rank_candidates(candidates, config.plans[0], config.prior_weight).order
+        result = server.client.search(record.query)
+        candidates = candidates_under(record, config.arm_weights, 12)
+        ranker = target.ranker(config.arm_weights, Spreads(*record.logit_spreads))
+        order = rank_candidates(record, candidates, target.plan, ranker).order
         assert [hit.id for hit in result.hits] == [candidates[position].id for position in order[:10]]
         assert result.report.degradations == ()
 

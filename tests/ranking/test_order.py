@@ -6,15 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rerankd.ranking.cut import sigmoid
+from rerankd.ranking.evidence import Evidence
 from rerankd.ranking.order import Margins, rank
-from rerankd.ranking.ranker import Stage
+from rerankd.ranking.ranker import Ranker, Stage
 
 NAN = math.nan
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 
 
 def both_stages(count, cheap, strong, prior_weight):
-    return rank(count, cheap, prior_weight).with_strong(strong)
+    return rank(Evidence(count), Ranker.prior(prior_weight)).with_cheap(cheap).with_strong(strong)
 
 
 def test_three_tiers():

@@ -15,7 +15,7 @@ CONFIGURED = Options(60, 50, 20, 5, 0.2, 2.0, Mode.CASCADE, (ArmName.DENSE,), 0.
 
 
 def test_defaults():
-    assert resolve(UNSET, UNSET, ()) == Target(100, Plan(100, 30), (), 10, 0.4, 1.0, None, 0.0, None)
+    assert resolve(UNSET, UNSET, ()) == Target(100, Plan(100, 30), (), 10, 0.4, None, None, 0.0, None)
 
 
 def test_configured_values_replace_the_defaults():

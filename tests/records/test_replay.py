@@ -7,7 +7,9 @@ import pytest
 
 from rerankd.ranking.ladder import Plan
 from rerankd.records.reading import read_records
-from rerankd.records.replay import rank_candidates, replay
+from rerankd.records.replay import rank_candidates, ranker_of, replay
+from rerankd_client import Boost, Document
+from tests.support.memories import remember, version_of
 
 QUERY = "how long does a refund take"
 TEXTS = ["Otters sleep.", "A refund takes five days.", "Walruses swim.", "Refunds take a week.", "Badgers dig."]
@@ -49,6 +51,40 @@ def test_every_mode_of_search_and_rerank_with_and_without_the_cache(start_server
     assert {record.prior_weight for record in records} == {0, 1, 3}
 
 
+@pytest.mark.parametrize(
+    "settings", [{}, {"fusion": "score", "prior_weight": 2, "cheap_weights": {"memory": 3, "agreement": 5}}]
+)
+def test_memory_boosts_callers_scores_and_shed_replies(start_faulty_server, sample_index, tmp_path, settings):
+    memory = remember(tmp_path, {"refund time": {"reset-password": 1.0, "2": 0.7}}, sample_index.embedder)
+    boosts = [
+        {"field": "updated", "half_life_days": 999, "weight": 3},
+        {"field": "plan", "equals": "Free", "weight": -1},
+    ]
+    server, faults = start_faulty_server(
+        request_log=tmp_path / "log", retrieve_k=12, top_n=12, memory=memory, boosts=boosts, **settings
+    )
+    documents = [
+        Document(str(n), text, metadata={"views": 7**n}, score=n * 7 % 5 or None) for n, text in enumerate(TEXTS)
+    ]
+    results = []
+    for cheap_k, strong_k in [(12, 4), (3, 5), (4, 0), (0, 2), (0, 0)]:
+        depths = {"cheap_k": cheap_k, "strong_k": strong_k}
+        results.append(server.client.search(QUERY, **depths))
+        results.append(server.client.rerank(QUERY, documents, boosts=Boost("views", 0.3, log=True), **depths))
+    results += [server.client.search(QUERY, arms=arm, strong_k=2) for arm in ("lexical", "dense", "memory")]
+    faults.cheap.fail("annual")
+    results.append(server.client.search(QUERY, strong_k=2))
+    gate = faults.cheap.block("password")
+    results.append(server.client.search(QUERY, budget_ms=1000))
+    gate.open()
+
+    records = replayed(server, tmp_path / "log", results)
+    assert "pair-failed" in records[-2].degradations and "deadline-reached" in records[-1].degradations
+    for record, names in zip(records, [{"boost:updated", "boost:plan"}, {"boost:views"}], strict=False):
+        assert {name for one in record.candidates for name in one.boosts or ()} == names
+        assert record.memory_version == version_of(memory) and any(one.memory_score for one in record.candidates)
+
+
 def test_failed_pairs_models_and_arms(start_faulty_server, tmp_path):
     (server, faults), results = start_faulty_server(request_log=tmp_path), []
     for network in (faults.cheap, faults.strong):
@@ -81,10 +117,12 @@ def test_a_deadline_that_cuts_a_tier(start_faulty_server, tmp_path, model):
 
 
 def test_a_deep_record_gives_what_a_shallower_plan_would_have_served(start_server, tmp_path):
-    server = start_server(request_log=tmp_path, retrieve_k=12, top_n=12)
+    # A log has no vectors, so agreement is known only for the plan that was served.
+    weights = {f"{tier}_weights": {"lexical": 2, "dense": 3} for tier in ("first_stage", "cheap", "strong")}
+    server = start_server(request_log=tmp_path, retrieve_k=12, top_n=12, **weights)
     plans = [Plan(12, 12), Plan(12, 3), Plan(7, 5), Plan(6, 0), Plan(0, 8), Plan(0, 0)]
     results = [server.client.search(QUERY, cheap_k=plan.cheap_k, strong_k=plan.strong_k) for plan in plans]
     deepest = replayed(server, tmp_path, results)[0]
-    orders = [rank_candidates(deepest.candidates, plan, deepest.prior_weight).order for plan in plans]
+    orders = [rank_candidates(deepest, deepest.candidates, plan, ranker_of(deepest)).order for plan in plans]
     assert orders == [[hit.index for hit in result.hits] for result in results]
     assert len(set(map(tuple, orders))) > 3

@@ -54,9 +54,9 @@ def _in_background(coroutine):
 class ThreadServer(Connection):
     """A `Server` on a background thread. It is bound once made, and serving after `wait`."""
 
-    def __init__(self, config, open_runtime):
+    def __init__(self, config, open_runtime, config_file=None):
         async def make():
-            return Server(config, open_runtime)
+            return Server(config, open_runtime, config_file)
 
         self.server = _in_background(make()).result(PATIENCE_S)
         self._started, self._stopped = _in_background(self.server.start()), None

@@ -28,7 +28,7 @@ class Scrape:
     """Call it with a sample's name, less `rerankd_`, for the sum over the labels that are not given."""
 
     def __init__(self, server):
-        url = f"http://{server.server.http_address}/metrics"
+        url = f"http://{server.http_address}/metrics"
         with urlopen(Request(url, headers={"Accept": "application/openmetrics-text"}), timeout=PATIENCE_S) as reply:
             self.families = list(text_string_to_metric_families(reply.read().decode()))
         self.samples = [sample for family in self.families for sample in family.samples]

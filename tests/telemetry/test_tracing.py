@@ -12,6 +12,7 @@ from rerankd.records.reading import read_records
 from rerankd.telemetry.tracing import Tracing
 from rerankd_client._results import read_result
 from rerankd_client.v1 import search_pb2 as pb
+from tests.support.memories import remember, version_of
 from tests.support.servers import LONG_BUDGET_MS
 from tests.telemetry.collector import CALLER_SPAN, PROTOCOLS, Collector, traceparent
 
@@ -81,6 +82,22 @@ def test_spans_arrive_under_the_callers_trace_and_agree_with_the_reply(start_col
     assert (call.attributes["rerankd.fingerprint"], call.attributes["rerankd.hits"]) == (report.fingerprint, 3)
     assert [key for span in (call, *spans.values()) for key in span.attributes if f"`{key}`" not in PAGE] == []
     assert not any(QUERY.encode() in span.message.SerializeToString() for span in collector.spans)
+
+
+def test_the_memory_has_a_span_in_a_search_and_in_a_rerank(start_collector, start_server, sample_index, tmp_path):
+    collector, memory = start_collector(), remember(tmp_path, {QUERY: {"reset-password": 1.0}}, sample_index.embedder)
+    client = start_server(memory=memory, retrieve_k=3).client
+    client.search(QUERY, request_id="search")
+    client.rerank(QUERY, [{"id": "a", "text": "Otters sleep."}], request_id="rerank")
+    for trace in map(collector.trace, ("search", "rerank")):
+        span = trace["rerankd.memory"]
+        assert span.message.parent_span_id == trace["rerankd.first_stage"].message.span_id
+        assert span.attributes == {
+            "rerankd.depth": 1,
+            "rerankd.memory.version": version_of(memory),
+            "rerankd.memory.similarity": pytest.approx(1, abs=0.01),
+        }
+        assert all(f"`{key}`" in PAGE for key in span.attributes)
 
 
 def test_an_unsampled_caller_gets_no_spans_and_one_with_no_usable_context_starts_a_trace(

@@ -9,10 +9,14 @@ from hypothesis import strategies as st
 
 from rerankd.config.settings import Config
 from rerankd.index.filters import AnyOf, Equals, Range
+from rerankd.index.memory.folder import open_memory
+from rerankd.index.memory.memory import MemoryArm
 from rerankd.index.opening import open_first_stage
 from rerankd.inputs.corpus import Document
-from rerankd.ranking.fusion import ArmName
+from rerankd.ranking.fusion import INDEX_ARMS, ArmName
 from tests.index.test_filters import passes
+from tests.records.test_replay import replayed
+from tests.support.memories import remember
 
 LONG = "x" * 300
 STRINGS = [
@@ -34,7 +38,7 @@ NUMBERS = [-1e300, -1.5, -0.0, 0, 1, 1.0, 2, 2**60]
 SCALARS = [*STRINGS, *NUMBERS, True, False, LONG + "a", LONG + "b"]
 HELD = [*SCALARS, None, {"a": 1}, [], ["a", "a", 2, True], [0, 2], [2, -1.5, 1], ["é", "%", "a"], [["a"]]]
 FIELDS = ["f", 'g.h"] > 0 or filters["']
-ODD_IDS = ["7:7", "a/b?c#d", 'quo"te\\', "日本", "i" * 2000]
+ODD_IDS = ["7:7", "a/b?c#d", 'quo"te\\', "日本", "i" * 2000, "it's\ta\r\n{key} 🙂", '"] or key != ["']
 MANUAL = " ".join(f"Step {step} of the kettle manual is to wait." for step in range(30)) + " Descale it with vinegar."
 DOCUMENTS = [
     *(
@@ -52,7 +56,8 @@ PUMPS = {document.id for document in DOCUMENTS if "pump" in document.text}
 
 
 @pytest.fixture(scope="module", params=["embedded", "opensearch+milvus", "opensearch+embedded", "embedded+milvus"])
-def index(request, build, load_embedder, tmp_path_factory):
+def chosen(request, tmp_path_factory):
+    """The settings."""
     chosen = {"index": tmp_path_factory.mktemp("contract")} if "embedded" in request.param else {}
     if request.param != "embedded":
         chosen["index_alias"] = request.getfixturevalue("new_alias")()
@@ -60,15 +65,28 @@ def index(request, build, load_embedder, tmp_path_factory):
         chosen["opensearch_urls"] = [request.getfixturevalue("opensearch_url")]
     if "milvus" in request.param:
         chosen["milvus_url"] = request.getfixturevalue("milvus").url
+    return chosen
+
+
+@pytest.fixture(scope="module")
+def embedded(build, load_embedder, tmp_path_factory):
+    chosen = {"index": tmp_path_factory.mktemp("embedded")}
     build(DOCUMENTS, chosen, chunking=True, chunk_tokens=32)
     with closing(open_first_stage(Config(**chosen), load_embedder)) as index:
-        parts = index.fingerprint_parts()
-        assert parts["lexical"].startswith("opensearch" if "opensearch" in request.param else "bm25s")
-        assert parts["dense"].startswith("milvus" if "milvus" in request.param else "faiss")
         yield index
 
 
-@pytest.fixture(params=list(ArmName))
+@pytest.fixture(scope="module")
+def index(chosen, build, load_embedder):
+    build(DOCUMENTS, chosen, chunking=True, chunk_tokens=32)
+    with closing(open_first_stage(Config(**chosen), load_embedder)) as index:
+        parts = index.fingerprint_parts()
+        assert parts["lexical"].startswith("opensearch" if "opensearch_urls" in chosen else "bm25s")
+        assert parts["dense"].startswith("milvus" if "milvus_url" in chosen else "faiss")
+        yield index
+
+
+@pytest.fixture(params=INDEX_ARMS)
 def arm(request, index):
     return index.arms[request.param]
 
@@ -83,6 +101,42 @@ def test_a_document_comes_once_at_its_best_passage(arm, index):
     assert len(set(hits.doc_ids)) == len(hits.doc_ids) == len(hits.passages)
     [best] = index.store.fetch([(hits.doc_ids[0], hits.passages[0])])
     assert best.doc_id == "manual" and best.number > 0 and "vinegar" in best.text
+
+
+def test_the_scores_are_those_of_the_embedded_arms(index, embedded):
+    for name, arm in index.arms.items():
+        hits, expected = (one.search("descale the kettle", 3, ()) for one in (arm, embedded.arms[name]))
+        assert (hits.doc_ids, hits.passages) == (expected.doc_ids, expected.passages)
+        assert hits.scores == pytest.approx(expected.scores, rel=0.05) and hits.scores[0] > hits.scores[1] > 0
+
+
+def test_the_dense_arm_gives_back_the_vectors_that_it_scored(index):
+    dense, [query] = index.arms[ArmName.DENSE], index.embedder.embed(["descale with vinegar"])
+    hits = dense.search("descale with vinegar", 1000, ())
+    keys = list(zip(hits.doc_ids, hits.passages, strict=True))[::-1]
+    assert (dense.vectors(keys) @ query).tolist() == pytest.approx(hits.scores[::-1], abs=2e-3)
+
+
+def test_the_memory_votes_only_for_documents_that_are_there_and_pass(index, tmp_path):
+    useful = {"pump": dict.fromkeys(["deleted", *(document.id for document in DOCUMENTS)], 1.0)}
+    memory = open_memory(remember(tmp_path, useful, index.embedder), lambda name: index.embedder)
+    for where in ((), (Equals("f", "a"),), (Equals("n", 1),), (Range("f", gt=0), Equals("f", 2)), (AnyOf("f", ()),)):
+        expected = {one.id for one in DOCUMENTS if all(passes(one.metadata, each) for each in where)}
+        assert set(MemoryArm(memory, index.passing).search("pump", 1000, where).doc_ids) == expected
+    assert index.passing([], ()) == set()
+
+
+def test_a_server_weighs_every_signal_and_its_log_replays(index, chosen, serve, tmp_path):
+    memory = remember(tmp_path, {"kettle": {"deleted": 1.0, "tokyo": 1.0}}, index.embedder)
+    server = serve({**chosen, "mode": "cascade", "memory": memory, "request_log": tmp_path / "log"})
+    result = server.client.search("kettle", retrieve_k=4, explain=True)
+    [record] = replayed(server, tmp_path / "log", [result])
+    assert result.report.degradations == () and "tokyo" in {hit.id for hit in result.hits}
+    for hit in result.hits:
+        assert hit.contributions.keys() == {"logit", "lexical", "dense", "agreement", "memory"}
+        kept = record.candidates[hit.index]
+        assert (kept.lexical_score, kept.dense_score) == (hit.lexical_score, hit.dense_score)
+    assert min(result.hits[0].lexical_score, result.hits[0].dense_score) > 0
 
 
 def test_depth_counts_documents_however_many_passages_one_has(arm):

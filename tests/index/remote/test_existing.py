@@ -6,6 +6,8 @@ from rerankd.common.errors import BadIndexError, InputError
 from rerankd.index.filters import AnyOf, Equals, Range
 from rerankd.index.protocols import Passage
 from rerankd.inputs.corpus import Document
+from rerankd.models import defaults
+from tests.support.memories import remember
 
 ARTICLES = {
     "a/1": {"name": "Pump", "body": {"parts": ["Prime it.", "Start it."]}, "team": "Red Team", "year": 2020},
@@ -40,6 +42,16 @@ def test_it_is_served_by_its_own_fields(existing, serve, opened):
     assert index.arms["lexical"].search("valve " + "".join(map(chr, range(0x5000, 0x5FF0))), 5, ()).doc_ids == ["2"]
 
 
+def test_it_has_scores_and_a_memory_but_no_vectors(existing, serve, load_embedder, tmp_path):
+    memory = remember(tmp_path, {"prime": {"deleted": 1.0, "3": 1.0}}, load_embedder(defaults.EMBEDDING_MODEL))
+    result = serve({**existing, "mode": "cascade", "memory": memory}).client.search("prime", explain=True)
+    assert {hit.id: (bool(hit.lexical_score), hit.memory_rank) for hit in result.hits} == {
+        "a/1": (True, None),
+        "3": (False, 1),
+    }
+    assert result.hits[0].contributions.keys() == {"logit", "lexical", "memory"} and not result.report.degradations
+
+
 @pytest.mark.parametrize(
     ("condition", "expected"),
     [
@@ -59,6 +71,7 @@ def test_it_is_served_by_its_own_fields(existing, serve, opened):
 )
 def test_filters_keep_their_meaning(existing, opened, condition, expected):
     assert set(opened(existing).arms["lexical"].search("pump", 10, (condition,)).doc_ids) == expected
+    assert opened(existing).passing([*ARTICLES, "deleted"], (condition,)) == expected
 
 
 @pytest.mark.parametrize("condition", [Equals("notes", "x"), Range("day", gte="last week")])

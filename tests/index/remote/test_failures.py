@@ -16,6 +16,7 @@ from rerankd_client import RerankdError
 from rerankd_loadtest.bench.backend_servers import OpenSearchNode
 from tests.index.remote.corpus import ANIMALS, Callers, animals
 from tests.index.remote.proxies import OpenSearchProxy
+from tests.support.faults import Gate, raise_secret
 from tests.support.waiting import wait_until
 
 # It is also the call's gRPC deadline, so a reply that is late is an error.
@@ -32,6 +33,18 @@ def is_hybrid(result):
 
 def is_lexical(result):
     return result.report.degradations == ("dense-arm-failed",) and [hit.id for hit in result.hits] == ["v1-otter"]
+
+
+@pytest.mark.parametrize("fault", ["raises", "hangs"])
+def test_without_the_vectors_both_arms_still_count(both, build, serve, monkeypatch, fault):
+    build(animals(), both)
+    server, gate = serve({**both, "mode": "cheap-only"}), Gate()
+    dense = server.runtime.pipeline.index.arms["dense"]
+    monkeypatch.setattr(dense, "vectors", raise_secret if fault == "raises" else lambda keys: gate.hold())
+    result = server.client.search("otter", budget_ms=TIMEOUT_S * 1000, explain=True)
+    gate.open()
+    assert result.report.degradations == ("dense-arm-failed",)
+    assert result.hits[0].contributions.keys() == {"logit", "lexical", "dense"}
 
 
 def test_with_milvus_frozen_or_stopped_replies_are_lexical_until_it_returns(both, build, serve, milvus, caplog):

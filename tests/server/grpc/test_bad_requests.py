@@ -54,7 +54,7 @@ def test_a_query_past_the_limit(refuse):
         ({"budget": Duration(nanos=-(10**6))}, "budget must be above 0 and at most 3600000 ms, not -1 ms"),
         ({"budget": Duration(seconds=3601)}, "budget must be above 0 and at most 3600000 ms, not 3601000 ms"),
         ({"mode": 99}, "mode must be MODE_CASCADE or MODE_STRONG_ONLY or MODE_CHEAP_ONLY or MODE_FIRST_STAGE, not 99"),
-        ({"arms": [pb.ARM_UNSPECIFIED]}, "arms must be ARM_LEXICAL or ARM_DENSE, not 0"),
+        ({"arms": [pb.ARM_UNSPECIFIED]}, "arms must be ARM_LEXICAL or ARM_DENSE or ARM_MEMORY, not 0"),
         ({"request_id": "x" * 257}, "request_id has 257 characters; the limit is 256"),
     ],
 )

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from rerankd.models import defaults
 from rerankd.ranking.cut import sigmoid
+from rerankd.ranking.evidence import Evidence
 from rerankd.ranking.order import rank
-from rerankd.ranking.ranker import Stage
+from rerankd.ranking.ranker import Ranker, Stage
 from rerankd.server.http.scores import scores
 from tests.support.web import ROUTES, body_for, call
 
@@ -140,7 +141,7 @@ LOGITS = st.lists(st.floats(-15, 15) | st.just(float("nan")), max_size=8)
 @settings(derandomize=True, deadline=None, database=None)
 @given(LOGITS, LOGITS, st.booleans())
 def test_scores_never_rise_and_the_best_tier_keeps_its_own(cheap, strong, raw):
-    ranking = rank(12, cheap, 0.0).with_strong(strong)
+    ranking = rank(Evidence(12), Ranker.prior(0)).with_cheap(cheap).with_strong(strong)
     values = scores(ranking, ranking.order, raw)
     assert values == sorted(values, reverse=True) and (raw or all(0 < value < 1 for value in values))
     for hit, logit in (ranking.strong.logits or ranking.cheap.logits).items():

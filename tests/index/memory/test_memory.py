@@ -1,0 +1,108 @@
+"""The votes, against a scan in plain Python, and the folder that holds them."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from rerankd import sample
+from rerankd.common.errors import BadMemoryError, InputError, ModelError
+from rerankd.index.memory import folder as folders
+from rerankd.index.memory.folder import open_memory
+from rerankd.index.memory.memory import MemoryArm
+from rerankd.inputs.queries import read_queries
+from tests.support.memories import remember, rewrite_manifest
+
+USEFUL = {"How do I get a refund": {"refund": 1.0, "cancel": 0.5}, "where do otters sleep": {"otter": 1.0}}
+FILES = ["memory.json", "queries.faiss", "votes.npz", "documents.json"]
+
+
+@pytest.fixture
+def embedder(sample_index):
+    return sample_index.embedder
+
+
+@pytest.fixture
+def folder(tmp_path, embedder):
+    return remember(tmp_path, USEFUL, embedder)
+
+
+@pytest.fixture
+def opened(embedder):
+    return lambda folder: open_memory(folder, lambda name: embedder)
+
+
+@pytest.mark.parametrize("exact_up_to", [10_000, 0])
+def test_the_ten_nearest_queries_vote_by_their_cosine_to_the_fourth(
+    tmp_path, embedder, opened, monkeypatch, exact_up_to
+):
+    monkeypatch.setattr(folders, "_EXACT_MAX_QUERIES", exact_up_to)
+    texts = list(read_queries(sample.FOLDER).values())
+    useful = {text: {f"own {number}": 1.0, f"shared {number % 3}": 0.5} for number, text in enumerate(texts)}
+    query, expected = "I forgot my password", Counter()
+    asked, *past = (row / np.linalg.norm(row) for row in embedder.embed([query, *texts]))
+    nearest = sorted(((float(asked @ row), text) for row, text in zip(past, texts, strict=True)), reverse=True)[:10]
+    for cosine, text in nearest:
+        expected.update({doc_id: strength * cosine**4 for doc_id, strength in useful[text].items()})
+
+    hits = MemoryArm(opened(remember(tmp_path, useful, embedder))).search(query, 100, ())
+    assert dict(zip(hits.doc_ids, hits.scores, strict=True)) == pytest.approx(dict(expected), abs=1e-3)
+    assert hits.scores == sorted(hits.scores, reverse=True)
+    assert hits.similarity == pytest.approx(nearest[0][0], abs=1e-3)
+
+
+def test_when_measuring_a_query_never_votes_for_itself(folder, opened, tmp_path, embedder):
+    query, memory = " how do I  get a REFUND", opened(folder)
+    assert MemoryArm(memory).search(query, 9, ()).doc_ids[:2] == ["refund", "cancel"]
+    assert set(MemoryArm(memory, measuring=True).search(query, 9, ()).doc_ids) <= {"otter"}
+    alone = opened(remember(tmp_path, {query: {"refund": 1.0}}, embedder))
+    assert MemoryArm(alone, measuring=True).search(query, 9, ()).doc_ids == []
+
+
+def test_the_folder_is_named_for_its_content_and_holds_no_query(folder, tmp_path, embedder):
+    assert remember(tmp_path, dict(reversed(USEFUL.items())), embedder) == folder
+    other = remember(tmp_path, USEFUL | {"where do otters sleep": {"otter": 0.5}}, embedder)
+    assert {*tmp_path.iterdir()} == {folder, other} and other != folder
+    assert {path.name for path in folder.iterdir()} == {*FILES}
+    assert not any(b"otters" in path.read_bytes() for path in folder.iterdir())
+
+
+def test_a_memory_of_nothing_is_not_written(tmp_path, embedder):
+    with pytest.raises(InputError, match="at least one query"):
+        remember(tmp_path, {}, embedder)
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("damage", ["missing", "cut", "changed"])
+def test_a_damaged_file_is_named_and_writing_again_repairs_it(folder, opened, embedder, name, damage):
+    data = bytearray((folder / name).read_bytes())
+    (folder / name).unlink()
+    if damage != "missing":
+        data[-9] ^= 1
+        (folder / name).write_bytes(data if damage == "changed" else data[: len(data) // 2])
+    with pytest.raises(BadMemoryError, match=re.escape(f"{folder / name} is missing or damaged")):
+        opened(folder)
+    assert opened(remember(folder.parent, USEFUL, embedder)).query_count == 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"format_version": 2}, "format version 2, and this release reads up to 1; upgrade rerankd"),
+        ({"embedding": {"weights_digest": "0123"}}, "made with another embedding model: .* had the weights 0123"),
+    ],
+)
+def test_a_newer_memory_or_another_models_is_refused(folder, opened, changes, cause):
+    with pytest.raises(BadMemoryError, match=cause):
+        opened(rewrite_manifest(folder, **changes))
+
+
+def test_a_missing_folder_or_model_is_named(folder, opened):
+    def missing(name):
+        raise ModelError("it is not there")
+
+    with pytest.raises(BadMemoryError, match="absent is not a folder"):
+        opened(folder / "absent")
+    with pytest.raises(BadMemoryError, match=r"needs the embedding model \S+MiniLM\S+: it is not there"):
+        open_memory(folder, missing)
