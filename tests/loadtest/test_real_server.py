@@ -41,6 +41,7 @@ def test_ndcg_as_served_matches_an_offline_evaluation(sample_server, tmp_path, s
     assert (summary["answered"], summary["undegraded_share"], summary["cached_share"]) == (20, 1, 0)
     assert summary["depths"] == {"retrieved": 8, "cheap": 0 if source == "run" else 8, "strong": 0}
     qrels = {key: grades for key, grades in read_qrels(QRELS).items() if key in QUERIES}
-    [expected] = ir_measures.calc_aggregate([ir_measures.nDCG @ 10], qrels, ranking(mode=mode)).values()
+    served = ranking(mode=mode, prior_weight=None if source == "search" else 1)  # a Rerank has no arms to weigh
+    [expected] = ir_measures.calc_aggregate([ir_measures.nDCG @ 10], qrels, served).values()
     assert summary["ndcg_at_10"] == pytest.approx(expected)
     assert expected > 0
