@@ -13,6 +13,8 @@ from rerankd.ranking.fusion import INDEX_ARMS, ArmName
 
 # The default weights, beside a logit of the default strong model. They were measured on six collections.
 _SCORE_WEIGHT, _AGREEMENT_WEIGHT, _MEMORY_WEIGHT = 6.0, 10.0, 6.0
+# A model that small is far more often wrong, so its logit counts for less against the same evidence.
+_CHEAP_TRUST = 0.33
 # A candidate's say in agreement is the softmax of (fused score + logit / 10) / 0.15.
 _LOGITS_A_SCORE, _TEMPERATURE = 10.0, 0.15
 # Short in a record, and far coarser than the differences between one CPU's arithmetic and another's.
@@ -75,7 +77,7 @@ class Ranker:
         def tier(logit: float, spread: float) -> Weights:
             return Weights(logit, **{name: float(f"{weight * spread:.3g}") for name, weight in evidence.items()})
 
-        return cls(tier(0.0, 1.0), tier(1.0, spreads.cheap), tier(1.0, spreads.strong), spreads)
+        return cls(tier(0.0, 1.0), tier(_CHEAP_TRUST, spreads.cheap), tier(1.0, spreads.strong), spreads)
 
     @property
     def tiers(self) -> dict[Stage, Weights]:

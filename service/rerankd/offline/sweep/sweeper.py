@@ -33,7 +33,7 @@ from rerankd.telemetry.recording import boosts_of, candidate_record, record_of
 
 _ROLES = {Mode.CASCADE: ("cheap", "strong"), Mode.CHEAP_ONLY: ("cheap",), Mode.STRONG_ONLY: ("strong",)}
 # Fitted weights often trust the evidence more than the defaults do, and their shortlist has to be scored too.
-_DOUBTED_LOGIT = 0.4
+_DOUBTED_LOGIT = 0.12
 
 
 def _positions(found: Found) -> dict[tuple[str, int], int]:

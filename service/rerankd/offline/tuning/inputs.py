@@ -32,7 +32,7 @@ class Swept:
     notes: Sequence[str]
     reply_reserve_ms: float
     memory_path: str | None
-    # Any of the records, for what they all share.
+    # One of the records, for what they all share.
     example: Record
 
     @property
@@ -86,8 +86,13 @@ def swept_of(
         notes=source.notes,
         reply_reserve_ms=RankingSettings().reply_reserve_ms if reserve_ms is None else reserve_ms,
         memory_path=sweeps[0].memory_path,
-        example=next((record for record in records if record.candidates), records[0]),
+        example=min((record for record in records if record.candidates), key=_has_arm_scores),
     )
+
+
+def _has_arm_scores(record: Record) -> bool:
+    """A sweep that release 0.1.0 began lacks them in its first records."""
+    return record.sweep is not None and any(arm.scores for arm in record.sweep.arms.values())
 
 
 def wording(case: Case) -> str:

@@ -11,10 +11,10 @@ import numpy as np
 from rerankd.offline.evaluation.statistics import Gain, paired
 from rerankd.offline.reports.progress import progress
 from rerankd.offline.tuning.calibrating import Check, calibrate
-from rerankd.offline.tuning.choosing import PLACES, fixed_depth_chooser
+from rerankd.offline.tuning.choosing import fixed_depth_chooser
 from rerankd.offline.tuning.grid import Grid, Mask, Setting
 from rerankd.offline.tuning.steps import improved
-from rerankd.offline.tuning.validation import Fold, HeldOut, held_out, measured, splits
+from rerankd.offline.tuning.validation import LIKELY, Fold, HeldOut, better, held_out, measured, splits
 from rerankd.ranking.cut import Calibration
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import FIRST_STAGE, Plan
@@ -100,7 +100,7 @@ def tune(grid: Grid, budget_ms: float, unseen: Callable[[Mask], Grid] | None = N
                 advance(1)
                 folds.append(Fold(held, improved(unseen(held) if unseen else grid, budget_ms, seen), grid))
         found["tuned"] = measured(folds, budget_ms)
-        if setting != grid.default and _merit(found["tuned"]) <= _merit(default):
+        if setting != grid.default and not better(found["tuned"], default, LIKELY):
             setting = grid.default
             notes.append("Other settings looked better, and failed the outer check. Judge more queries to settle it.")
     if setting == grid.default:
@@ -136,10 +136,6 @@ def tune(grid: Grid, budget_ms: float, unseen: Callable[[Mask], Grid] | None = N
         notes=notes,
         folds=folds,
     )
-
-
-def _merit(found: HeldOut) -> tuple[float, float]:
-    return round(float(found.ndcg.mean()), PLACES), -round(float(found.cost_ms.mean()), PLACES)
 
 
 def _changes(grid: Grid, setting: Setting) -> list[str]:
