@@ -1,14 +1,16 @@
-"""Reads records from a JSON Lines file, or from a request log's folder."""
+"""Reads records and feedback from a JSON Lines file, or from a request log's folder."""
 
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.lines import bad_row, format_of, read_lines, shown
 from rerankd.ranking.ranker import Weights
+from rerankd.records import feedback
 from rerankd.records.record import FORMAT_VERSION, Record
 
 log = logging.getLogger(__name__)
@@ -19,22 +21,45 @@ class _Versioned(msgspec.Struct):
 
 
 _RECORD, _VERSIONED = msgspec.json.Decoder(Record), msgspec.json.Decoder(_Versioned)
+_FEEDBACK = msgspec.json.Decoder(feedback.FeedbackRecord)
+
+Line = TypeVar("Line", Record, feedback.FeedbackRecord)
 
 
 def read_records(path: Path) -> Iterator[Record]:
     """A folder's files are read in the order of their names, which for a request log is the order of time."""
-    if not path.is_dir():
-        yield from _read_file(path)
-        return
-    files = sorted(file for file in path.iterdir() if format_of(file) == ".jsonl" and not file.name.startswith("."))
-    if not files:
+    for file in record_files(path):
+        if file == path or file.is_file():  # a running server removes the oldest
+            for number, record in _read_file(file, _RECORD, FORMAT_VERSION):
+                if cause := _inconsistency(record):
+                    raise bad_row(file, number, f"not a valid record: {cause}")
+                yield record
+
+
+def read_feedback(file: Path) -> Iterator[feedback.FeedbackRecord]:
+    return (call for _, call in _read_file(file, _FEEDBACK, feedback.FORMAT_VERSION))
+
+
+def record_files(path: Path, required: bool = True) -> list[Path]:
+    """A replica may have had feedback and no request. Unless records are `required`, such a folder will do."""
+    if not path.exists():
+        raise InputError(f"{path}: No such file or directory")
+    files = _files_in(path) if path.is_dir() else [path]
+    if not files and (required or not feedback_files(path)):
         raise InputError(f"{path} holds no .jsonl file of records")
-    for file in files:
-        if file.is_file():  # a running server removes the oldest
-            yield from _read_file(file)
+    return files
 
 
-def _read_file(path: Path) -> Iterator[Record]:
+def feedback_files(log: Path) -> list[Path]:
+    folder = log / feedback.FEEDBACK_FOLDER
+    return _files_in(folder) if folder.is_dir() else []
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if format_of(file) == ".jsonl" and not file.name.startswith("."))
+
+
+def _read_file(path: Path, decoder: msgspec.json.Decoder[Line], version: int) -> Iterator[tuple[int, Line]]:
     # A crash can cut a line inside a character, so the bytes are judged by the JSON decoder.
     for number, text in read_lines(path, errors="surrogateescape"):
         # After a power cut, a file can end in zeros where its last writes should be.
@@ -42,24 +67,22 @@ def _read_file(path: Path) -> Iterator[Record]:
         if not line.strip():
             continue
         try:
-            record = _RECORD.decode(line)
+            record = decoder.decode(line)
         except UnicodeDecodeError:
             raise bad_row(path, number, "not UTF-8 text; save it as UTF-8") from None
         except msgspec.ValidationError as error:
-            raise bad_row(path, number, _wrong_version(line) or f"not a valid record: {error}") from None
+            raise bad_row(path, number, _wrong_version(line, version) or f"not a valid record: {error}") from None
         except msgspec.DecodeError as error:
             if line.endswith(b"\n") or not line.startswith(b"{"):
                 raise bad_row(path, number, f"not one JSON object in UTF-8: {error}") from None
             log.warning("%s, line %d: the last record was cut short, and is left out", path, number)
             return
-        if record.format_version != FORMAT_VERSION:
-            raise bad_row(path, number, _wrong_version(line))
-        if cause := _inconsistency(record):
-            raise bad_row(path, number, f"not a valid record: {cause}")
-        yield record
+        if record.format_version != version:
+            raise bad_row(path, number, _wrong_version(line, version))
+        yield number, record
 
 
-def _wrong_version(line: bytes) -> str | None:
+def _wrong_version(line: bytes, known: int) -> str | None:
     try:
         version = _VERSIONED.decode(line).format_version
     except msgspec.ValidationError:
@@ -68,8 +91,8 @@ def _wrong_version(line: bytes) -> str | None:
         return None
     if version is None:
         return "not a record of a request log or a sweep, since it has no format_version"
-    if version != FORMAT_VERSION:
-        return f"the record has format_version {shown(version)}, and this release reads {FORMAT_VERSION}"
+    if version != known:
+        return f"the record has format_version {shown(version)}, and this release reads {known}"
     return None
 
 

@@ -22,7 +22,7 @@ _PRESENCE_MATTERS = 0.05
 _ROOM_TO_LEARN = 0.05
 
 
-class Action(StrEnum):
+class Remedy(StrEnum):
     FIX_INGESTION = "fix-ingestion"
     FIX_FIRST_STAGE = "fix-first-stage"
     RERANK = "rerank"
@@ -35,7 +35,7 @@ class Action(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Advice:
-    action: Action
+    action: Remedy
     headline: str
     reasons: Sequence[str]
 
@@ -75,7 +75,7 @@ def decide(evidence: Grounds) -> Verdict:
     reasons = [standing]
     if free := evidence.reranking.no_model:
         reasons.append(f"Ordered by the signals that need no model, it scores {free.ndcg:.3f}: {change(free.gain)}.")
-    next_step = None if first.action is Action.FIX_INGESTION else _learning(evidence)
+    next_step = None if first.action is Remedy.FIX_INGESTION else _learning(evidence)
     return Verdict(
         first.action,
         first.headline,
@@ -105,7 +105,7 @@ def _in_order(evidence: Grounds) -> list[Advice]:
     if arm:
         reranked = choice.best.gain.mean if choice and is_real(choice.best.gain) else 0.0
         reason = f"In place of the fusion, {arm.description} scores {arm.ndcg:.3f}: {change(arm.gain)}."
-        advice = Advice(Action.FIX_FIRST_STAGE, f"Fix the first stage: give the {arm.name} more weight.", [reason])
+        advice = Advice(Remedy.FIX_FIRST_STAGE, f"Fix the first stage: give the {arm.name} more weight.", [reason])
         (before if arm.gain.mean > reranked else after).append(advice)
     return [*before, ordering, *after]
 
@@ -119,10 +119,10 @@ def _ingestion(misses: Misses) -> Advice:
             f"For {misses.of(Cause.TOO_LONG):,} of the {total:,} queries, the answer was missed and is longer than the"
             " search model reads. Split long documents into passages."
         )
-    return Advice(Action.FIX_INGESTION, "Fix ingestion: search cannot see some of the answers.", reasons)
+    return Advice(Remedy.FIX_INGESTION, "Fix ingestion: search cannot see some of the answers.", reasons)
 
 
-def _presence(evidence: Grounds, ordering: Action) -> Advice:
+def _presence(evidence: Grounds, ordering: Remedy) -> Advice:
     ceiling, misses = evidence.ceiling, evidence.misses
     reason = (
         f"Relevant documents that are not among them cost {ceiling.presence_loss.mean:.3f}, and bad order costs"
@@ -133,11 +133,11 @@ def _presence(evidence: Grounds, ordering: Action) -> Advice:
     enough = ceiling.ndcg_oracle.mean + ceiling.presence_loss.mean / 2
     step = next((step for step in evidence.recall.steps if step.ndcg_oracle >= enough), None)
     # Deeper candidates are only worth having if a reranker can bring them up.
-    if step and (evidence.choice is None or ordering in (Action.RERANK, Action.RERANK_DEEPER)):
+    if step and (evidence.choice is None or ordering in (Remedy.RERANK, Remedy.RERANK_DEEPER)):
         more = f"A perfect reordering of the first {step.depth:,} would score {step.ndcg_oracle:.3f}."
-        return Advice(Action.RERANK_DEEPER, "Rerank deeper: many answers lie below the candidates.", [reason, more])
+        return Advice(Remedy.RERANK_DEEPER, "Rerank deeper: many answers lie below the candidates.", [reason, more])
     return Advice(
-        Action.FIX_FIRST_STAGE, "Fix the first stage: a reranker cannot bring up what was not found.", [reason]
+        Remedy.FIX_FIRST_STAGE, "Fix the first stage: a reranker cannot bring up what was not found.", [reason]
     )
 
 
@@ -145,9 +145,9 @@ def _projected(ceiling: Ceiling) -> Advice:
     low, high = (rate * ceiling.headroom.mean for rate in ASSUMED_RATES)
     if low < WORTHWHILE:
         reason = f"Even a perfect reranker would add only {ceiling.headroom.mean:.3f} at this depth."
-        return Advice(Action.DO_NOT_RERANK, "Don't rerank these candidates: there is little to gain.", [reason])
+        return Advice(Remedy.DO_NOT_RERANK, "Don't rerank these candidates: there is little to gain.", [reason])
     guess = f"A real reranker might add {low:.3f} to {high:.3f}. That is an assumption: `rerankd sweep` measures it."
-    return Advice(Action.TRY_RERANKING, "Try a reranker: answers are found but ranked too low.", [guess, OUT_OF_DOMAIN])
+    return Advice(Remedy.TRY_RERANKING, "Try a reranker: answers are found but ranked too low.", [guess, OUT_OF_DOMAIN])
 
 
 def _measured(evidence: Grounds, choice: BestSetting) -> Advice:
@@ -162,23 +162,23 @@ def _measured(evidence: Grounds, choice: BestSetting) -> Advice:
         return Advice(action, words, [*reasons, *why])
     if headline and headline.gain.mean - (free.gain.mean if free else 0) >= WORTHWHILE:
         return Advice(
-            Action.JUDGE_MORE, "Judge more queries: reranking may help, but these are too few to tell.", reasons
+            Remedy.JUDGE_MORE, "Judge more queries: reranking may help, but these are too few to tell.", reasons
         )
-    return Advice(Action.DO_NOT_RERANK, "Don't rerank with these models: no setting clearly helps.", reasons)
+    return Advice(Remedy.DO_NOT_RERANK, "Don't rerank with these models: no setting clearly helps.", reasons)
 
 
-def _depth(choice: BestSetting, ceiling: Ceiling) -> tuple[Action, str, list[str]]:
+def _depth(choice: BestSetting, ceiling: Ceiling) -> tuple[Remedy, str, list[str]]:
     current = choice.current
     if other := choice.deeper or choice.shallower:
         why = f"Depth {current.depth} scores {_with_cost(current)}, and depth {other.depth} scores {_with_cost(other)}"
-        action, way = (Action.RERANK_DEEPER, "deeper") if choice.deeper else (Action.RERANK_SHALLOWER, "shallower")
+        action, way = (Remedy.RERANK_DEEPER, "deeper") if choice.deeper else (Remedy.RERANK_SHALLOWER, "shallower")
         words = f"Rerank {way}: {other.depth} candidates, not {current.depth}."
         return action, words, [f"{why}: {change(other.gain)}."]
     if (doubling := choice.last_doubling) and is_real(doubling) and ceiling.presence_loss.mean >= WORTHWHILE:
         why = f"The last doubling of depth still helped: {change(doubling)}. Sweep deeper to see where that ends."
-        return Action.RERANK_DEEPER, f"Rerank, and try more than {current.depth} candidates.", [why]
+        return Remedy.RERANK_DEEPER, f"Rerank, and try more than {current.depth} candidates.", [why]
     why = f"Depth {current.depth} scores {_with_cost(current)}. No other is clearly better, or surely as good for less."
-    return Action.RERANK, f"Rerank the first {current.depth} results.", [why]
+    return Remedy.RERANK, f"Rerank the first {current.depth} results.", [why]
 
 
 def _with_cost(option: Option) -> str:

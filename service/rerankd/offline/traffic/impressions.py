@@ -1,0 +1,100 @@
+"""A logged request, cut down to the page that it showed."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import Struct
+
+from rerankd.ranking.evidence import Scale
+from rerankd.ranking.ranker import Stage, Weights
+from rerankd.records.feedback import Action
+from rerankd.records.record import CandidateRecord, Record
+
+# Hardly anyone looks further, and a caller may ask for thousands of hits.
+MAX_HITS = 100
+# The memory's is left out, since a learning works it out again from earlier requests.
+SIGNALS = tuple(name for name in Weights._fields if name != "memory")
+_SUCCESSES = frozenset(Action) - {Action.NOT_HELPFUL}
+
+
+class ShownHit(Struct, frozen=True, array_like=True, gc=False):
+    id: str
+    stage: Stage
+    # In the order of SIGNALS. One that the request did not have is 0.
+    signals: tuple[float, ...]
+    boost: float
+
+
+class Shown(Struct, frozen=True, array_like=True):
+    """A ledger stores this, so fields may only be added, at the end and with defaults."""
+
+    call: str
+    ranked: bool
+    fingerprint: str
+    arms: dict[str, float]
+    logit_spreads: tuple[float, float]
+    cheap_count: int
+    strong_count: int
+    latency_ms: float
+    degradations: list[str]
+    experiment: str | None
+    variant: str | None
+    hits: list[ShownHit]
+
+
+@dataclass(frozen=True, slots=True)
+class Impression:
+    time_unix_s: float
+    # A number for the session. A request with no session id has one to itself.
+    session: int
+    # By `text_key`. None if the log holds no text.
+    query: int | None
+    shown: Shown
+    # By rank from 0, for the hits that have any.
+    actions: Mapping[int, frozenset[str]]
+
+    @property
+    def clicks(self) -> list[int]:
+        """The ranks, from 0 and in order, that were clicked."""
+        return sorted(rank for rank, actions in self.actions.items() if Action.CLICK in actions)
+
+    @property
+    def successes(self) -> list[int]:
+        """The ranks that were clicked, helpful, converted or cited, and not marked as not helpful."""
+        return sorted(
+            rank for rank, done in self.actions.items() if done & _SUCCESSES and Action.NOT_HELPFUL not in done
+        )
+
+
+def shown_by(record: Record) -> Shown:
+    hits = [record.candidates[rank - 1] for rank in record.hits[:MAX_HITS]]
+    scaled = {
+        name: Scale(*record.scales.get(name, (0, 1))).of([getattr(hit, field) for hit in hits]).tolist()
+        for name, field in (("lexical", "lexical_score"), ("dense", "dense_score"), ("given_score", "given_score"))
+    }
+
+    def shown(number: int, hit: CandidateRecord) -> ShownHit:
+        scored = [(stage, pair) for stage, pair in ((Stage.STRONG, hit.strong), (Stage.CHEAP, hit.cheap)) if pair]
+        stage, pair = next((one for one in scored if one[1].logit is not None), (Stage.FIRST_STAGE, None))
+        values = {name: of_hits[number] for name, of_hits in scaled.items()}
+        values |= {"logit": pair and pair.logit, "rank": math.log(record.hits[number])}
+        values["agreement"] = (pair or hit).agreement
+        signals = tuple(round(values[name] or 0.0, 4) for name in SIGNALS)
+        return ShownHit(hit.id, stage, signals, sum((hit.boosts or {}).values()))
+
+    return Shown(
+        call=record.call,
+        ranked=record.ranked,
+        fingerprint=record.fingerprint,
+        arms=msgspec.to_builtins(record.arm_weights),
+        logit_spreads=record.logit_spreads,
+        cheap_count=record.tiers.cheap_k,
+        strong_count=record.tiers.strong_k,
+        latency_ms=record.timings_ms.get("total", 0.0),
+        degradations=record.degradations,
+        experiment=record.experiment,
+        variant=record.variant,
+        hits=[shown(*numbered) for numbered in enumerate(hits)],
+    )

@@ -1,0 +1,247 @@
+"""Joins requests to their feedback in SQLite, so that a log of any size takes disk and not memory."""
+
+import hashlib
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from enum import StrEnum
+from pathlib import Path
+
+import msgspec
+
+from rerankd.common.errors import InputError
+from rerankd.index.memory.memory import text_key
+from rerankd.inputs.events import read_events
+from rerankd.offline.reports.progress import progress
+from rerankd.offline.traffic.impressions import Impression, Shown, shown_by
+from rerankd.records.feedback import Action
+from rerankd.records.reading import feedback_files, read_feedback, read_records, record_files
+
+FORMAT_VERSION = 1
+# The caller of an event from a table, which the operator vouches for.
+_ANY_CALLER = "*"
+_SCHEMA = f"""
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE files (path TEXT PRIMARY KEY, size INTEGER, modified_ns INTEGER);
+CREATE TABLE requests (
+    request_id TEXT, caller TEXT, time_unix_s REAL, replica TEXT, session INTEGER, query INTEGER, shown BLOB,
+    UNIQUE (request_id, caller, time_unix_s, replica)
+);
+CREATE INDEX requests_by_query ON requests (query, time_unix_s);
+CREATE TABLE events (
+    request_id TEXT, caller TEXT, doc_id TEXT, action TEXT, time_unix_s REAL,
+    PRIMARY KEY (request_id, caller, doc_id, action)
+) WITHOUT ROWID;
+CREATE TABLE queries (query INTEGER PRIMARY KEY, text TEXT, model TEXT, vector BLOB);
+CREATE TABLE fingerprints (fingerprint TEXT PRIMARY KEY, parts BLOB);
+CREATE TABLE forgotten (session INTEGER PRIMARY KEY);
+CREATE TABLE forgotten_requests (request INTEGER PRIMARY KEY);
+"""
+# Counts stop at 2, or a client that sends one id with every request would make the join quadratic.
+_USES = "(SELECT count(*) FROM (SELECT 1 FROM requests o WHERE o.request_id = x.request_id {} LIMIT 2))"
+_ALL_USES, _OWN_USES = _USES.format(""), _USES.format("AND o.caller = x.caller")
+# An event from a table needs an id that no other request has, and one from a caller an id that it used only once.
+_IMPRESSIONS = f"""
+SELECT time_unix_s, session, query, shown, {_ALL_USES},
+    (SELECT json_group_array(json_array(e.caller = x.caller, doc_id, action)) FROM events e
+        WHERE e.request_id = x.request_id AND e.caller IN (x.caller, '{_ANY_CALLER}'))
+FROM requests x WHERE {_OWN_USES} = 1 ORDER BY query, time_unix_s
+"""
+_EVENT_USES = f"""
+SELECT {_ALL_USES}, CASE x.caller WHEN '{_ANY_CALLER}' THEN {_ALL_USES} ELSE {_OWN_USES} END, action FROM events x
+"""
+_SHOWN, _EVENTS = msgspec.msgpack.Decoder(Shown), msgspec.json.Decoder(list[tuple[int, str, str]])
+_ACTIONS = frozenset(Action)
+
+
+class Fate(StrEnum):
+    """What became of an event. One that was sent twice is one event."""
+
+    COUNTED = "counted"
+    UNKNOWN_REQUEST = "unknown-request"
+    OTHER_KEY = "other-key"
+    AMBIGUOUS_REQUEST = "ambiguous-request"
+    NOT_SERVED = "not-served"
+    # From a later release.
+    UNKNOWN_ACTION = "unknown-action"
+
+
+class Ledger:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.database = database
+        database.create_function("request_number", 2, _number, deterministic=True)
+        # Known once `impressions` has run to its end.
+        self._counted: int | None = None
+
+    def read(self, logs: Sequence[Path], tables: Sequence[Path] = ()) -> int:
+        """Returns how many files were new or had grown. Each is taken in whole or not at all."""
+        files: list[tuple[Path, Callable[[Path], None]]] = [(path, self._add_table) for path in tables]
+        for folder in logs:
+            files += [(path, self._add_requests) for path in record_files(folder, required=False)]
+            files += [(path, self._add_feedback) for path in feedback_files(folder)]
+        new, self._counted = 0, None
+        with progress("Reading files", len(files)) as advance:
+            for path, add in files:
+                new += self._once(path, add)
+                advance(1)
+        return new
+
+    def impressions(self) -> Iterator[Impression]:
+        """Each query's together, and from the earliest. A request whose id is ambiguous is left out."""
+        counted = 0
+        for time_unix_s, session, query, packed, anyones, events in self.database.execute(_IMPRESSIONS):
+            shown, actions = _SHOWN.decode(packed), defaultdict[int, frozenset[str]](frozenset)
+            for is_own, doc_id, action in _EVENTS.decode(events):
+                rank = next((rank for rank, hit in enumerate(shown.hits) if hit.id == doc_id), None)
+                if rank is not None and (is_own or anyones == 1) and action in _ACTIONS:
+                    actions[rank] |= {action}
+                    counted += 1
+            yield Impression(time_unix_s, session, query, shown, dict(actions))
+        self._counted = counted
+
+    def fates(self) -> dict[Fate, int]:
+        if self._counted is None:
+            for _ in self.impressions():
+                pass
+        found = Counter[Fate]()
+        for logged, own, action in self.database.execute(_EVENT_USES):
+            unmatched = Fate.OTHER_KEY if logged else Fate.UNKNOWN_REQUEST
+            matched = Fate.NOT_SERVED if action in _ACTIONS else Fate.UNKNOWN_ACTION
+            found[(unmatched, matched, Fate.AMBIGUOUS_REQUEST)[own]] += 1
+        found[Fate.COUNTED] = self._counted or 0
+        found[Fate.NOT_SERVED] -= found[Fate.COUNTED]
+        return {fate: found[fate] for fate in Fate}
+
+    def request_count(self) -> int:
+        return int(self.database.execute("SELECT count(*) FROM requests").fetchone()[0])
+
+    def time_at(self, share: float) -> float:
+        """When this share of the requests had been made."""
+        number = max(min(int(share * self.request_count()), self.request_count() - 1), 0)
+        row = self.database.execute("SELECT time_unix_s FROM requests ORDER BY 1 LIMIT 1 OFFSET ?", [number]).fetchone()
+        return float(row[0]) if row else 0.0
+
+    def text(self, query: int) -> str:
+        return str(self.database.execute("SELECT text FROM queries WHERE query = ?", [query]).fetchone()[0])
+
+    def fingerprint_parts(self, fingerprint: str) -> Mapping[str, str]:
+        row = self.database.execute("SELECT parts FROM fingerprints WHERE fingerprint = ?", [fingerprint]).fetchone()
+        return msgspec.json.decode(row[0], type=dict[str, str])
+
+    def forget(self, session_ids: Iterable[str]) -> int:
+        """Returns how many requests went. Whatever is read of these sessions later is left out too."""
+        with self.database:
+            rows = [(_number("session", name),) for name in session_ids]
+            self.database.executemany("INSERT OR IGNORE INTO forgotten VALUES (?)", rows)
+            for names in self.database.execute("SELECT request_id, caller FROM requests WHERE session IN forgotten"):
+                self._forget_events(*names)
+            removed = self._remove("session IN forgotten")
+        return self._scrub(removed)
+
+    def expire(self, before_unix_s: float) -> None:
+        """Call it after `read`, since a file that has grown brings its old requests back."""
+        theirs = "request_id IN (SELECT request_id FROM requests WHERE time_unix_s < ?1)"
+        with self.database:
+            self.database.execute(f"DELETE FROM events WHERE time_unix_s < ?1 OR {theirs}", [before_unix_s])
+            removed = self._remove("time_unix_s < ?", before_unix_s)
+        self._scrub(removed)
+
+    def _forget_events(self, request_id: str, caller: str) -> None:
+        """An event names no session, so its request is what it is known by."""
+        execute = self.database.execute
+        for sender in (caller, _ANY_CALLER):
+            execute("INSERT OR IGNORE INTO forgotten_requests VALUES (?)", [_number(request_id, sender)])
+            execute("DELETE FROM events WHERE request_id = ? AND caller = ?", (request_id, sender))
+
+    def _remove(self, where: str, *values: float) -> int:
+        execute, self._counted = self.database.execute, None
+        removed = execute(f"DELETE FROM requests WHERE {where}", values).rowcount
+        execute("DELETE FROM queries WHERE NOT EXISTS (SELECT 1 FROM requests r WHERE r.query = queries.query)")
+        return removed
+
+    def _scrub(self, removed: int) -> int:
+        """A row that once moved between pages can have left a copy, which secure_delete does not know of."""
+        if removed:
+            self.database.execute("VACUUM")
+        return removed
+
+    def _once(self, path: Path, add: Callable[[Path], None]) -> bool:
+        """A file that has grown is read again from its start, and the rows that are already here are ignored."""
+        try:
+            status = path.stat()
+            mark = ascii(str(path.resolve())), status.st_size, status.st_mtime_ns
+            known = self.database.execute("SELECT 1 FROM files WHERE (path, size, modified_ns) = (?, ?, ?)", mark)
+            if known.fetchall():
+                return False
+            with self.database:
+                add(path)
+                self.database.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", mark)
+        except (FileNotFoundError, InputError):
+            if path.exists():
+                raise
+            if add == self._add_table:
+                raise InputError(f"{path} does not exist") from None
+            return False  # a running server removes the oldest
+        return True
+
+    def _add_requests(self, path: Path) -> None:
+        execute, fingerprints = self.database.execute, {}
+        forgotten = {session for (session,) in execute("SELECT session FROM forgotten")}
+        for one in read_records(path):
+            if one.sweep:
+                raise InputError(f"{path} is a sweep, which nobody was shown; give a server's request log")
+            names = (one.request_id, one.caller or "", one.time_unix_s, one.replica or "")
+            session = _number("session", one.session_id) if one.session_id else _number(*names)
+            if session in forgotten:
+                self._forget_events(*names[:2])
+                continue
+            # SQLite's integers are signed.
+            query = None if one.query is None else text_key(one.query) - 2**63
+            row = (*names, session, query, msgspec.msgpack.encode(shown_by(one)))
+            execute("INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            if query is not None:
+                execute("INSERT OR IGNORE INTO queries (query, text) VALUES (?, ?)", (query, one.query))
+            fingerprints[one.fingerprint] = one.fingerprint_parts
+        rows = [(name, msgspec.json.encode(parts)) for name, parts in fingerprints.items()]
+        self.database.executemany("INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", rows)
+
+    def _add_feedback(self, path: Path) -> None:
+        self._add_events(
+            (call.request_id, call.caller or "", event.id, event.action, call.time_unix_s)
+            for call in read_feedback(path)
+            for event in call.events
+        )
+
+    def _add_table(self, path: Path) -> None:
+        written = path.stat().st_mtime
+        self._add_events((one.request_id, _ANY_CALLER, one.doc_id, one.action, written) for one in read_events(path))
+
+    def _add_events(self, rows: Iterable[tuple[str, str, str, str, float]]) -> None:
+        kept = "request_number(?1, ?2) NOT IN forgotten_requests"
+        self.database.executemany(f"INSERT OR IGNORE INTO events SELECT ?1, ?2, ?3, ?4, ?5 WHERE {kept}", rows)
+
+
+@contextmanager
+def open_ledger(path: Path | None = None) -> Iterator[Ledger]:
+    """Without a path it is a temporary file."""
+    try:
+        if path:
+            path.touch(0o600)  # it holds users' queries
+        with closing(sqlite3.connect(path or "")) as database:
+            # What is forgotten must not stay in the file's free pages.
+            database.execute("PRAGMA secure_delete = ON")
+            if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+                raise InputError(f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}")
+            tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+            if tables and not (version and "forgotten_requests" in tables):
+                raise InputError(f"{path} is a database, but not one of rerankd's requests")
+            if not tables:
+                database.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+            yield Ledger(database)
+    except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+        raise InputError(f"{path or 'the temporary file of requests'} cannot be used: {error}") from error
+
+
+def _number(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(ascii(parts).encode()).digest()[:8], signed=True)
