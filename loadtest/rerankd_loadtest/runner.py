@@ -9,9 +9,10 @@ from datetime import UTC, datetime
 import rerankd_client
 from rerankd.common.advice import advice
 from rerankd.common.errors import InputError, RerankdError, UnavailableError
-from rerankd.inputs.queries import read_queries
-from rerankd.inputs.trec import read_qrels, read_run
+from rerankd.inputs.qrels import read_grading
+from rerankd.inputs.trec import read_run
 from rerankd.ranking.target import BUDGET_S, RETRIEVE_K
+from rerankd.records.queries import read_queries_or_log
 from rerankd_client import Client, Info, Options
 from rerankd_client._connection import Connection
 from rerankd_loadtest import arrivals, generator, inputs, sizing, workload
@@ -72,10 +73,12 @@ class _Test:
         self.offsets_s = self._schedule(
             max(settings.rate, *(settings.rates or [settings.max_rate])) if settings.size else settings.rate
         )
-        self.queries = read_queries(settings.queries)
+        self.queries = read_queries_or_log(settings.queries)
         self.qrels = None
         if settings.qrels:
-            self.qrels = read_qrels(settings.qrels)
+            grading = read_grading(settings.qrels)
+            self.qrels = grading.grades
+            self.warnings += grading.notes
             self.queries = inputs.only_in(self.queries, self.qrels, settings.qrels)
 
         self.server = self._info()

@@ -25,6 +25,7 @@ def test_every_option_reaches_the_server(client, service):
         "bypass_cache": True,
         "request_id": "r-1",
         "explain": True,
+        "session_id": "s",
     }
     arms, boost = ["dense", Arm.LEXICAL, "memory"], Boost("views", 0.5, log=True)
     client.search("réfund 退款", **same, budget_ms=1250.5, mode="strong-only", arms=arms, boosts=boost)

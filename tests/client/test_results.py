@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 import rerankd_client
-from rerankd_client import Arm, Degradation, Mode, Stage
+from rerankd_client import Action, Arm, Degradation, Mode, Stage, Variant
 from rerankd_client.v1 import search_pb2 as pb
 
 
@@ -52,7 +52,13 @@ def test_a_full_reply(client, service):
     timings = {"queue": ms(1), "first_stage": ms(2), "cheap": ms(30), "strong": ms(1200), "total": ms(1234)}
     service.reply = {
         "hits": [pb.Hit(**hit, stage=pb.STAGE_STRONG)],
-        "report": pb.Report(**report, degradations=[pb.DEGRADATION_LOAD_SHED], timings=timings, budget=ms(1500)),
+        "report": pb.Report(
+            **report,
+            degradations=[pb.DEGRADATION_LOAD_SHED],
+            timings=timings,
+            budget=ms(1500),
+            variant=pb.VARIANT_CANDIDATE,
+        ),
     }
     result = client.search("q")
     assert asdict(result) == {
@@ -63,6 +69,7 @@ def test_a_full_reply(client, service):
             "degradations": ("load-shed",),
             "timings": {"queue_s": 0.001, "first_stage_s": 0.002, "cheap_s": 0.03, "strong_s": 1.2, "total_s": 1.234},
             "budget_s": 1.5,
+            "variant": "candidate",
         },
     }
     assert client.rerank("q", ["body"]) == result
@@ -109,7 +116,14 @@ def test_info(client, service):
     models = {role: {"name": role, **model} for role in ("cheap_model", "strong_model", "embedding_model")}
     drift = ({"part": "chunking", "tuned": "a", "current": "b"},)
     memory = {"version": "m", "query_count": 40, "embedding_model": "e"}
-    common = {"version": "1.2", "fingerprint": "f", "drift": drift, "memory": memory, **models}
+    common = {
+        "version": "1.2",
+        "fingerprint": "f",
+        "drift": drift,
+        "memory": memory,
+        "experiment": {"id": "x", "share": 0.5},
+        **models,
+    }
     service.reply = {
         **common,
         "index": {**index, "arms": [pb.ARM_LEXICAL, pb.ARM_DENSE]},
@@ -142,7 +156,7 @@ def test_enum_values_from_a_newer_server_are_unknown(client, service):
     assert defaults.arms[0] is Arm.UNKNOWN
 
 
-@pytest.mark.parametrize("kind", [Arm, Degradation, Mode, Stage])
+@pytest.mark.parametrize("kind", [Action, Arm, Degradation, Mode, Stage, Variant])
 def test_the_enums_keep_up_with_the_contract(kind):
     ours = {"UNKNOWN", "CLIENT_FALLBACK"}
     on_wire = pb.DESCRIPTOR.enum_types_by_name[kind.__name__].values

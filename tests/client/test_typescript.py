@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from grpc import StatusCode
 
+from rerankd.records.reading import feedback_files, read_feedback, read_records
 from tests.client.manual import example
 from tests.client.scripted import KEY
 from tests.support.waiting import PATIENCE_S
@@ -18,6 +19,11 @@ import { readFileSync as read } from "node:fs";
 import { Client, status } from "rerankd-client";
 const given = JSON.parse(process.argv[1]);
 const code = (call) => call.then(() => "OK", (error) => status[error.code]);
+"""
+
+FOR_FEEDBACK = """
+import { Action } from "rerankd-client";
+const client = new Client(given.at), query = "refund", documents = [{ id: "refunds", text: "Refunds" }];
 """
 
 pytestmark = pytest.mark.skipif(not (PACKAGE / "dist").exists(), reason="it is not built; run `make typescript`")
@@ -95,3 +101,14 @@ def test_retries_the_deadline_and_the_trace(service):
 def test_the_lock_file_names_no_registry():
     packages = json.loads((PACKAGE / "package-lock.json").read_text())["packages"]
     assert [name for name, package in packages.items() if "resolved" in package] == []
+
+
+def test_feedback_reaches_the_log(start_server, tmp_path):
+    server = start_server(index=None, request_log=tmp_path)
+    printed = node(
+        example("ts", "client.feedback").join([PRELUDE + FOR_FEEDBACK, "client.close();"]), at=server.address
+    )
+    server.close()
+    [record], [call] = read_records(tmp_path), read_feedback(*feedback_files(tmp_path))
+    assert (printed, record.session_id, call.request_id) == ("", "visitor-41", record.request_id)
+    assert [(event.id, event.action) for event in call.events] == [("refunds", "click")]

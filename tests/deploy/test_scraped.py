@@ -15,7 +15,7 @@ import pytest
 from rerankd import sample
 from rerankd.index.memory.folder import spec_of, write_memory
 from rerankd.inputs.queries import read_queries
-from rerankd_client import Document
+from rerankd_client import Document, Event
 from rerankd_client.v1 import search_pb2 as pb
 from rerankd_loadtest import arrivals, generator, workload
 from tests.deploy.files import DASHBOARD, PANELS, RULES, expand, query_of
@@ -59,6 +59,8 @@ def run(tmp_path_factory, sample_index_path, sample_index, cheap_model, strong_m
     useful = {ONE_QUERY["q"]: {"reset-password": 1.0}}
     memory = write_memory(folder, useful, sample_index.embedder, spec_of(sample_index.embedder))
     env = {"RERANKD_MAX_REQUESTS_IN_FLIGHT": "16", "RERANKD_MEMORY": str(memory)}
+    (candidate := folder / "candidate.toml").write_text("arm_depth = 500")
+    env["RERANKD_EXPERIMENT_CONFIG"] = str(candidate)
     with ExitStack() as stack:
         server = ProcessServer(folder / "serve.log", *flags, env=env)
         stack.callback(server.close)
@@ -76,6 +78,7 @@ def run(tmp_path_factory, sample_index_path, sample_index, cheap_model, strong_m
         unhurried += send(workload.search(ONE_QUERY, bypass_cache=False, **small), [0])
         unhurried += send(workload.search(ONE_QUERY, bypass_cache=False, **small), [0])
         unhurried += send(workload.rerank(ONE_QUERY, long_texts, **small), [0])
+        server.client.feedback("one", [Event("reset-password", "click")])
         unhurried_end = prometheus.next_scrape()
 
         # More than two cores can score, then a burst past the bound.

@@ -2,6 +2,7 @@
 
 `index` is corpus.jsonl with the default options, and `graph-index` the same with the graph of a large index.
 tuned.toml is `rerankd tune` on a sweep of the sample corpus, and `memory` has the sample's first three queries.
+ledger.sqlite has the first requests of `request-log`, with made-up sessions and events.
 """
 
 import json
@@ -23,11 +24,15 @@ from rerankd.index.memory.folder import open_memory
 from rerankd.index.memory.memory import MemoryArm
 from rerankd.index.protocols import Passage
 from rerankd.inputs.corpus import read_corpus
+from rerankd.inputs.queries import text_key
 from rerankd.models.loading import load_window
+from rerankd.offline.traffic.impressions import SIGNALS
+from rerankd.offline.traffic.ledger import open_ledger
 from rerankd.ranking.cut import Calibration
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.ranker import Stage
+from tests.offline.traffic.logs import event, request, write_log
 from tests.support.servers import LONG_BUDGET_MS
 
 FOLDER = Path(__file__).parent / "version-1"
@@ -134,3 +139,19 @@ def test_a_later_config_is_refused(tmp_path):
     (tmp_path / "tuned.toml").write_text(later)
     with pytest.raises(InputError, match=r"tuned\.toml has format_version 2, and this release reads up to 1"):
         load_config(tmp_path / "tuned.toml")
+
+
+def test_the_ledger_opens_and_gives_its_known_clicks(tmp_path):
+    with open_ledger(Path(shutil.copy(FOLDER / "ledger.sqlite", tmp_path))) as ledger:
+        first, second = sorted(ledger.impressions(), key=lambda one: one.time_unix_s)
+        assert (first.actions, second.actions) == ({0: {"click"}}, {1: {"click", "not-helpful"}})
+        assert ledger.text(first.query) == "can't remember my login, how do I get back in"
+        assert (first.query + 2**63, first.shown.variant) == (text_key(ledger.text(first.query)), "candidate")
+        assert ledger.fingerprint_parts(first.shown.fingerprint)["chunking"] == "254 tokens 2b2c9e10"
+        hit = first.shown.hits[0]
+        signals = {name: value for name, value in zip(SIGNALS, hit.signals, strict=True) if value}
+        assert (hit.id, hit.stage, signals) == ("change-password", Stage.STRONG, {"logit": -10.1825, "rank": 0.6931})
+
+        # The session "gone" was forgotten, with its request "q03".
+        ledger.read([write_log(tmp_path / "log", request("later", session_id="gone"), event("q03", "d1"))])
+        assert (ledger.request_count(), sum(ledger.fates().values()), ledger.forget(["first"])) == (2, 3, 1)

@@ -124,6 +124,8 @@ class Scheduler(scheduler.Scheduler):
 class Index:
     """Both arms and the store."""
 
+    generation = 1
+
     def __init__(self):
         self.arms, self.store = dict.fromkeys([ArmName.LEXICAL, ArmName.DENSE], self), self
 

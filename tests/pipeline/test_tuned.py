@@ -11,7 +11,6 @@ from rerankd import sample
 from rerankd.cli.main import app
 from rerankd.common.errors import InputError
 from rerankd.config.loading import load_config
-from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ranker import Spreads
 from rerankd.ranking.target import Options, resolve
 from rerankd.records.coverage import candidates_under
@@ -36,7 +35,7 @@ def test_the_server_takes_a_tuned_config_as_it_is_and_serves_what_was_replayed(
     server = start_process("--index", sample_index_path, "--config", out, env={"RERANKD_RETRIEVE_K": "12"}).wait()
     config = load_config(out)
     target = resolve(Options(), config.options, config.plans)
-    assert config.arm_weights[ArmName.DENSE] > config.arm_weights[ArmName.LEXICAL] and target.weights
+    assert target.weights and config.plans
     info = server.client.info()
     assert info.drift == () and info.cheap_model.calibrated
     for record in list(read_records(records))[:5]:

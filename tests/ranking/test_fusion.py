@@ -70,9 +70,16 @@ def test_the_memory_votes_for_the_candidates_and_moves_none(fusion):
 
 @pytest.mark.parametrize(
     ("depth", "remembered", "expected"),
-    [(9, "xy", "abcdefxy"), (6, "xy", "abcdxy"), (6, "xf", "abcdfx"), (4, "xyz", "abxy"), (1, "x", "a"), (0, "x", "")],
+    [
+        (9, "xyz", "abcdefxy"),
+        (7, "xy", "abcdexy"),
+        (7, "xf", "abcdefx"),
+        (4, "xy", "abcx"),
+        (1, "x", "a"),
+        (0, "x", ""),
+    ],
 )
-def test_the_memorys_best_take_the_last_places_and_at_most_half_of_them(depth, remembered, expected):
+def test_the_memorys_best_take_the_last_places_and_about_a_fifth_of_them(depth, remembered, expected):
     assert ids(fuse(arms("abcdef", "") | remembering(remembered), {}, depth)) == expected
 
 

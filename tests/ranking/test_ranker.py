@@ -110,7 +110,7 @@ def test_a_prior_weight_gives_the_released_keys_to_the_last_bit_whatever_else_is
 def test_the_defaults_are_the_measured_weights_in_the_units_of_each_model():
     ranker = Ranker.default(dict.fromkeys(ArmName, 1.0), Spreads(cheap=0.5))
     assert ranker.strong == Weights(logit=1, lexical=2.4, dense=3.6, agreement=10, memory=6)
-    assert ranker.cheap == Weights(logit=1, lexical=1.2, dense=1.8, agreement=5, memory=3)
+    assert ranker.cheap == Weights(logit=0.33, lexical=1.2, dense=1.8, agreement=5, memory=3)
     assert ranker.first_stage == ranker.strong._replace(logit=0)
 
 

@@ -19,10 +19,11 @@ from rerankd.server.server import warn_if_exposed
 from rerankd.server.tls import load_tls
 from rerankd_client.v1 import search_pb2 as pb
 from rerankd_client.v1.search_pb2_grpc import SearchServiceStub
+from tests.support import web
 from tests.support.certificates import Certificates
 from tests.support.servers import LONG_BUDGET_MS, ThreadServer
 from tests.support.waiting import PATIENCE_S, wait_until
-from tests.support.web import ROUTES, body_for, call
+from tests.support.web import body_for, call
 
 KEY, OTHER_KEY = "k3y-of-the-shop", "k3y-of-the-blog"
 QUERY = pb.RerankRequest(query="refund", options={"retrieve_k": 2}).SerializeToString()
@@ -31,9 +32,11 @@ METHODS = {
     "/rerankd.v1.SearchService/Search": pb.SearchRequest(query="refund", options={"retrieve_k": 2}).SerializeToString(),
     "/rerankd.v1.SearchService/Rerank": QUERY,
     "/rerankd.v1.SearchService/GetInfo": b"",
+    "/rerankd.v1.SearchService/Feedback": pb.FeedbackRequest(request_id="r").SerializeToString(),
     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": b"\x3a\x00",
     "/rerankd.internal.Backlog/Probe": b"",
 }
+ROUTES = (*web.ROUTES, "/v1/feedback")
 HEALTH = "/grpc.health.v1.Health/Check"
 WRONG = [None, "", "Bearer", KEY, f"Basic {KEY}", f"Bearer {KEY}x", f"Bearer {KEY[:-1]}", f"Bearer {KEY.upper()}"]
 RIGHT = [f"Bearer {KEY}", f"bearer {OTHER_KEY}", f"BEARER  {KEY}"]
@@ -55,6 +58,7 @@ def locked(ours, cheap_model, strong_model, sample_index, tmp_path_factory):
     keys = tmp_path_factory.mktemp("keys") / "keys"
     keys.write_text(OTHER_KEY)
     settings = {"api_keys": KEY, "api_keys_file": keys, "budget_ms": LONG_BUDGET_MS, **ours.settings(mutual=True)}
+    settings["request_log"] = keys.parent / "log"
     open_runtime = partial(Runtime, cheap=cheap_model, strong=strong_model, index=sample_index)
     with closing(ThreadServer(Config(port=0, http_port=0, workers=2, **settings), open_runtime)) as server:
         yield server.wait()
@@ -73,7 +77,8 @@ def by_grpc(server, credentials, method, authorization=None):
 
 def by_http(server, tls, route, authorization=None):
     headers = {} if authorization is None else {"Authorization": authorization}
-    reply = call(server, route, body_for(route, "refund", ["otters"]), headers, tls)
+    body = {"request_id": "r"} if route == "/v1/feedback" else body_for(route, "refund", ["otters"])
+    reply = call(server, route, body, headers, tls)
     assert b"k3y" not in reply.data.lower()
     return reply
 

@@ -77,4 +77,4 @@ def test_a_line_larger_than_the_cap_is_refused_and_costs_no_other(tmp_path):
 def test_a_folder_that_cannot_be_made_is_refused_at_once(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match=r"cannot write the request log in .*file/log: Not a directory"):
-        LogFiles(tmp_path / "file/log", CAP)
+        LogFiles(tmp_path / "file/log", CAP).check_writable()

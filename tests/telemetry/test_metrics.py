@@ -83,8 +83,9 @@ def test_one_search_is_measured_as_its_reply_describes_it(start_server):
     for margin, model in {"top": "strong", "cut": "strong", "shortlist": "cheap"}.items():
         assert metric("score_margin_sum", margin=margin, model=model) == pytest.approx(getattr(report.margins, margin))
     assert metric("score_margin_count") == 3
+    unscored = [hit.id for hit in server.client.search(QUERY, retrieve_k=25, cheap_k=0, strong_k=0, top_n=25).hits]
     for stage, depth in {"first_stage": 25, "cheap": 8}.items():
-        ranks = sum(getattr(hit, f"{stage}_rank") for hit in result.hits)
+        ranks = sum(hit.cheap_rank if stage == "cheap" else unscored.index(hit.id) + 1 for hit in result.hits)
         assert metric("hit_rank_sum", stage=stage) == ranks
         assert metric("hit_rank_ratio_sum", stage=stage) == pytest.approx(ranks / depth)
     assert metric("fingerprint_info", fingerprint=report.fingerprint) == 1

@@ -1,4 +1,3 @@
-import random
 import resource
 import time
 from dataclasses import asdict
@@ -77,8 +76,7 @@ def test_the_query_can_be_left_out_and_no_passage_is_ever_written(start_server, 
     assert "refund" not in file.read_text().lower()
 
 
-def test_a_share_of_requests_is_recorded(start_server, tmp_path, monkeypatch):
-    monkeypatch.setattr("rerankd.telemetry.request_log.random", random.Random(0))
+def test_a_share_of_requests_is_recorded(start_server, tmp_path):
     server = start_server(index=None, request_log=tmp_path, request_log_sample=0.25)
     send(server, range(200))
     server.close()
@@ -106,7 +104,7 @@ def test_a_stalled_disk_drops_and_counts_and_holds_neither_a_reply_nor_shutdown(
     monkeypatch.setattr(LogFiles, "write", lambda files, line: gate.hold() or write(files, line))
     server = start_server(index=None, request_log=tmp_path, http_port=0)
     address = server.server.http_address
-    monkeypatch.setattr("rerankd.telemetry.request_log.MAX_WAITING_BYTES", 2**20)
+    monkeypatch.setattr("rerankd.telemetry.log_writer.MAX_WAITING_BYTES", 2**20)
     send(server, range(40))
     dropped = counts(address)["queue_full"]
     assert gate.holding and 0 < dropped < 40
@@ -117,7 +115,7 @@ def test_a_stalled_disk_drops_and_counts_and_holds_neither_a_reply_nor_shutdown(
     wait_until(lambda: counts(address)["written"] == 41 - dropped)
     assert logged(tmp_path) == [*range(40 - int(dropped)), 40]
 
-    monkeypatch.setattr("rerankd.telemetry.request_log._CLOSE_S", 0.1)
+    monkeypatch.setattr("rerankd.telemetry.log_writer._CLOSE_S", 0.1)
     gate = Gate()
     send(server, [41])
     gate.wait_until_reached()

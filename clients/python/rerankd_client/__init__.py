@@ -1,15 +1,26 @@
 """The Python client for rerankd. The generated messages and stubs are in rerankd_client.v1."""
 
 from rerankd_client._client import DEFAULT_TARGET, AsyncClient, Client
-from rerankd_client._enums import Arm, Degradation, Mode, Stage
+from rerankd_client._enums import Action, Arm, Degradation, Mode, Stage, Variant
 from rerankd_client._errors import RerankdError
-from rerankd_client._info import Defaults, Diagnostics, Drift, IndexInfo, Info, Limits, MemoryInfo, ModelInfo
-from rerankd_client._requests import Boost, Document, Filter, Options, Range
+from rerankd_client._info import (
+    Defaults,
+    Diagnostics,
+    Drift,
+    ExperimentInfo,
+    IndexInfo,
+    Info,
+    Limits,
+    MemoryInfo,
+    ModelInfo,
+)
+from rerankd_client._requests import Boost, Document, Event, Filter, Options, Range
 from rerankd_client._results import Hit, Margins, Plan, Report, Result, Timings
 from rerankd_client._tls import Tls
 
 __all__ = [
     "DEFAULT_TARGET",
+    "Action",
     "Arm",
     "AsyncClient",
     "Boost",
@@ -19,6 +30,8 @@ __all__ = [
     "Diagnostics",
     "Document",
     "Drift",
+    "Event",
+    "ExperimentInfo",
     "Filter",
     "Hit",
     "IndexInfo",
@@ -37,4 +50,5 @@ __all__ = [
     "Stage",
     "Timings",
     "Tls",
+    "Variant",
 ]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import grpc
 
-# A server that is stopping cancels the calls that reach it in its last moment. No call changes anything.
+# A server that is stopping cancels the calls that reach it in its last moment. Any call can safely be repeated.
 _RETRIED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.05
 

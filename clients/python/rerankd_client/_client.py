@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Self, Unpack
 
@@ -16,7 +16,7 @@ from rerankd_client._connection import Connection
 from rerankd_client._errors import RerankdError, translated
 from rerankd_client._fallback import own_order
 from rerankd_client._info import Info, read_info
-from rerankd_client._requests import Documents, Filter, Options, rerank_request, search_request
+from rerankd_client._requests import Documents, Event, Filter, Options, feedback_request, rerank_request, search_request
 from rerankd_client._results import Result, read_result
 from rerankd_client._tls import Tls
 from rerankd_client._tracing import trace_headers
@@ -90,6 +90,10 @@ class Client(_Base):
                 raise
             return own_order(request, error)
 
+    def feedback(self, request_id: str, events: Event | Iterable[Event], *, timeout_s: float | None = None) -> None:
+        """Report what a user did with the hits of the reply that has this request id. Sending it twice is harmless."""
+        self._call("Feedback", feedback_request(request_id, events), {"timeout_s": timeout_s})
+
     def info(self, *, timeout_s: float | None = None) -> Info:
         """Describe a server: its models, index, limits and defaults."""
         return read_info(self._call("GetInfo", GetInfoRequest(), {"timeout_s": timeout_s}))
@@ -152,6 +156,12 @@ class AsyncClient(_Base):
             if not fallback:
                 raise
             return own_order(request, error)
+
+    async def feedback(
+        self, request_id: str, events: Event | Iterable[Event], *, timeout_s: float | None = None
+    ) -> None:
+        """Report what a user did with the hits of the reply that has this request id. Sending it twice is harmless."""
+        await self._call("Feedback", feedback_request(request_id, events), {"timeout_s": timeout_s})
 
     async def info(self, *, timeout_s: float | None = None) -> Info:
         """Describe a server: its models, index, limits and defaults."""

@@ -35,6 +35,24 @@ class Stage(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Variant(StrEnum):
+    """One side of an experiment."""
+
+    CONTROL = "control"
+    CANDIDATE = "candidate"
+    UNKNOWN = "unknown"
+
+
+class Action(StrEnum):
+    """What was done with a hit. CITED is for one that a generated answer cited."""
+
+    CLICK = "click"
+    HELPFUL = "helpful"
+    NOT_HELPFUL = "not-helpful"
+    CONVERSION = "conversion"
+    CITED = "cited"
+
+
 class Degradation(StrEnum):
     """A reason why less ran than was asked for."""
 

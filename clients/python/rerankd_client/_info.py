@@ -52,6 +52,14 @@ class MemoryInfo:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ExperimentInfo:
+    """The comparison of two configs that is running. `share` of the sessions get the candidate."""
+
+    id: str
+    share: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
     """A request past one of these gets INVALID_ARGUMENT."""
 
@@ -104,6 +112,7 @@ class Info:
     defaults: Defaults
     drift: tuple[Drift, ...]
     memory: MemoryInfo | None = None
+    experiment: ExperimentInfo | None = None
 
 
 def read_info(info: pb.GetInfoResponse) -> Info:
@@ -130,6 +139,7 @@ def read_info(info: pb.GetInfoResponse) -> Info:
         defaults=_defaults(info.defaults),
         drift=tuple(Drift(part=one.part, tuned=one.tuned, current=one.current) for one in info.drift),
         memory=_memory(optional(info, "memory")),
+        experiment=ExperimentInfo(id=info.experiment.id, share=info.experiment.share) if info.experiment.id else None,
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from google.protobuf.struct_pb2 import ListValue
 
-from rerankd_client._enums import Arm, Mode, to_wire
+from rerankd_client._enums import Action, Arm, Mode, to_wire
 from rerankd_client._values import fill_struct, scalar
 from rerankd_client.v1 import search_pb2 as pb
 
@@ -50,6 +50,7 @@ class Options(TypedDict, total=False):
     request_id: str | None
     boosts: Boost | Sequence[Boost] | None
     explain: bool | None
+    session_id: str | None
     timeout_s: float | None
     traceparent: str | None
 
@@ -64,6 +65,14 @@ class Document:
     _: KW_ONLY
     metadata: Mapping[str, Any] | None = dataclasses.field(default=None, hash=False)
     score: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One thing that was done with the hit that has this id, for `feedback`."""
+
+    id: str
+    action: Action | Literal["click", "helpful", "not-helpful", "conversion", "cited"] = Action.CLICK
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +106,16 @@ def rerank_request(query: str, documents: Documents, ranked: bool, options: Opti
         ranked=ranked,
         documents=[_document(index, document) for index, document in enumerate(documents)],
     )
+
+
+def feedback_request(request_id: str, events: Event | Iterable[Event]) -> pb.FeedbackRequest:
+    request = pb.FeedbackRequest(request_id=request_id)
+    for event in [events] if isinstance(events, Event) else events:
+        if not isinstance(event, Event):
+            raise TypeError(f"events must be a list of Event, such as [Event(hit.id, 'click')]; got {event!r:.80}")
+        action: Any = to_wire(Action, event.action)
+        request.events.add(id=str(event.id), action=action)
+    return request
 
 
 def _options(options: Options) -> pb.Options:

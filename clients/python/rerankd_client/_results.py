@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rerankd_client._enums import Degradation, Stage, from_wire
+from rerankd_client._enums import Degradation, Stage, Variant, from_wire
 from rerankd_client._errors import RerankdError
 from rerankd_client._fields import optional, plain, seconds
 from rerankd_client.v1 import search_pb2 as pb
@@ -82,6 +82,7 @@ class Report:
     truncated_count: int
     cached_count: int
     memory_version: str = ""
+    variant: Variant | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,4 +153,5 @@ def _report(report: pb.Report) -> Report:
         truncated_count=report.truncated_count,
         cached_count=report.cached_count,
         memory_version=report.memory_version,
+        variant=from_wire(Variant, report.variant) if report.variant else None,
     )

@@ -6,6 +6,7 @@ import { type CallOptions, credentials, Metadata, type ServiceError, status } fr
 
 import {
   type DeepPartial,
+  FeedbackRequest,
   type GetInfoResponse,
   RerankRequest,
   type RerankResponse,
@@ -41,7 +42,7 @@ type Method<Request, Reply> = (
 ) => unknown;
 
 const PRINTABLE = /^[!-~]+$/;
-// A server that is stopping cancels the calls that reach it in its last moment. No call changes anything.
+// A server that is stopping cancels the calls that reach it in its last moment. Any call can safely be repeated.
 const RETRIED = [status.UNAVAILABLE, status.CANCELLED];
 const LONGEST_PAUSE_MS = 50;
 
@@ -76,6 +77,11 @@ export class Client {
   /** Order the caller's documents. */
   async rerank(request: DeepPartial<RerankRequest>, settings: CallSettings = {}): Promise<RerankResponse> {
     return this.#call(this.#stub.rerank, RerankRequest.fromPartial(request), settings);
+  }
+
+  /** Report what a user did with an earlier reply's hits. */
+  async feedback(request: DeepPartial<FeedbackRequest>, settings: CallSettings = {}): Promise<void> {
+    await this.#call(this.#stub.feedback, FeedbackRequest.fromPartial(request), settings);
   }
 
   /** Describe a server: its models, index, limits and defaults. */

@@ -5,9 +5,12 @@ import typer
 from rerankd.common.errors import RerankdError
 from rerankd_loadtest.bench.backends import engines
 from rerankd_loadtest.bench.budgets import budgets
+from rerankd_loadtest.bench.clicks import clicks
 from rerankd_loadtest.bench.finetune import finetune
 from rerankd_loadtest.bench.headroom import headroom
 from rerankd_loadtest.bench.indexing import indexing
+from rerankd_loadtest.bench.judging import judging
+from rerankd_loadtest.bench.large_log import large_log
 from rerankd_loadtest.bench.learning import defaults, learning
 from rerankd_loadtest.bench.limits import limits
 from rerankd_loadtest.bench.load import load
@@ -35,9 +38,12 @@ for command in (
     headroom,
     defaults,
     learning,
+    clicks,
+    large_log,
     ranker,
     tuning,
     finetune,
+    judging,
     indexing,
     engines,
     scale_build,

@@ -41,7 +41,7 @@ def learning(names: Annotated[list[str] | None, Argument(help="Only these collec
     """nDCG@10 after `rerankd learn`, beside the default's at the same budget."""
     header("judged queries", "measured on", "budget ms", "default", "learned", "seconds to learn")
     if SCIFACT.name in (names or [SCIFACT.name]):
-        out = _fresh("scifact")
+        out = fresh("scifact")
         for budget_ms in (400, 50):
             took_s = _learn(SCIFACT_TRAIN, SCIFACT_TRAIN.folder / SCIFACT_TRAIN.qrels_file, budget_ms, out)
             run = served(SCIFACT, SCIFACT.queries, budget_ms, out)
@@ -64,7 +64,7 @@ def served(collection: Collection, queries: Mapping[str, str], budget_ms: int, l
 def _in_folds(collection: Collection) -> None:
     run, took_s, names = Run(), 0.0, random.Random(0).sample(list(collection.queries), len(collection.queries))
     for fold in range(FOLDS):
-        out, held = _fresh(f"{collection.name}-{fold}"), {name: collection.queries[name] for name in names[fold::FOLDS]}
+        out, held = fresh(f"{collection.name}-{fold}"), {name: collection.queries[name] for name in names[fold::FOLDS]}
         seen = {name: grades for name, grades in collection.qrels.items() if name not in held}
         lines = (f"{name} 0 {doc_id} {grade}\n" for name, grades in seen.items() for doc_id, grade in grades.items())
         write_lines(qrels := out / "qrels.txt", lines)
@@ -78,7 +78,7 @@ def _row(collection: Collection, judged: str, measured: str, budget_ms: int, run
     row(judged, measured, budget_ms, *(f"{one:.3f}" for one in figures), f"{took_s:.0f}")
 
 
-def _fresh(name: str) -> Path:
+def fresh(name: str) -> Path:
     shutil.rmtree(out := WORK / f"learned-{name}", ignore_errors=True)
     out.mkdir(parents=True)
     return out

@@ -19,6 +19,7 @@ ROWS = {
     "Cost and capacity": rows.cost,
     "Ranking": rows.ranking,
     "Memory": rows.memory,
+    "Feedback and experiments": rows.feedback,
     "Replicas": rows.replicas,
 }
 

@@ -236,6 +236,39 @@ def memory() -> Row:
     return [one.span(8).no_value("No memory in use") for one in charts]
 
 
+def feedback() -> Row:
+    answers = rate("rerankd_requests_total", 'code="OK"')
+    return [
+        chart(
+            "Events for each answer",
+            "As they arrive, before they are joined to their requests.",
+            "none",
+            {"{{action}}": shares(rate("rerankd_feedback_events_total", by="action"), answers)},
+        ),
+        chart(
+            "Feedback that was lost",
+            "Calls that were refused, and those that the disk did not take.",
+            "ops",
+            {
+                "{{code}}": rate("rerankd_feedback_calls_total", 'code!="OK"', by="code"),
+                "write failed": rate("rerankd_feedback_log_records_total", 'result="write_failed"'),
+            },
+        ),
+        chart(
+            "p95 latency by variant",
+            "While an experiment runs. `rerankd experiment` compares the clicks.",
+            "s",
+            {"{{variant}}": quantile(0.95, "rerankd_variant_duration_seconds", by="variant")},
+        ).no_value("No experiment"),
+        chart(
+            "Mean depth by variant",
+            "While an experiment runs.",
+            "none",
+            {"{{variant}}, {{model}}": mean("rerankd_variant_depth", by="variant, model")},
+        ).no_value("No experiment"),
+    ]
+
+
 def replicas() -> Row:
     versions = f"on (job, instance) group_left (version) {series('rerankd_build_info')}"
     return [

@@ -1,17 +1,21 @@
-"""The flags that say which servers to call and how, shared by `rerankd search` and `rerankd loadtest`."""
+"""The flags that say which servers to call and how, shared by the commands that call one."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rerankd.common.errors import InputError
+from rerankd.cli.search_output import printable
+from rerankd.common.advice import advice
+from rerankd.common.errors import InputError, RerankdError
 
 if TYPE_CHECKING:
-    from rerankd_client import Tls
+    from rerankd_client import Client, Tls
 
 _KEY_VARIABLE = "RERANKD_API_KEY"
 
@@ -41,6 +45,23 @@ def join_targets(targets: list[str] | None) -> str:
     from rerankd_client import DEFAULT_TARGET
 
     return ",".join(targets or [DEFAULT_TARGET])
+
+
+@contextmanager
+def calling(targets: list[str] | None, tls: Tls | None, api_key_file: Path | None) -> Iterator[Client]:
+    """A client whose failures come out as one line of advice."""
+    import rerankd_client
+
+    joined = join_targets(targets)
+    try:
+        with rerankd_client.Client(joined, tls=tls, api_key=read_api_key(api_key_file)) as client:
+            yield client
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    except rerankd_client.RerankdError as error:
+        if error.code.name == "DEADLINE_EXCEEDED":
+            raise RerankdError(f"{joined} did not answer in time; raise --timeout-s, or check --target") from error
+        raise RerankdError(printable(advice(error.code.name, error.message, joined))) from error
 
 
 def read_tls(

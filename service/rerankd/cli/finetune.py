@@ -85,4 +85,4 @@ def finetune(
     recipe = Recipe(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, seed=seed)
     base = settings.cheap_model if model is None else model
     report = run_finetune(training_rows, swept, hold_out, base, recipe, settings, out, overwrite)
-    terminal.show(report, swept.notes, out)
+    terminal.show(report, out)

@@ -22,9 +22,13 @@ def headroom(
         list[Path] | None, Option(help="Any system's TREC run. Repeat it to compare runs.", metavar="FILE")
     ] = None,
     records: Annotated[
-        list[Path] | None, Option(help="A sweep, or a request log. Repeat it to compare.", metavar="PATH")
+        list[Path] | None,
+        Option(help="A sweep, or a request log. Repeat it to compare, or for each replica.", metavar="PATH"),
     ] = None,
     qrels: Annotated[Path | None, Option(help="The judgments. A request log can do without.", metavar="FILE")] = None,
+    events: Annotated[
+        list[Path] | None, Option(help="A table of clicks on a log's hits. It can be repeated.", metavar="FILE")
+    ] = None,
     index: Annotated[Path | None, Option(help="Look documents up in this index.", metavar="DIR")] = None,
     corpus: Annotated[Path | None, Option(help="Look documents up in this corpus.", metavar="PATH")] = None,
     config: Annotated[
@@ -108,10 +112,12 @@ def headroom(
             raise InputError(f"{flag} must be a finite number, got {value}")
     if index and corpus:
         raise InputError("give either --index DIR or --corpus CORPUS, not both")
-    if (baseline or export_runs or to_judge) and qrels is None:
-        raise InputError("--baseline, --export-runs and --to-judge need --qrels FILE")
+    if (baseline or export_runs) and qrels is None:
+        raise InputError("--baseline and --export-runs need --qrels FILE")
     inputs = [
-        path for path in (*(run or ()), *(records or ()), qrels, queries, corpus, sweep, baseline, config) if path
+        path
+        for path in (*(run or ()), *(records or ()), *(events or ()), qrels, queries, corpus, sweep, baseline, config)
+        if path
     ]
     check_outputs({"--html": html, "--to-judge": to_judge}, inputs)
     earlier = read_earlier(baseline, report.FORMAT_VERSION) if baseline else None
@@ -120,6 +126,7 @@ def headroom(
         runs=run or (),
         records=records or (),
         qrels=qrels,
+        events=events or (),
         queries=queries,
         corpus=corpus,
         sweep=sweep,
@@ -129,6 +136,7 @@ def headroom(
         pair_ms=pair_ms,
         context_tokens=context_tokens,
         window_tokens=window_tokens,
+        to_judge=to_judge is not None,
     )
     settings = load_config(config, index=index) if config else Config.model_construct(index=index)
     if config and (corpus or not settings.searches):

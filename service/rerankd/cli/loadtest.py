@@ -26,7 +26,7 @@ def _option(panel: str, help: str, *names: str, metavar: str | None = None) -> A
 
 
 def loadtest(
-    queries: Annotated[Path, _option(_LOAD, "The queries to send.", metavar="FILE")],
+    queries: Annotated[Path, _option(_LOAD, "The queries to send: a file, or a request log.", metavar="PATH")],
     target: connection.Targets = None,
     tls: connection.UseTls = False,
     tls_ca_file: connection.TlsCaFile = None,

@@ -7,9 +7,12 @@ import typer
 
 from rerankd import __version__
 from rerankd.cli.demo import demo
+from rerankd.cli.experiment import experiment
+from rerankd.cli.feedback import feedback
 from rerankd.cli.finetune import finetune
 from rerankd.cli.headroom import headroom
 from rerankd.cli.index import index
+from rerankd.cli.judge import judge
 from rerankd.cli.learn import learn
 from rerankd.cli.loadtest import loadtest
 from rerankd.cli.negatives import negatives
@@ -20,7 +23,22 @@ from rerankd.cli.tune import tune
 from rerankd.common.errors import RerankdError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, index, serve, search, learn, sweep, headroom, tune, negatives, finetune, loadtest):
+for command in (
+    demo,
+    index,
+    serve,
+    search,
+    feedback,
+    judge,
+    learn,
+    experiment,
+    sweep,
+    headroom,
+    tune,
+    negatives,
+    finetune,
+    loadtest,
+):
     app.command()(command)
 
 

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from rerankd.cli import connection
-from rerankd.cli.search_output import print_result, printable
-from rerankd.common.advice import advice
-from rerankd.common.errors import InputError, RerankdError
+from rerankd.cli.search_output import print_result
+from rerankd.common.errors import InputError
 
 if TYPE_CHECKING:
     from rerankd_client import Boost, Filter
@@ -72,6 +71,7 @@ def search(
     max_context_tokens: Annotated[int | None, typer.Option(help="End the list before this many tokens.")] = None,
     bypass_cache: Annotated[bool, typer.Option("--bypass-cache", help="Score every pair afresh.")] = False,
     request_id: Annotated[str | None, typer.Option(help="A name for the request, repeated in the logs.")] = None,
+    session_id: Annotated[str | None, typer.Option(help="A name for the user or the visit.")] = None,
     timeout_s: Annotated[
         float | None, typer.Option(help=f"The gRPC deadline. Default: --budget-ms plus {_GRACE_S} s.")
     ] = None,
@@ -81,46 +81,33 @@ def search(
 
     An option that is left out takes the server's configured value.
     """
-    import rerankd_client
-
     arm_names: Any = None if arms is None else [arm.strip() for arm in arms.lower().split(",")]
-    targets, api_key = connection.join_targets(target), connection.read_api_key(api_key_file)
     secured = connection.read_tls(tls, tls_ca_file, tls_cert_file, tls_key_file, tls_server_name)
-    try:
-        with rerankd_client.Client(targets, tls=secured, api_key=api_key) as client:
-            result = client.search(
-                query,
-                filter=_parse_filter(filters or []),
-                retrieve_k=retrieve_k,
-                cheap_k=cheap_k,
-                strong_k=strong_k,
-                top_n=top_n,
-                budget_ms=budget_ms,
-                prior_weight=prior_weight,
-                mode=mode,
-                arms=arm_names,
-                min_relevance=min_relevance,
-                max_context_tokens=max_context_tokens,
-                bypass_cache=bypass_cache or None,
-                request_id=request_id,
-                boosts=[boost for text in boosts or [] for boost in _parse_boost(text)],
-                explain=explain or None,
-                timeout_s=_GRACE_S + max(0, budget_ms or 0) / 1000 if timeout_s is None else timeout_s,
-            )
-    except ValueError as error:
-        raise InputError(str(error)) from error
-    except rerankd_client.RerankdError as error:
-        raise RerankdError(printable(_advise(error.code.name, error.message, targets))) from error
+    with connection.calling(target, secured, api_key_file) as client:
+        result = client.search(
+            query,
+            filter=_parse_filter(filters or []),
+            retrieve_k=retrieve_k,
+            cheap_k=cheap_k,
+            strong_k=strong_k,
+            top_n=top_n,
+            budget_ms=budget_ms,
+            prior_weight=prior_weight,
+            mode=mode,
+            arms=arm_names,
+            min_relevance=min_relevance,
+            max_context_tokens=max_context_tokens,
+            bypass_cache=bypass_cache or None,
+            request_id=request_id,
+            session_id=session_id,
+            boosts=[boost for text in boosts or [] for boost in _parse_boost(text)],
+            explain=explain or None,
+            timeout_s=_GRACE_S + max(0, budget_ms or 0) / 1000 if timeout_s is None else timeout_s,
+        )
     if as_json:
         print(json.dumps({"hits": [asdict(hit) for hit in result.hits], "report": asdict(result.report)}, indent=2))
     else:
         print_result(query, result)
-
-
-def _advise(code: str, message: str, target: str) -> str:
-    if code == "DEADLINE_EXCEEDED":
-        return f"{target} did not answer in time; raise --timeout-s, or check --target"
-    return advice(code, message, target)
 
 
 def _parse_filter(conditions: list[str]) -> Filter:

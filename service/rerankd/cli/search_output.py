@@ -111,6 +111,9 @@ def _summary(report: Report, hit_count: int) -> Iterator[Text]:
     notes = {"from the cache": report.cached_count, "cut to fit a model's window": report.truncated_count}
     if any(notes.values()):
         yield Text("Pairs: " + ", ".join(f"{count} {note}" for note, count in notes.items() if count))
+    if report.request_id:
+        variant = f", ranked by the {report.variant}" if report.variant else ""
+        yield Text(f"Request: {printable(report.request_id)}{variant}")
     for degradation in report.degradations:
         yield Text(f"Degraded: {_DEGRADATIONS[degradation]}", "yellow")
 

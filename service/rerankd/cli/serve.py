@@ -27,7 +27,7 @@ def serve(
     device: Annotated[str | None, Option(help="auto, cpu or cuda.", show_default="auto")] = None,
     workers: Annotated[int | None, Option(help="Threads that score pairs.", show_default="one a core")] = None,
 ) -> None:
-    """Serve Search, Rerank and GetInfo over gRPC until SIGTERM or Ctrl-C."""
+    """Serve Search, Rerank and Feedback over gRPC until SIGTERM or Ctrl-C."""
     flags = {name: value for name, value in locals().items() if name != "config"}
     import asyncio
 

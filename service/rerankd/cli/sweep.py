@@ -19,7 +19,8 @@ def sweep(
     run: Annotated[Path | None, Option(help="Rerank this TREC run instead.", metavar="FILE")] = None,
     corpus: Annotated[Path | None, Option(help="The texts of the run's documents.", metavar="PATH")] = None,
     queries: Annotated[
-        Path | None, Option(help="Ids and texts.", metavar="FILE", show_default="those of a BEIR --corpus")
+        Path | None,
+        Option(help="Ids and texts, or a request log.", metavar="PATH", show_default="those of a BEIR --corpus"),
     ] = None,
     qrels: Annotated[Path | None, Option(help="Sweep only the queries that are judged here.", metavar="FILE")] = None,
     limit: Annotated[int | None, Option(min=1, help="Sweep only the first N of them.", metavar="N")] = None,
@@ -41,8 +42,8 @@ def sweep(
 ) -> None:
     """Score each query's candidates once, for `rerankd headroom` to replay at any depth."""
     from rerankd.config.loading import load_config
-    from rerankd.inputs.queries import read_queries
     from rerankd.inputs.trec import read_qrels, read_run
+    from rerankd.records.queries import is_log, read_queries_or_log
 
     started_s = time.monotonic()
     flags = {"index": index, "prior_weight": prior_weight, "cheap_model": cheap_model, "strong_model": strong_model}
@@ -57,8 +58,10 @@ def sweep(
         raise InputError(f"--depth is {depth}, and max_documents is {settings.max_documents}")
     if out.exists() and any(path and path.exists() and out.samefile(path) for path in (queries, qrels, run, corpus)):
         raise InputError(f"--out {out} is one of the inputs")
+    if queries.is_dir() and out.resolve().parent == queries.resolve() and is_log(queries):
+        raise InputError(f"--out {out} is in the request log's folder, where it would be read as part of the log")
 
-    texts = read_queries(queries)
+    texts = read_queries_or_log(queries)
     if qrels:
         texts = _only(texts, queries, read_qrels(qrels), qrels)
     ranked = read_run(run, max(depth, settings.arm_depth)) if run else {}
@@ -68,22 +71,15 @@ def sweep(
         texts = texts if qrels else answered
     texts = dict(list(texts.items())[:limit])
 
-    from rerankd.index.opening import open_first_stage
-    from rerankd.models.loading import load_embedder
+    from rerankd.offline.sweep.opening import open_source
     from rerankd.offline.sweep.run import run_sweep
-    from rerankd.offline.sweep.sources import CandidateSource, IndexSource, RunSource
     from rerankd.offline.sweep.sweeper import Sweeper
-    from rerankd.pipeline.runtime import load_memory
 
-    source: CandidateSource
-    if corpus:
-        source = RunSource(ranked, texts, corpus, depth, load_memory(settings))
-    else:
-        engine = (settings.engine, settings.device, settings.precision)
-        opened = open_first_stage(settings, lambda name: load_embedder(name, *engine))
-        source = IndexSource(opened, settings, load_memory(settings, opened.embedder))
     try:
-        with closing(Sweeper(source, settings, mode, depth, strong_depth or depth)) as sweeper:
+        with (
+            open_source(settings, ranked, texts, corpus, depth) as source,
+            closing(Sweeper(source, settings, mode, depth, strong_depth or depth)) as sweeper,
+        ):
             swept = run_sweep(sweeper, texts, out, overwrite)
     except KeyboardInterrupt:
         print("Interrupted. The same command, without --overwrite, resumes.", file=sys.stderr)

@@ -39,6 +39,14 @@ class UnavailableError(RerankdError):
     """This server cannot answer now, but another replica or a later try may."""
 
 
+class ExhaustedError(RerankdError):
+    """A limit on load was reached, and a later try may succeed."""
+
+    def __init__(self, message: str, retry_after_s: float = 0.25) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
 class Refusal(StrEnum):
     REQUESTS_IN_FLIGHT = "requests-in-flight"
     BYTES_IN_FLIGHT = "bytes-in-flight"
@@ -47,9 +55,9 @@ class Refusal(StrEnum):
     FIRST_STAGE_LATE = "first-stage-late"
 
 
-class OverloadedError(RerankdError):
+class OverloadedError(ExhaustedError):
     """Even first-stage order would be late."""
 
     def __init__(self, message: str, reason: Refusal, retry_after_s: float = 0.25) -> None:
-        super().__init__(message)
-        self.reason, self.retry_after_s = reason, retry_after_s
+        super().__init__(message, retry_after_s)
+        self.reason = reason

@@ -12,14 +12,15 @@ from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
 from rerankd.common.errors import InputError
+from rerankd.config.ranking import TUNED_KEYS, ExperimentSettings, RankingSettings
 from rerankd.config.settings import FORMAT_VERSION, PREFIX, Config
 
 log = logging.getLogger(__name__)
 
-_OTHER_VARIABLES = {"api_key", "cache_dir", "data", "target"}
+_OTHER_VARIABLES = {"api_key", "cache_dir", "data", "judge_api_key", "target"}
 # Kubernetes sets these in every pod, for a Service whose name is or begins with rerankd.
 _SERVICE_LINK = re.compile(r"(\w+_)?(service_host|service_port\w*|port_\d+_(tcp|udp)\w*)")
-_PATHS = ("index", "request_log", "memory")  # and each key that ends in _file
+_PATHS = ("index", "request_log", "memory", "experiment_config")  # and each key that ends in _file
 _SECRETS = ("opensearch_password", "milvus_token")
 _MODELS = ("cheap_model", "strong_model")
 
@@ -34,8 +35,31 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
     from_file = {key: value for key, value in read_settings(file).items() if key not in in_environment} if file else {}
     # Passing the default keeps pydantic from reading a RERANKD_PORT that Kubernetes set.
     unset = {key: Config.model_fields[key].default for key in {"port", "http_port"} - in_environment}
+    return _validated(unset, file, from_file, given)
+
+
+def load_candidate(control: Config) -> Config | None:
+    """The second config of an experiment: the control's settings, with its own file's in their place."""
+    if (file := control.experiment_config) is None:
+        return None
+    own = {key: value for key, value in read_settings(file).items() if key not in ExperimentSettings.model_fields}
+    inherited = {key: getattr(control, key) for key in Config.model_fields}
+    if not TUNED_KEYS.isdisjoint(own):  # they were fitted together, so a mix of two files' would be neither
+        inherited |= {key: Config.model_fields[key].default for key in TUNED_KEYS}
+    candidate = _validated(inherited, file, own, {})
+    for key in own.keys() - RankingSettings.model_fields.keys():
+        if _setting(candidate, key) != _setting(control, key):
+            raise InputError(f"{file} changes {key}, but the variants of an experiment can differ only in ranking")
+    return candidate
+
+
+def _setting(config: Config, key: str) -> Any:
+    return value.resolve() if isinstance(value := getattr(config, key), Path) else value
+
+
+def _validated(base: dict[str, Any], file: Path | None, from_file: dict[str, Any], given: dict[str, Any]) -> Config:
     try:
-        return Config(**{**unset, **from_file, **given})
+        return Config(**{**base, **from_file, **given})
     except SettingsError as error:
         raise InputError(f"a {PREFIX}* variable that holds a list or table must be JSON: {error}") from error
     except ValidationError as error:

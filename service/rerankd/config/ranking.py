@@ -16,6 +16,15 @@ from rerankd.ranking.ladder import Plan
 from rerankd.ranking.ranker import Stage, Weights
 from rerankd.ranking.target import BUDGET_S, PRIOR_WEIGHT, Mode, Options
 
+# What `learn` and `tune` write, and what would set their ladder or their weights aside.
+ORDER_KEYS = frozenset(
+    {"prior_weight", "first_stage_weights", "cheap_weights", "strong_weights", "memory", "tuned_fingerprint"}
+)
+TUNED_KEYS = ORDER_KEYS | {
+    *("lexical_weight", "dense_weight", "ladder", "cheap_calibration", "strong_calibration"),
+    *("mode", "retrieve_k", "cheap_k", "strong_k", "arms"),
+}
+
 
 class CalibrationSetting(Group):
     slope: float = Field(ge=0, le=1000)
@@ -126,3 +135,8 @@ class RankingSettings(Group):
     @cached_property
     def arm_weights(self) -> dict[ArmName, float]:
         return {ArmName.LEXICAL: self.lexical_weight, ArmName.DENSE: self.dense_weight}
+
+
+class ExperimentSettings(Group):
+    experiment_config: Path | None = None
+    experiment_share: float = Field(0.5, ge=0, le=1)

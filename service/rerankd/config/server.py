@@ -42,6 +42,7 @@ class RequestLogSettings(Group):
     request_log_sample: float = Field(1, ge=0, le=1)
     request_log_max_bytes: int = Field(2**30, ge=2**16)
     request_log_queries: bool = True
+    feedback_max_bytes: int = Field(2**28, ge=2**20)
 
 
 class LimitSettings(Group):
@@ -51,3 +52,4 @@ class LimitSettings(Group):
     max_budget_ms: float = Field(3_600_000, gt=0, le=86_400_000)
     max_requests_in_flight: int = Field(1024, ge=1)
     max_bytes_in_flight: int = Field(256 * 2**20, ge=1024)
+    max_feedback_per_s: int = Field(5000, ge=1)

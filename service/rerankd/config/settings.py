@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from rerankd.config.backends import BackendSettings
-from rerankd.config.ranking import RankingSettings
+from rerankd.config.ranking import ExperimentSettings, RankingSettings
 from rerankd.config.scoring import ScoringSettings
 from rerankd.config.server import LimitSettings, ProcessSettings, RequestLogSettings, SecuritySettings
 
@@ -18,6 +18,7 @@ _MAX_REMOTE_DEPTH = 10_000  # OpenSearch's result window
 class Config(
     BaseSettings,
     LimitSettings,
+    ExperimentSettings,
     RankingSettings,
     ScoringSettings,
     RequestLogSettings,

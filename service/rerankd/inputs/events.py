@@ -17,7 +17,11 @@ DOC_NAMES = (
     *("doc_id", "document_id", "hit_id", "result_id", "object_id", "item_id", "product_id", "article_id"),
     *("passage_id", "corpus_id", "clicked_id", "document", "doc", "id"),
 )
-ACTION_NAMES = ("action", "action_name", "action_type", "event_type", "event_name", "event", "feedback", "vote")
+# A table of ratings has no actions, but is better refused than read as clicks.
+ACTION_NAMES = (
+    *("action", "action_name", "action_type", "event_type", "event_name", "event"),
+    *("feedback", "feedback_type", "interaction", "interaction_type", "reaction", "vote", "rating"),
+)
 
 # By the value of a records.feedback.Action, which is a layer above.
 _SPELLINGS = {

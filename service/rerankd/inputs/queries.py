@@ -1,5 +1,6 @@
 """A set of queries, by id."""
 
+import hashlib
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -95,3 +96,8 @@ def _roles(names: tuple[str, ...]) -> tuple[str | None, str]:
 def plain(query: str) -> str:
     """The same for two texts that differ only in case and spacing."""
     return " ".join(query.casefold().split())
+
+
+def text_key(query: str) -> int:
+    """The same for texts that differ only in case and spacing."""
+    return int.from_bytes(hashlib.sha256(plain(query).encode(errors="surrogatepass")).digest()[:8])

@@ -1,25 +1,16 @@
 """Judgments (qrels) and rankings (runs), read as trec_eval reads them and as people save them."""
 
-import logging
-import re
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rerankd.common.errors import InputError
-from rerankd.inputs.lines import bad_row, shown, write_lines
-from rerankd.inputs.table import find_name, note_id
-from rerankd.inputs.trec_lines import Layout, LineKind, open_lines
+from rerankd.inputs.lines import bad_row, read_lines, shown, write_lines
+from rerankd.inputs.qrels import read_grading
+from rerankd.inputs.table import note_id
+from rerankd.inputs.trec_lines import Layout, LineKind, open_lines, warn_if_floats
 
-log = logging.getLogger(__name__)
-
-_QRELS = LineKind(
-    value="grade",
-    value_names=("relevance", "rel", "grade", "label", "judgment", "judgement", "score"),
-    positions={3: (0, 1, 2), 4: (0, 2, 3)},
-    expected="qrels with the columns 'query 0 document grade' or 'query document grade'",
-)
 _RUN = LineKind(
     value="score",
     value_names=("score", "sim", "similarity", "rank"),
@@ -40,31 +31,15 @@ class _Results:
 
 
 def read_qrels(path: Path) -> dict[str, dict[str, int]]:
-    """The grade of each judged document, by query. A judgment may be repeated, but not with another grade."""
-    qrels: dict[str, dict[str, int]] = {}
-    first_lines: dict[str, dict[str, int]] = {}
-    layout, lines = open_lines(path, _QRELS)
-    if find_name([layout.value_name or ""], ["score"]) and find_name(layout.header, ["rank"]):
-        raise InputError(f"{path}: has ranks and scores, so it is a run; expected {_QRELS.expected}")
-    for number, query, doc, grade in lines:
-        if not (grade.is_integer() and abs(grade) < 10**9):
-            raise bad_row(path, number, f"the grade {grade} is not a whole number of up to nine digits")
-        first = first_lines.setdefault(query, {}).setdefault(doc, number)
-        earlier = qrels.setdefault(query, {}).setdefault(doc, int(grade))
-        if earlier != grade:
-            pair = f"document {shown(doc)} of query {shown(query)}"
-            raise bad_row(path, number, f"{pair} has grade {int(grade)} here and {earlier} on line {first}")
-    if not qrels:
-        raise InputError(f"{path}: holds no judgments")
-    _warn_if_floats(path, (doc for grades in qrels.values() for doc in grades))
-    return qrels
+    """The grade of each judged document, by query. A report needs `read_grading`, which has notes for its reader."""
+    return read_grading(path).grades
 
 
 def read_run(path: Path, depth: int | None = None) -> dict[str, list[str]]:
     """Each query's best `depth` documents in trec_eval's order: by falling score, and ties by falling id."""
     if depth is not None and depth < 0:
         raise InputError(f"depth must not be negative, got {depth}")
-    layout, lines = open_lines(path, _RUN)
+    layout, lines = open_lines(path, _RUN, read_lines(path))
     results: dict[str, _Results] = {}
     for number, query, doc, value in lines:
         found = results.get(query) or results.setdefault(query, _Results())
@@ -73,7 +48,7 @@ def read_run(path: Path, depth: int | None = None) -> dict[str, list[str]]:
         found.lines.append(number)
     if not results:
         raise InputError(f"{path}: holds no results")
-    _warn_if_floats(path, (doc for found in results.values() for doc in found.docs))
+    warn_if_floats(path, (doc for found in results.values() for doc in found.docs))
     by_rank = _holds_ranks(path, layout, results)
     return {query: _ordered(path, results.pop(query), by_rank)[:depth] for query in list(results)}
 
@@ -97,12 +72,6 @@ def write_run(path: Path, run: Mapping[str, Sequence[str]], tag: str) -> None:
             for rank, doc in enumerate(docs, 1)
         ),
     )
-
-
-def _warn_if_floats(path: Path, docs: Iterable[str]) -> None:
-    """As pandas saves a column of whole numbers that once had a gap. Every measure would then silently be 0."""
-    if all(re.fullmatch(r"\d+[.,]0+", doc) for doc in docs):
-        log.warning("%s: every document id ends in .0, and the id 7.0 does not match 7; save the ids as text", path)
 
 
 def _holds_ranks(path: Path, layout: Layout, results: Mapping[str, _Results]) -> bool:

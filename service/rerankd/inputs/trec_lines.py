@@ -1,20 +1,25 @@
 """The lines of qrels and runs. Both give a query, a document and a number, in one of a few layouts."""
 
+import logging
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
 from rerankd.common.errors import InputError
-from rerankd.inputs.delimited import is_code, split_line
-from rerankd.inputs.lines import bad_row, read_lines, shown
+from rerankd.inputs.delimited import Numbered, is_code, split_line
+from rerankd.inputs.lines import bad_row, shown
 from rerankd.inputs.table import HEAD_LINES, Head, find_name, is_blank
 from rerankd.inputs.values import SPREADSHEET_ERROR, BadValueError, check_id_cell
 
-_QUERY_NAMES = ("query_id", "qid", "topic_id", "topic", "query", "request_id")
-_DOC_NAMES = ("corpus_id", "doc_id", "document_id", "docno", "passage_id", "pid", "document", "doc")
+log = logging.getLogger(__name__)
+
+QUERY_NAMES = ("query_id", "qid", "topic_id", "topic", "query", "request_id")
+# Where PyTerrier gives both, `docid` is its own row number.
+DOC_NAMES = ("corpus_id", "docno", "doc_id", "document_id", "passage_id", "pid", "document", "doc")
+GRADE_NAMES = ("relevance", "rel", "grade", "label", "judgment", "judgement", "rating", "score")
 _SEPARATORS = ("\t", ";", ",", "|", None)  # None is any run of white space
 
 Line = tuple[int, str, str, float]
@@ -29,6 +34,8 @@ class LineKind:
     positions: Mapping[int, tuple[int, int, int]]  # of query, document and value, by the number of columns
     expected: str
     ignores_tail: bool = False
+    # A blank value is then given as NaN.
+    may_be_blank: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +50,19 @@ class Layout:
         return self.header[self.positions[2]] if self.header else None
 
 
-def open_lines(path: Path, kind: LineKind) -> tuple[Layout, Iterator[Line]]:
+def open_lines(path: Path, kind: LineKind, lines: Iterator[Numbered]) -> tuple[Layout, Iterator[Line]]:
     """The file's layout, and each line's number, query, document and value. Reads once, so a pipe will do."""
-    lines = read_lines(path)
     head = list(islice((item for item in lines if not _is_noise(item[1])), HEAD_LINES))
     if not head:
         raise InputError(f"{path}: the file is empty; expected {kind.expected}")
     layout, start = _find_layout(path, head, kind)
     return layout, _parse(path, chain(head[start:], lines), layout, kind)
+
+
+def warn_if_floats(path: Path, docs: Iterable[str]) -> None:
+    """As pandas saves a column of whole numbers that once had a gap. Every measure would then silently be 0."""
+    if all(re.fullmatch(r"\d+[.,]0+", doc) for doc in docs):
+        log.warning("%s: every document id ends in .0, and the id 7.0 does not match 7; save the ids as text", path)
 
 
 def _find_layout(path: Path, head: Head, kind: LineKind) -> tuple[Layout, int]:
@@ -91,7 +103,7 @@ def _is_prose(line: str, layout: Layout) -> bool:
 def _header_layout(line: str, kind: LineKind) -> Layout | None:
     for separator in _SEPARATORS:
         cells = _cells(line, separator)
-        query, doc, value = (find_name(cells, names) for names in (_QUERY_NAMES, _DOC_NAMES, kind.value_names))
+        query, doc, value = (find_name(cells, names) for names in (QUERY_NAMES, DOC_NAMES, kind.value_names))
         if query and doc and value:
             positions = (cells.index(query), cells.index(doc), cells.index(value))
             return Layout(separator, len(cells), positions, tuple(cells))
@@ -142,10 +154,10 @@ def _odd_line(line: str, layout: Layout, kind: LineKind) -> tuple[str, str, floa
     cells = _cells(line, layout.separator)
     if _is_noise(line) or tuple(cells) == layout.header:
         return None
-    if layout.separator == "\t" and len(cells) < layout.width == len(line.split()):
+    if layout.separator and len(split_line(line, layout.separator)) >= layout.width:
+        cells += [""] * (layout.width - len(cells))  # so that an empty last cell is there
+    elif layout.separator == "\t" and len(cells) < layout.width == len(line.split()):
         cells = line.split()
-    elif layout.separator and len(split_line(line, layout.separator)) >= layout.width:
-        cells += [""] * (layout.width - len(cells))  # so that an empty last cell is named
     query, doc, value = _fields(cells, layout, kind)
     if layout.separator:
         check_id_cell(query)
@@ -162,10 +174,12 @@ def _fields(cells: list[str], layout: Layout, kind: LineKind) -> tuple[str, str,
     query, doc, value = (cells[position] for position in layout.positions)
     if not (query and doc):
         raise BadValueError(f"the {'document' if query else 'query'} id is empty")
-    return query, doc, _number(value, layout.separator, kind)
+    return query, doc, as_number(value, layout.separator, kind)
 
 
-def _number(cell: str, separator: str | None, kind: LineKind) -> float:
+def as_number(cell: str, separator: str | None, kind: LineKind) -> float:
+    if not cell and kind.may_be_blank:
+        return math.nan
     if not cell:
         raise BadValueError(f"the {kind.value} is empty")
     if separator != ";" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):

@@ -9,6 +9,7 @@ from rerankd.pipeline.request import Request
 from rerankd.ranking.boosts import Boost, boosted
 from rerankd.ranking.cut import Calibration
 from rerankd.ranking.evidence import Codes, Evidence, Scale, scale_of
+from rerankd.ranking.experiment import Experiment, Variant
 from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName, Fusion, scales_of
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.order import Margins, Ranking
@@ -155,6 +156,9 @@ class Outcome:
     margins: Margins
     degradations: list[Degradation]
     span: Span
+    generation: int | None = None
+    experiment: Experiment | None = None
+    variant: Variant | None = None
 
     @property
     def queue_s(self) -> float:

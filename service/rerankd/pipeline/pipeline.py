@@ -20,6 +20,7 @@ from rerankd.pipeline.load import Load
 from rerankd.pipeline.outcome import Candidate, Outcome, Retrieved, Scoring, Span
 from rerankd.pipeline.request import Request, check
 from rerankd.ranking.cut import cut
+from rerankd.ranking.experiment import Experiment, Variant
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.order import Ranking, rank
 from rerankd.ranking.ranker import Spreads
@@ -58,6 +59,9 @@ class Pipeline:
     cascade: Cascade
     load: Load
     memory: Memory | None = None
+    experiment: Experiment | None = None
+    # During an experiment, the control holds the candidate.
+    candidate: "Pipeline | None" = None
 
     @cached_property
     def arms(self) -> dict[ArmName, Arm]:
@@ -70,6 +74,11 @@ class Pipeline:
     @cached_property
     def drift(self) -> list[Drift]:
         return self.fingerprint.drift_from(self.config.tuned_fingerprint)
+
+    def serving(self, session_id: str, request_id: str) -> "Pipeline":
+        """The pipeline that should run this request."""
+        chosen = self.experiment and self.experiment.variant(session_id or request_id) is Variant.CANDIDATE
+        return (chosen and self.candidate) or self
 
     async def run(self, request: Request) -> Outcome:
         """Admit, retrieve, order, score, cut."""
@@ -96,6 +105,9 @@ class Pipeline:
             margins=scoring.ranking.margins(page, len(scoring.strong)),
             degradations=[reason for reason in Degradation if reason in reasons],
             span=Span(request.arrived, time.monotonic()),
+            generation=self.index.generation if self.index and given is None else None,
+            experiment=self.experiment,
+            variant=(Variant.CONTROL if self.candidate else Variant.CANDIDATE) if self.experiment else None,
         )
 
     async def _retrieve(self, request: Request, target: Target, budget: Budget) -> Retrieved:

@@ -45,6 +45,11 @@ class Request:
     configured_cuts: bool = True
     # Its transport took it on before any drain began, and is waited for.
     accepted: bool = False
+    session_id: str = ""
+    # Stands for its API key. None if the server has no keys.
+    caller: str | None = None
+    # True if its documents have no ids, and are known by their positions.
+    positional_ids: bool = False
 
     def defaults(self, config: Config) -> Options:
         if self.configured_cuts:
@@ -80,9 +85,14 @@ def check(request: Request, config: Config) -> None:
     if options.budget_s is not None and not 0 < options.budget_s <= config.max_budget_ms / 1000:
         limit = f"above 0 and at most {config.max_budget_ms:.0f} ms"
         raise InputError(f"budget must be {limit}, not {options.budget_s * 1000:.10g} ms")
-    if len(request.request_id) > MAX_REQUEST_ID_CHARS:
-        raise InputError(f"request_id has {len(request.request_id)} characters; the limit is {MAX_REQUEST_ID_CHARS}")
+    check_id("request_id", request.request_id)
+    check_id("session_id", request.session_id)
     check_filter_size(len(request.where), sum(len(c.values) for c in request.where if isinstance(c, AnyOf)))
+
+
+def check_id(name: str, value: str) -> None:
+    if len(value) > MAX_REQUEST_ID_CHARS:
+        raise InputError(f"{name} has {len(value)} characters; the limit is {MAX_REQUEST_ID_CHARS}")
 
 
 def check_boost_count(count: int) -> None:

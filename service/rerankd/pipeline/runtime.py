@@ -3,23 +3,22 @@
 import asyncio
 import logging
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from rerankd.common.cores import usable_cores
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
-from rerankd.index.memory.folder import open_memory
-from rerankd.index.memory.memory import Memory
 from rerankd.index.opening import open_first_stage
-from rerankd.index.protocols import Embedder
 from rerankd.models.loading import load_embedder, load_reranker
 from rerankd.models.parity import PROBE_PAIRS
 from rerankd.models.reranker import Reranker
 from rerankd.pipeline.cascade import Cascade
-from rerankd.pipeline.first_stage import FirstStage, arm_weights, fetch_candidates
+from rerankd.pipeline.first_stage import FirstStage, fetch_candidates
 from rerankd.pipeline.load import Load
-from rerankd.pipeline.pipeline import Pipeline, arms_of
+from rerankd.pipeline.pipeline import Pipeline
 from rerankd.pipeline.request import Request
+from rerankd.pipeline.setups import RankingSetup, check_arms, experiment_of, load_setups, other_model
 from rerankd.ranking.fusion import ArmName, fuse
 from rerankd.ranking.target import Options, resolve
 from rerankd.scoring.pairs import Scorer
@@ -44,37 +43,14 @@ def warm_index(index: Index, config: Config) -> None:
         fetch_candidates(index.store, fuse(hits, dict.fromkeys(hits, 1.0), 10))
 
 
-def check_arms(config: Config, index: Index | None, memory: Memory | None) -> None:
-    if index:
-        arm_weights(arms_of(index, memory), resolve(Options(), config.options, config.plans), config)
-
-
-def load_memory(config: Config, *loaded: Embedder | None) -> Memory | None:
-    """The configured memory, warm. It shares one of the `loaded` models if that is the one that it names."""
-
-    def embedder(name: str) -> Embedder:
-        same = (one for one in loaded if one and one.name == name)
-        return next(same, None) or load_embedder(name, config.engine, config.device, config.precision)
-
-    if config.memory is None:
-        return None
-    memory = open_memory(config.memory, embedder)
-    memory.votes(memory.vector(PROBE_PAIRS[0][0]), set)
-    return memory
-
-
-def other_model(memory: Memory | None, index: Index | None) -> str | None:
-    """Says so, if the memory and the index embed a query with different models."""
-    dense = index.manifest.dense if index else None
-    if memory is None or dense is None or dense.weights_digest == memory.spec.weights_digest:
-        return None
-    return (
-        f"memory {memory.folder} was made with another embedding model, {memory.spec.model}, and the index has "
-        f"{dense.model}; run `rerankd learn` on this index"
-    )
-
-
 def _warn_of_changes(pipeline: Pipeline, before: Pipeline | None = None) -> None:
+    if pipeline.candidate:
+        _warn_of_changes(pipeline.candidate, before and before.candidate)
+    if (experiment := pipeline.experiment) and experiment != (before and before.experiment):
+        if pipeline.candidate:
+            log.info("experiment %s gives %g%% of sessions to the candidate", experiment.id, experiment.share * 100)
+        if pipeline.candidate and not pipeline.config.request_log:
+            log.warning("there is no request_log, so `rerankd experiment` will have nothing to compare")
     for one in pipeline.drift:
         if before is None or one not in before.drift:
             log.warning(
@@ -95,20 +71,28 @@ def _ignores_memory(pipeline: Pipeline) -> bool:
     return ArmName.MEMORY not in target.arms if target.arms else not target.weighs("memory")
 
 
+def _with(pipeline: Pipeline, setups: Sequence[RankingSetup], index: Index | None) -> Pipeline:
+    experiment = experiment_of(setups) if len(setups) > 1 else None
+    control, *others = (
+        replace(pipeline, config=config, index=index, memory=memory, experiment=experiment, candidate=None)
+        for config, memory in setups
+    )
+    return replace(control, candidate=next(iter(others), None))
+
+
 class Runtime:
     """Transports read `pipeline` once for each request."""
 
     def __init__(self, config: Config, cheap: Reranker, strong: Reranker, index: Index | None) -> None:
         cores, workers = usable_cores(), worker_count(config, strong)
-        memory = load_memory(config, index.embedder if index else None)
-        check_arms(config, index, memory)
+        setups = load_setups(config, index)
+        check_arms(setups, index)
         scorers = [Scorer(model, measure_costs(model, workers)) for model in (cheap, strong)]
         self.scheduler = Scheduler(workers, fair=config.adaptive)
         self.load = Load(self.scheduler)
         cascade = Cascade(scorers[0], scorers[1], self.scheduler, self.load, config)
-        self.pipeline = Pipeline(
-            config, index, FirstStage(config, threads=max(2, cores // 2)), cascade, self.load, memory
-        )
+        first_stage = FirstStage(config, threads=max(2, cores // 2))
+        self.pipeline = _with(Pipeline(config, index, first_stage, cascade, self.load), setups, index)
         self._tasks: list[asyncio.Task[None]] = []
 
     @classmethod
@@ -130,10 +114,14 @@ class Runtime:
                 )
         self._tasks.append(asyncio.create_task(self.load.watch_lag()))
 
-    def switch(self, config: Config, index: Index | None, memory: Memory | None) -> None:
+    @property
+    def setups(self) -> list[RankingSetup]:
+        return [RankingSetup(one.config, one.memory) for one in (self.pipeline, self.pipeline.candidate) if one]
+
+    def switch(self, setups: Sequence[RankingSetup], index: Index | None) -> None:
         """For the requests that follow. Those in flight end on the pipeline that they began on."""
-        check_arms(config, index, memory)
-        before, self.pipeline = self.pipeline, replace(self.pipeline, config=config, index=index, memory=memory)
+        check_arms(setups, index)
+        before, self.pipeline = self.pipeline, _with(self.pipeline, setups, index)
         _warn_of_changes(self.pipeline, before)
 
     async def drain(self) -> None:

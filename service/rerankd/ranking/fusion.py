@@ -67,7 +67,7 @@ def fuse(
     totals = _by_rank(used, ranks, weights, depth) if fusion is Fusion.RRF else _by_score(used, weights)
     best = sorted(totals, key=totals.__getitem__, reverse=True)[:depth]
     if memory := used.get(ArmName.MEMORY):
-        room = depth if len(used) == 1 else min(_MAX_REMEMBERED, depth // 5)
+        room = depth if len(used) == 1 else min(_MAX_REMEMBERED, (depth + 3) // 5)
         best = _joined(best, memory.doc_ids[:room], depth)
 
     fused = []

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from rerankd.ranking.experiment import Variant
 from rerankd.ranking.fusion import ArmName, Fusion
 from rerankd.ranking.ranker import Stage
 
@@ -122,6 +123,17 @@ class Record(Struct, frozen=True, kw_only=True):
     # Apart from the fingerprint, so that a log stays usable across the memory's updates.
     memory_version: str | None = None
     memory_similarity: float | None = None
+
+    session_id: str | None = None
+    # Stands for the API key, and is the same on every replica. None if the server has no keys.
+    caller: str | None = None
+    replica: str | None = None
+    generation: int | None = None
+    # While two configs are compared: a digest of both and the share, and the one that served this request.
+    experiment: str | None = None
+    variant: Variant | None = None
+    # True if the documents had no ids, so that each is known by its position in the request.
+    positional_ids: bool = False
 
 
 def encode(record: Record) -> bytes:

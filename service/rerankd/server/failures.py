@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from grpc import StatusCode
 
 from rerankd.common.errors import (
+    ExhaustedError,
     InputError,
     NotConfiguredError,
-    OverloadedError,
+    TooLargeError,
     UnauthenticatedError,
     UnavailableError,
 )
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 _CODES: dict[type[Exception], StatusCode] = {
     InputError: StatusCode.INVALID_ARGUMENT,
     NotConfiguredError: StatusCode.FAILED_PRECONDITION,
-    OverloadedError: StatusCode.RESOURCE_EXHAUSTED,
+    ExhaustedError: StatusCode.RESOURCE_EXHAUSTED,
     UnauthenticatedError: StatusCode.UNAUTHENTICATED,
     UnavailableError: StatusCode.UNAVAILABLE,
 }
@@ -29,15 +30,16 @@ class Failure:
     code: StatusCode
     message: str
     retry_after_s: float | None = None
+    too_large: bool = False
 
 
 def failure(error: Exception, request_id: str) -> Failure:
     """An unexpected error's text may hold anything, so it goes to the log and the caller gets only the id."""
-    if isinstance(error, OverloadedError):
+    if isinstance(error, ExhaustedError):
         message = f"{error}; retry in {error.retry_after_s * 1000:.0f} ms"
-        return Failure(_CODES[OverloadedError], message, error.retry_after_s)
+        return Failure(_CODES[ExhaustedError], message, error.retry_after_s)
     for kind, code in _CODES.items():
         if isinstance(error, kind):
-            return Failure(code, str(error))
+            return Failure(code, str(error), too_large=isinstance(error, TooLargeError))
     log.error("request %r failed", request_id, exc_info=error)
     return Failure(StatusCode.INTERNAL, f"internal error; the server's log has it under request id {request_id}")

@@ -1,7 +1,6 @@
 """Bearer keys: reading them, and checking a caller's. No message here holds one."""
 
 import hashlib
-import hmac
 import re
 import secrets
 from collections.abc import Iterable
@@ -23,22 +22,28 @@ class Keys:
         self.required = bool(keys)
         # For the server's calls to itself.
         self.own = secrets.token_urlsafe()
-        self._digests = [_digest(key) for key in (*keys, self.own)]
+        self._callers = {_digest(key): _caller(key) for key in keys} | {_digest(self.own): "own"}
 
-    def check(self, authorization: str) -> None:
+    def check(self, authorization: str) -> str | None:
+        """Returns a name for the caller, which is the same on every replica."""
         if not self.required:
-            return
+            return None
         scheme, _, key = authorization.strip().partition(" ")
         if scheme.lower() != "bearer":
             raise UnauthenticatedError("this server needs an API key, sent as authorization: Bearer KEY")
-        # Digests are all one length and all are compared, so the time taken tells nothing about any key.
-        digest = _digest(key.strip())
-        if not sum(hmac.compare_digest(digest, known) for known in self._digests):
+        # Only digests are compared, so the time taken tells nothing about any key.
+        if (caller := self._callers.get(_digest(key.strip()))) is None:
             raise UnauthenticatedError("the API key is not one of this server's")
+        return caller
 
 
 def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode(errors="surrogatepass")).digest()
+
+
+def _caller(key: str) -> str:
+    """It goes into the request log, so it is slow to guess from."""
+    return hashlib.pbkdf2_hmac("sha256", key.encode(), b"rerankd caller", 10_000, 6).hex()
 
 
 def _read(file: Path) -> list[str]:

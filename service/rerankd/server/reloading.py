@@ -13,33 +13,28 @@ from typing import Any
 
 from rerankd.common.errors import BadMemoryError, InputError, RerankdError
 from rerankd.config.loading import load_config
-from rerankd.config.ranking import RankingSettings
+from rerankd.config.ranking import ExperimentSettings, RankingSettings
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
 from rerankd.index.manifest import Manifest
-from rerankd.index.memory.memory import Memory
 from rerankd.index.opening import open_first_stage, published_now
 from rerankd.index.protocols import Embedder
 from rerankd.models.loading import load_embedder
-from rerankd.pipeline.runtime import Runtime, check_arms, load_memory, other_model, warm_index
+from rerankd.pipeline.runtime import Runtime, warm_index
+from rerankd.pipeline.setups import RankingSetup, check_arms, load_setups, other_model
 from rerankd.server.background import in_background
 
 log = logging.getLogger(__name__)
 
 # Opening an index reads all of it, so one that failed is not tried at every poll.
 _RETRY_POLLS = 15
+_RELOADED = RankingSettings.model_fields.keys() | ExperimentSettings.model_fields.keys()
 
 
 @dataclass(frozen=True)
 class ConfigFile:
     path: Path
     flags: Mapping[str, Any]
-
-    def content(self) -> bytes | None:
-        try:
-            return self.path.read_bytes()
-        except OSError:
-            return None  # loading it will give the cause
 
 
 class Reloader:
@@ -48,7 +43,8 @@ class Reloader:
     def __init__(self, runtime: Runtime, config_file: ConfigFile | None) -> None:
         self.failures: dict[str, str | None] = {"index": None, "config": None}
         self._runtime, self._file = runtime, config_file
-        self._seen: bytes | None = None
+        self._candidate_path = runtime.pipeline.config.experiment_config
+        self._seen: list[bytes | None] = []
         self._untried = True
         self._retry_config_at = math.inf
         self._refused: tuple[int, Manifest] | None = None
@@ -69,42 +65,44 @@ class Reloader:
             await self._close_retired()
 
     async def _check_config(self) -> None:
-        if self._file is None:
-            return
-        previous, self._seen = self._seen, await asyncio.to_thread(self._file.content)
+        served = self._runtime.setups
+        paths = [path for path in (self._file and self._file.path, self._candidate_path) if path]
+        previous, self._seen = self._seen, await asyncio.to_thread(lambda: [*map(_content, paths)])
         # A file that is still being written can be valid TOML, so it must read the same twice running.
         if self._seen != previous:
             self._untried = True
             return
         if not self._untried and time.monotonic() < self._retry_config_at:
             return
-        self._untried, self._retry_config_at = False, math.inf
-        config = await asyncio.to_thread(load_config, self._file.path, **self._file.flags)
-        pipeline = self._runtime.pipeline
-        changed = [key for key in Config.model_fields if getattr(config, key) != getattr(pipeline.config, key)]
-        if fixed := [key for key in changed if key not in RankingSettings.model_fields]:
-            raise InputError(f"{self._file.path} changes {', '.join(fixed)}, which takes a restart")
-        if changed:
-            memory = await self._new_memory(config) if "memory" in changed else pipeline.memory
-            self._runtime.switch(config, pipeline.index, memory)
+        self._untried, self._retry_config_at, config = False, math.inf, served[0].config
+        if self._file:
+            config = await asyncio.to_thread(load_config, self._file.path, **self._file.flags)
+            if fixed := [key for key in _changes(served[0].config, config) if key not in _RELOADED]:
+                raise InputError(f"{self._file.path} changes {', '.join(fixed)}, which takes a restart")
+        if config.experiment_config != self._candidate_path:
+            self._candidate_path = config.experiment_config
+            return  # until that file has settled too
+        setups = await self._load(config)
+        self._runtime.switch(setups, self._runtime.pipeline.index)
+        if self._file and (changed := _changes(served[0].config, config)):
             log.info("took up %s from %s", ", ".join(changed), self._file.path)
         self.failures["config"] = None
 
-    async def _new_memory(self, config: Config) -> Memory | None:
-        index, old = self._runtime.pipeline.index, self._runtime.pipeline.memory
-        loaded = [one.embedder for one in (index, old) if one]
+    async def _load(self, config: Config) -> list[RankingSetup]:
+        index, served = self._runtime.pipeline.index, self._runtime.setups
         try:
-            memory = await in_background(lambda: load_memory(config, *loaded))
-            if mismatch := other_model(memory, index):
-                raise BadMemoryError(mismatch)
+            setups = await in_background(lambda: load_setups(config, index, served))
+            for new in [one.memory for one in setups if all(one.memory is not old.memory for old in served)]:
+                if mismatch := other_model(new, index):
+                    raise BadMemoryError(mismatch)
         except BadMemoryError:
             # Its files may still be on their way, after the config that names them.
             self._retry_config_at = time.monotonic() + _RETRY_POLLS * config.reload_interval_s
             raise
-        return memory
+        return setups
 
     async def _check_index(self) -> None:
-        config, old, memory = self._runtime.pipeline.config, self._runtime.pipeline.index, self._runtime.pipeline.memory
+        config, old, setups = self._runtime.pipeline.config, self._runtime.pipeline.index, self._runtime.setups
         if old is None or not config.searches:
             return
         # The number alone would miss a folder that was replaced whole.
@@ -113,8 +111,8 @@ class Reloader:
             if published == self._refused and time.monotonic() < self._retry_at:
                 return
             try:
-                new = await in_background(lambda: _open(config, published[1], old.embedder, memory))
-                self._runtime.switch(config, new, memory)
+                new = await in_background(lambda: _open(config, published[1], old.embedder, setups))
+                self._runtime.switch(setups, new)
             except Exception:
                 self._refused, self._retry_at = published, time.monotonic() + _RETRY_POLLS * config.reload_interval_s
                 raise
@@ -131,7 +129,18 @@ class Reloader:
             await asyncio.to_thread(_close, unused)
 
 
-def _open(config: Config, manifest: Manifest, loaded: Embedder | None, memory: Memory | None) -> Index:
+def _content(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return None  # loading it will give the cause
+
+
+def _changes(before: Config, now: Config) -> list[str]:
+    return [key for key in Config.model_fields if getattr(now, key) != getattr(before, key)]
+
+
+def _open(config: Config, manifest: Manifest, loaded: Embedder | None, setups: list[RankingSetup]) -> Index:
     def embedder(name: str) -> Embedder:
         if loaded and manifest.dense and loaded.weights_digest == manifest.dense.weights_digest and loaded.name == name:
             return loaded
@@ -139,7 +148,7 @@ def _open(config: Config, manifest: Manifest, loaded: Embedder | None, memory: M
 
     index = open_first_stage(config, embedder)
     try:
-        check_arms(config, index, memory)
+        check_arms(setups, index)
         warm_index(index, config)
     except Exception:
         index.close()  # it may hold connections

@@ -17,6 +17,7 @@ from rerankd.common.errors import InputError
 from rerankd.config.settings import Config
 from rerankd.pipeline.runtime import Runtime
 from rerankd.server.background import in_background
+from rerankd.server.feedback import FeedbackDesk
 from rerankd.server.grpc.backlog import Backlog
 from rerankd.server.grpc.guard import Guard
 from rerankd.server.grpc.rpc import SERVICE_NAME, Rpc
@@ -50,7 +51,8 @@ class Server:
         self.observer = Observer(config)
         self._backlog = Backlog(self._keys.own)
         self._files = ExitStack()
-        self.rpc = Rpc(self.observer, self._backlog)
+        self._desk = FeedbackDesk(config, self.observer)
+        self.rpc = Rpc(self._keys, self.observer, self._backlog, self._desk)
         self._web: Web | None = None
         self._serving = False
         self._runtime: Runtime | None = None  # set before it is warm, unlike the Rpc's
@@ -76,7 +78,7 @@ class Server:
         own_address = self._listen_privately() if self._tls else address
         await self._grpc.start()
         if self.observer.metrics and self.config.http_port is not None:
-            routes = Routes(self.config, self._keys, self.observer, self.rpc.ready)
+            routes = Routes(self.config, self._keys, self.observer, self._desk, self.rpc.ready)
             self._web = Web(self.observer.metrics.registry, lambda: self._serving, routes)
             tls = self._tls.http if self._tls else None
             with _binding(self.config.host, self.config.http_port):

@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from rerankd.common.errors import Refusal
+from rerankd.ranking.experiment import Variant
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.reasons import Degradation
+from rerankd.records.feedback import Action
 
 Metric = TypeVar("Metric", Counter, Histogram)
 
@@ -17,6 +19,7 @@ _CODES = (
     *("OK", "CANCELLED", "DEADLINE_EXCEEDED", "FAILED_PRECONDITION", "INTERNAL", "INVALID_ARGUMENT"),
     *("RESOURCE_EXHAUSTED", "UNAUTHENTICATED", "UNAVAILABLE"),
 )
+_FEEDBACK_CODES = tuple(code for code in _CODES if code not in ("CANCELLED", "DEADLINE_EXCEEDED"))
 _MODELS = ("cheap", "strong")
 _DEPTH_STAGES = ("first_stage", *_MODELS)
 _RANK_STAGES = ("first_stage", "cheap")
@@ -99,6 +102,20 @@ class Instruments:
             ()
         ]
         self.memory_hits = counter("memory_hits", "Returned hits that the memory voted for.")[()]
+
+        self.feedback_calls = counter("feedback_calls", "Feedback calls, by how they ended.", code=_FEEDBACK_CODES)
+        self.feedback_events = counter("feedback_events", "Events that were accepted.", action=_labels(Action))
+        variants = _labels(Variant)
+        self.variant_duration = histogram(
+            "variant_duration_seconds", "An answer's time, in an experiment.", request_s, variant=variants
+        )
+        self.variant_depth = histogram(
+            "variant_depth",
+            "Candidates that a model scored, in an experiment.",
+            _DEPTHS,
+            variant=variants,
+            model=_MODELS,
+        )
 
 
 def label(member: str) -> str:

@@ -1,4 +1,4 @@
-"""The request log's files: rotated by size and by day, with the oldest removed to keep the folder under its cap."""
+"""A log's files: rotated by size and by day, with the oldest removed to keep the folder under its cap."""
 
 import os
 import secrets
@@ -12,22 +12,24 @@ from rerankd.common.errors import InputError
 
 _FILES_IN_CAP = 10
 # Exact, so that a renamed copy is never taken for one of ours and removed.
-_PATTERN = f"requests-{'[0-9]' * 8}T{'[0-9]' * 12}Z-{'[0-9a-f]' * 6}.jsonl"
+_SUFFIX = f"-{'[0-9]' * 8}T{'[0-9]' * 12}Z-{'[0-9a-f]' * 6}.jsonl"
 
 
 class LogFiles:
     """It never appends to an older file, so a line that a crash tore is always a file's last."""
 
-    def __init__(self, folder: Path, max_bytes: int) -> None:
-        self._folder, self._max_bytes = folder, max_bytes
+    def __init__(self, folder: Path, max_bytes: int, name: str = "requests") -> None:
+        self._folder, self._max_bytes, self._name = folder, max_bytes, name
         self._file: FileIO | None = None
         self._room_bytes = 0
         self._day = datetime.now(UTC).date()
+
+    def check_writable(self) -> None:
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
+            self._folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self._folder).close()
         except OSError as error:
-            raise InputError(f"cannot write the request log in {folder}: {error.strerror}") from error
+            raise InputError(f"cannot write the request log in {self._folder}: {error.strerror}") from error
 
     def write(self, line: bytes) -> None:
         """Raises OSError if the line was not written whole."""
@@ -57,13 +59,13 @@ class LogFiles:
         self.close()
         self._folder.mkdir(parents=True, exist_ok=True)
         kept_bytes = room_bytes
-        for path in sorted(self._folder.glob(_PATTERN), reverse=True):
+        for path in sorted(self._folder.glob(self._name + _SUFFIX), reverse=True):
             with suppress(FileNotFoundError):
                 kept_bytes += path.stat().st_size
                 if kept_bytes > self._max_bytes:
                     path.unlink()
         self._room_bytes, self._day = room_bytes, now.date()
-        return FileIO(self._folder / f"requests-{now:%Y%m%dT%H%M%S%f}Z-{secrets.token_hex(3)}.jsonl", "x")
+        return FileIO(self._folder / f"{self._name}-{now:%Y%m%dT%H%M%S%f}Z-{secrets.token_hex(3)}.jsonl", "x")
 
 
 def _removed(file: FileIO) -> bool:

@@ -1,7 +1,7 @@
 """Feeds the metrics from finished calls and pairs, and reads the server's state when it is scraped."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
@@ -18,7 +18,8 @@ from rerankd.scoring.cache import Scored
 from rerankd.scoring.pairs import Scorer
 from rerankd.telemetry.call import Call
 from rerankd.telemetry.instruments import Instruments, label
-from rerankd.telemetry.request_log import RESULTS, RequestLog
+from rerankd.telemetry.log_writer import RESULTS
+from rerankd.telemetry.request_log import RequestLog
 
 # Hits further down say little about depth, and a caller may ask for thousands.
 _MAX_RANKED_HITS = 100
@@ -70,16 +71,27 @@ class Metrics(Collector):
             meters.degradations[label(reason)].inc()
         self._observe_work(outcome)
         self._observe_ranking(outcome)
+        if variant := outcome.variant:
+            meters.variant_duration[variant].observe(call.duration_s)
+            for model in ("cheap", "strong"):
+                meters.variant_depth[variant, model].observe(outcome.depths[model][1])
+
+    def observe_feedback(self, code: str, actions: Iterable[str] = ()) -> None:
+        self._meters.feedback_calls[code].inc()
+        for action in actions:
+            self._meters.feedback_events[label(action)].inc()
 
     def collect(self) -> Iterator[Metric]:
         yield InfoMetricFamily("rerankd_build", "The release.", {"version": __version__})
         runtime = self._runtime
         budget_s = runtime.pipeline.config.budget_ms / 1000 if runtime else self._budget_s
         yield GaugeMetricFamily("rerankd_budget_seconds", "The configured budget.", budget_s)
-        records = CounterMetricFamily("rerankd_request_log_records", "Records written or dropped.", labels=["result"])
-        for result in RESULTS:
-            records.add_metric([result], self._request_log.counts[result] if self._request_log else 0)
-        yield records
+        logs = self._request_log
+        for name, writer in (("request", logs and logs.requests), ("feedback", logs and logs.feedback)):
+            records = CounterMetricFamily(f"rerankd_{name}_log_records", "Written or dropped.", labels=["result"])
+            for result in RESULTS:
+                records.add_metric([result], writer.counts[result] if writer else 0)
+            yield records
         accepting = runtime is not None and not runtime.load.draining
         yield GaugeMetricFamily("rerankd_accepting_requests", "1, or 0 while loading or draining.", int(accepting))
         if runtime is None:
@@ -105,6 +117,8 @@ class Metrics(Collector):
         memory = pipeline.memory
         yield InfoMetricFamily("rerankd_memory", "The memory served.", {"version": memory.version if memory else ""})
         yield GaugeMetricFamily("rerankd_memory_queries", "Past queries in it.", memory.query_count if memory else 0)
+        experiment = {"experiment": pipeline.experiment.id if pipeline.experiment else ""}
+        yield InfoMetricFamily("rerankd_experiment", "The comparison that is running.", experiment)
         if pipeline.index:
             yield GaugeMetricFamily("rerankd_index_generation", "The generation served.", pipeline.index.generation)
 
@@ -137,8 +151,9 @@ class Metrics(Collector):
             stage = ranking.stage(hit)
             # An order that is no ranking has no deep end to crowd.
             if stage is not Stage.FIRST_STAGE and outcome.request.ranked:
-                meters.hit_rank["first_stage"].observe(hit + 1)
-                meters.hit_rank_ratio["first_stage"].observe((ranking.first_stage.order.index(hit) + 1) / depth)
+                rank = ranking.first_stage.order.index(hit) + 1
+                meters.hit_rank["first_stage"].observe(rank)
+                meters.hit_rank_ratio["first_stage"].observe(rank / depth)
             if stage is Stage.STRONG and hit in ranking.cheap.keys:
                 rank = ranking.cheap.order.index(hit) + 1
                 meters.hit_rank["cheap"].observe(rank)

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from rerankd.config.settings import Config
 from rerankd.telemetry.call import Call, current_call
-from rerankd.telemetry.log_files import LogFiles
 from rerankd.telemetry.metrics import Metrics
 from rerankd.telemetry.request_log import RequestLog
 from rerankd.telemetry.tracing import Tracing
@@ -20,10 +19,9 @@ class Observer:
     """What nobody can read is not collected: metrics need the HTTP port, and spans an exporter."""
 
     def __init__(self, config: Config) -> None:
-        files = LogFiles(config.request_log, config.request_log_max_bytes) if config.request_log else None
         self._tracing = Tracing()
-        self._request_log = RequestLog(files, config.request_log_sample, config.request_log_queries) if files else None
-        self.metrics = None if config.http_port is None else Metrics(config, self._request_log)
+        self.request_log = RequestLog(config.request_log, config) if config.request_log else None
+        self.metrics = None if config.http_port is None else Metrics(config, self.request_log)
 
     @contextmanager
     def observing(self, call: Call, headers: Mapping[str, str]) -> Iterator[None]:
@@ -38,16 +36,16 @@ class Observer:
             current_call.reset(token)
 
     def close(self) -> None:
-        if self._request_log:
-            self._request_log.close()
+        if self.request_log:
+            self.request_log.close()
         self._tracing.close()
 
     def _finish(self, call: Call) -> None:
         if self.metrics:
             self.metrics.observe(call)
         self._tracing.finish(call)
-        if self._request_log and call.outcome:
-            self._request_log.offer(call.outcome, call.trace_id)
+        if self.request_log and call.outcome:
+            self.request_log.offer(call.outcome, call.trace_id)
         if log.isEnabledFor(logging.DEBUG):
             log.debug("%s ended", call.method, extra={"fields": _summary(call)})
         # Timers that the call set, and their contexts, can outlive it by a whole budget.

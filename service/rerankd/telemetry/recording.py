@@ -13,7 +13,9 @@ from rerankd.records.record import FORMAT_VERSION, CandidateRecord, PairRecord, 
 from rerankd.scoring.cache import Scored
 
 
-def record_of(outcome: Outcome, trace_id: str | None = None, with_query: bool = True) -> Record:
+def record_of(
+    outcome: Outcome, trace_id: str | None = None, with_query: bool = True, replica: str | None = None
+) -> Record:
     request, scoring, memory = outcome.request, outcome.scoring, outcome.retrieved.memory
     ranking, ranker = scoring.ranking, scoring.ranking.ranker
     agreements = [ranking.tier(stage).signal("agreement") for stage in Stage]
@@ -64,6 +66,13 @@ def record_of(outcome: Outcome, trace_id: str | None = None, with_query: bool = 
         fusion=outcome.retrieved.fusion,
         memory_version=memory.version if memory else None,
         memory_similarity=memory.similarity if memory else None,
+        session_id=request.session_id or None,
+        caller=request.caller,
+        replica=replica,
+        generation=outcome.generation,
+        experiment=outcome.experiment.id if outcome.experiment else None,
+        variant=outcome.variant,
+        positional_ids=request.positional_ids,
     )
 
 

@@ -1,70 +1,59 @@
-"""Samples outcomes and writes their records on a thread of its own. The request path never waits for the disk."""
+"""Samples requests, and logs them and the feedback on them."""
 
-import logging
-import random
-import threading
-from collections import Counter
-from queue import SimpleQueue
+import socket
+import time
+from collections.abc import Sequence
+from pathlib import Path
 
-from rerankd.common.throttle import Throttle
+import msgspec
+
+from rerankd.config.server import RequestLogSettings
 from rerankd.pipeline.outcome import Outcome
+from rerankd.ranking.experiment import drawn
+from rerankd.records import feedback
 from rerankd.records.record import encode
 from rerankd.telemetry.log_files import LogFiles
+from rerankd.telemetry.log_writer import LogWriter
 from rerankd.telemetry.recording import record_of
 
-log = logging.getLogger(__name__)
-
-# A waiting outcome keeps its request, its candidates and its arms' lists alive, so the queue is bounded by their size.
-MAX_WAITING_BYTES = 64 * 2**20
+# A waiting outcome keeps its request, its candidates and its arms' lists alive.
 _BYTES_PER_OUTCOME = 100_000
 _BYTES_PER_CANDIDATE = 2000
-_CLOSE_S = 2.0
-
-RESULTS = ("written", "queue_full", "write_failed")
+_BYTES_PER_FEEDBACK = 500
 
 
 class RequestLog:
-    def __init__(self, files: LogFiles, sample: float, with_queries: bool) -> None:
-        # Each count, like each of the two totals, has one thread that writes it.
-        self.counts = Counter(dict.fromkeys(RESULTS, 0))
-        self._queued_bytes = self._handled_bytes = 0
-        self._files, self._sample, self._with_queries = files, sample, with_queries
-        self._queue: SimpleQueue[tuple[Outcome, str | None, int] | None] = SimpleQueue()
-        self._throttle = Throttle(interval_s=60)
-        self._thread = threading.Thread(target=self._work, name="request-log", daemon=True)
-        self._thread.start()
+    """It samples by the request id, so that a replica keeps the feedback on just the requests that another kept."""
+
+    def __init__(self, folder: Path, config: RequestLogSettings) -> None:
+        self._config, self._replica = config, socket.gethostname()
+        files = LogFiles(folder, config.request_log_max_bytes)
+        files.check_writable()
+        self.requests = LogWriter(files, "request log")
+        files = LogFiles(folder / feedback.FEEDBACK_FOLDER, config.feedback_max_bytes, "feedback")
+        self.feedback = LogWriter(files, "feedback log")
 
     def offer(self, outcome: Outcome, trace_id: str | None) -> None:
-        if random.random() >= self._sample:
-            return
-        if self._queued_bytes - self._handled_bytes >= MAX_WAITING_BYTES:
-            self.counts["queue_full"] += 1
-            return
-        candidates = len(outcome.retrieved.candidates)
-        size_bytes = _BYTES_PER_OUTCOME + 2 * outcome.request.size_bytes + candidates * _BYTES_PER_CANDIDATE
-        self._queued_bytes += size_bytes
-        self._queue.put((outcome, trace_id, size_bytes))
+        if drawn(outcome.request.request_id, self._config.request_log_sample):
+            candidates, with_query = len(outcome.retrieved.candidates), self._config.request_log_queries
+            held_bytes = _BYTES_PER_OUTCOME + 2 * outcome.request.size_bytes + candidates * _BYTES_PER_CANDIDATE
+            self.requests.offer(lambda: encode(record_of(outcome, trace_id, with_query, self._replica)), held_bytes)
+
+    def offer_feedback(self, request_id: str, caller: str | None, events: Sequence[feedback.EventRecord]) -> bool:
+        """False if it should have been logged, and there was no room."""
+        if not events or not drawn(request_id, self._config.request_log_sample):
+            return True
+        record = feedback.FeedbackRecord(
+            format_version=feedback.FORMAT_VERSION,
+            request_id=request_id,
+            time_unix_s=round(time.time(), 3),
+            caller=caller,
+            replica=self._replica,
+            events=list(events),
+        )
+        line = msgspec.json.encode(record) + b"\n"
+        return self.feedback.offer(lambda: line, _BYTES_PER_FEEDBACK + len(line))
 
     def close(self) -> None:
-        """Writes what is waiting, unless the disk has stalled."""
-        self._queue.put(None)
-        self._thread.join(_CLOSE_S)
-
-    def _work(self) -> None:
-        while self._write(self._queue.get()):
-            pass
-        self._files.close()
-
-    def _write(self, entry: tuple[Outcome, str | None, int] | None) -> bool:
-        if entry is None:
-            return False
-        outcome, trace_id, size_bytes = entry
-        try:
-            self._files.write(encode(record_of(outcome, trace_id, self._with_queries)))
-            self.counts["written"] += 1
-        except Exception as error:
-            self.counts["write_failed"] += 1
-            if self._throttle.allows():
-                log.warning("the request log is dropping records: %s", error)
-        self._handled_bytes += size_bytes
-        return True
+        self.requests.close()
+        self.feedback.close()

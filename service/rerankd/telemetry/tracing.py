@@ -132,6 +132,8 @@ def _call_attributes(call: Call) -> dict[str, AttributeValue]:
             "rerankd.hits": len(outcome.page),
             "rerankd.degradations": [str(reason) for reason in outcome.degradations],
         }
+        if outcome.experiment and outcome.variant:
+            attributes |= {"rerankd.experiment": outcome.experiment.id, "rerankd.variant": str(outcome.variant)}
         for stage, (target, reached) in outcome.depths.items():
             attributes |= {f"rerankd.{stage}.target_depth": target, f"rerankd.{stage}.depth": reached}
         margins = asdict(outcome.margins).items()

@@ -91,7 +91,7 @@ def test_pairs_to_judge_keep_formulas_as_text_and_read_back_as_qrels(report, tmp
     corpus = {"d30": '\t@SUM(A1), "and"\nmore', "d10": "plain"}
     report(records=records, qrels={"q": dict.fromkeys(ids(9), 0)}, corpus=corpus, to_judge=path)
     header, *rows = csv.reader(path.read_text().splitlines())
-    assert [(row[1], row[3], *row[5:]) for row in rows] == [
+    assert [(row[1], row[3], *row[5:7]) for row in rows] == [
         ("d30", "1", "'=1+1", '\'@SUM(A1), "and" more'),
         ("d10", "10", "'=1+1", "plain"),
     ]
@@ -109,7 +109,9 @@ def test_pairs_to_judge_keep_formulas_as_text_and_read_back_as_qrels(report, tmp
         ({**RUN, "index": "a", "corpus": "b"}, "not both"),
         ({**RUN, "prior_weight": "inf"}, "finite"),
         ({**RUN, "html": "no/such/folder/page.html"}, "a folder that exists"),
-        ({"records": RECORDS, "to_judge": "next.csv"}, "need --qrels"),
+        ({"records": RECORDS, "export_runs": "runs"}, "need --qrels"),
+        ({"records": (RECORDS, RECORDS)}, "give --qrels"),
+        ({"records": RECORDS, "events": "clicks.csv"}, "--events needs a request log"),
     ],
 )
 def test_flags_that_do_not_go_together(command, flags, message):

@@ -71,3 +71,23 @@ def test_a_log_is_warned_of_the_queries_in_its_memory_and_a_sweep_hides_them(
     assert list(left_out) == ["logit", "lexical", "dense", "agreement", "memory"]
     sweep(records, index=sample_index_path, queries=sample.QUERIES, limit=3, depth=20, overwrite=True)
     assert left_out["memory"] == pytest.approx(report(records=records, qrels=sample.QRELS)["ndcg_reranked"])
+
+
+@pytest.mark.parametrize("with_text", [True, False])
+def test_a_logs_passage_lengths_agree_with_a_sweeps_counts(
+    report, start_server, sample_index_path, tmp_path, with_text
+):
+    queries, log, records = (
+        dict(list(read_queries(sample.QUERIES).items())[:12]),
+        tmp_path / "log",
+        tmp_path / "s.jsonl",
+    )
+    server = start_server(request_log=log, request_log_queries=with_text)
+    searched(server, queries, retrieve_k=12, strong_k=0)
+    server.close()
+    sweep(records, index=sample_index_path, queries=sample.QUERIES, limit=12, depth=12, strong_depth=1)
+
+    logged, counted = (report(records=path)["top_n"]["lengths"] for path in (log, records))
+    assert (logged["estimated"], counted["estimated"]) == (True, False) and counted["p95_tokens"] > 200
+    for key in ("median_tokens", "p95_tokens", "max_tokens"):
+        assert logged[key] == pytest.approx(counted[key], abs=8)

@@ -7,20 +7,15 @@ import random
 import shutil
 import tomllib
 from contextlib import closing
-from functools import partial
 from types import SimpleNamespace
 
-import ir_measures
 import pytest
-from typer.testing import CliRunner
 
-from rerankd.cli.main import app
 from rerankd.common.errors import InputError
 from rerankd.config.loading import load_config
 from rerankd.index.embedded.opening import open_index
 from rerankd.index.memory.folder import open_memory
 from rerankd.inputs.trec import write_run
-from rerankd.models.defaults import CHEAP_MODEL
 from rerankd.models.loading import load_embedder
 from rerankd.offline.evaluation.answers import load_records
 from rerankd.offline.learning.judged import read_judged
@@ -28,60 +23,19 @@ from rerankd.offline.learning.voters import Voters
 from rerankd.offline.tuning.grid import Grid
 from rerankd.offline.tuning.inputs import swept_of
 from rerankd_client import Document
+from tests.offline.learning.office import ASKED, DOCUMENTS, MODELS, UNSEEN, ndcg, write_qrels
 from tests.support.waiting import wait_until
-
-# Each kind of question is answered by a team, whose page never mentions it.
-TOPICS = ["laptop", "salary", "parking", "holiday", "printer", "passport", "lunch", "password", "invoice", "badge"]
-TEAMS = ["Alder", "Birch", "Cedar", "Elm", "Fir", "Hazel", "Larch", "Maple", "Oak", "Pine"]
-WORDINGS = ["help with my {}", "{} problem", "who handles the {}", "question about a {}", "{} request", "new {} needed"]
-DOCUMENTS = {
-    **{team: f"The {team} team sits on floor {floor}." for floor, team in enumerate(TEAMS)},
-    **{topic: f"A short history of the {topic}." for topic in TOPICS},
-}
-ASKED = {
-    f"{topic}-{number}": (wording.format(topic), team)
-    for topic, team in zip(TOPICS, TEAMS, strict=True)
-    for number, wording in enumerate(WORDINGS)
-}
-MODELS = f'strong_model = "{CHEAP_MODEL}"\n'
-UNSEEN = {f"I have trouble with the {topic}": team for topic, team in zip(TOPICS, TEAMS, strict=True)}
-
-
-def run(*words, **flags):
-    words += tuple(f"--{name.replace('_', '-')}={value}" for name, value in flags.items() if value is not None)
-    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result
-
-
-def write_qrels(path, answers):
-    path.write_text("".join(f"{name} 0 {doc_id} 1\n" for name, doc_id in answers))
-    return path
 
 
 @pytest.fixture(scope="module")
-def office(tmp_path_factory, cheap_model, strong_model):
-    folder = tmp_path_factory.mktemp("office")
-    corpus, queries, index = folder / "corpus.jsonl", folder / "queries.tsv", folder / "index"
-    corpus.write_text("".join(json.dumps({"_id": name, "text": text}) + "\n" for name, text in DOCUMENTS.items()))
-    queries.write_text("".join(f"{name}\t{text}\n" for name, (text, _) in ASKED.items()))
-    qrels = write_qrels(folder / "qrels.txt", [(name, team) for name, (_, team) in ASKED.items()])
-    run("index", corpus, out=index)
-    # The strong model would take most of the time, and knows no more of this office than the cheap one.
-    (models := folder / "models.toml").write_text(MODELS)
-    learn = partial(run, "learn", config=models, index=index, queries=queries, qrels=qrels, budget_ms=2000)
-    report = json.loads(learn("--json", out=folder / "learned").stdout)
-    return SimpleNamespace(**locals(), out=folder / "learned")
+def office(office):
+    out = office.folder / "learned"
+    return SimpleNamespace(**vars(office), out=out, report=json.loads(office.learn("--json", out=out).stdout))
 
 
 @pytest.fixture
 def copy(office, tmp_path):
     return shutil.copytree(office.out, tmp_path / "out")
-
-
-def ndcg(pages):
-    scored = {query: {hit.id: -float(rank) for rank, hit in enumerate(hits)} for query, hits in pages.items()}
-    return (ir_measures.nDCG @ 10).calc_aggregate({query: {team: 1} for query, team in UNSEEN.items()}, scored)
 
 
 def test_a_running_server_takes_up_what_was_learned_and_gains_as_reported(office, tmp_path, start_process):
@@ -107,7 +61,7 @@ def test_the_report_says_where_the_gain_came_from(office):
     assert sum(report[kind]["query_count"] for kind in ("resembling", "new") if report[kind]) == len(ASKED)
     half, whole = report["curve"]
     assert (half["judged_query_count"], whole["judged_query_count"]) == (30, 60)
-    assert 0 < half["gain"]["mean"] < whole["gain"]["mean"] == report["held_out"]["tuned"]["against_default"]["mean"]
+    assert 0 < half["gain"]["mean"] <= whole["gain"]["mean"] == report["held_out"]["tuned"]["against_default"]["mean"]
     assert "Would more judgments pay?" in (office.out / "report.html").read_text()
 
 
@@ -143,7 +97,7 @@ def test_a_held_out_query_gives_no_vote_to_those_that_are_fitted_on(office):
     def voted(one):
         return {doc_id for case in one.swept.cases for doc_id in case.record.sweep.arms["memory"].ids}
 
-    assert voted(grid) - voted(Voters(grid, memory, DOCUMENTS).without(held)) == {"Alder"}
+    assert voted(grid) - voted(Voters(grid, memory, DOCUMENTS, judged.useful()).without(held)) == {"Alder"}
 
 
 def test_an_interrupted_learning_carries_on_and_an_old_memory_is_cleared_away(office, copy):

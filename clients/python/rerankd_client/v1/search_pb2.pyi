@@ -169,6 +169,66 @@ DEGRADATION_MEMORY_ARM_FAILED: Degradation.ValueType  # 11
 """The memory failed or was late, so past queries had no say."""
 Global___Degradation: _TypeAlias = Degradation  # noqa: Y015
 
+class _Variant:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _VariantEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Variant.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    VARIANT_UNSPECIFIED: _Variant.ValueType  # 0
+    """No experiment is running."""
+    VARIANT_CONTROL: _Variant.ValueType  # 1
+    """The server's own config."""
+    VARIANT_CANDIDATE: _Variant.ValueType  # 2
+    """The config that experiment_config names."""
+
+class Variant(_Variant, metaclass=_VariantEnumTypeWrapper):
+    """One side of an experiment."""
+
+VARIANT_UNSPECIFIED: Variant.ValueType  # 0
+"""No experiment is running."""
+VARIANT_CONTROL: Variant.ValueType  # 1
+"""The server's own config."""
+VARIANT_CANDIDATE: Variant.ValueType  # 2
+"""The config that experiment_config names."""
+Global___Variant: _TypeAlias = Variant  # noqa: Y015
+
+class _Action:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Action.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ACTION_UNSPECIFIED: _Action.ValueType  # 0
+    """Not valid in a request."""
+    ACTION_CLICK: _Action.ValueType  # 1
+    """The user opened it."""
+    ACTION_HELPFUL: _Action.ValueType  # 2
+    """The user said that it helped."""
+    ACTION_NOT_HELPFUL: _Action.ValueType  # 3
+    """The user said that it did not help."""
+    ACTION_CONVERSION: _Action.ValueType  # 4
+    """It led to a purchase, a closed ticket or another goal of yours."""
+    ACTION_CITED: _Action.ValueType  # 5
+    """A generated answer cited it."""
+
+class Action(_Action, metaclass=_ActionEnumTypeWrapper):
+    """What was done with a hit."""
+
+ACTION_UNSPECIFIED: Action.ValueType  # 0
+"""Not valid in a request."""
+ACTION_CLICK: Action.ValueType  # 1
+"""The user opened it."""
+ACTION_HELPFUL: Action.ValueType  # 2
+"""The user said that it helped."""
+ACTION_NOT_HELPFUL: Action.ValueType  # 3
+"""The user said that it did not help."""
+ACTION_CONVERSION: Action.ValueType  # 4
+"""It led to a purchase, a closed ticket or another goal of yours."""
+ACTION_CITED: Action.ValueType  # 5
+"""A generated answer cited it."""
+Global___Action: _TypeAlias = Action  # noqa: Y015
+
 @_typing.final
 class SearchRequest(_message.Message):
     """A query against the server's index."""
@@ -365,6 +425,7 @@ class Options(_message.Message):
     CHEAP_K_FIELD_NUMBER: _builtins.int
     BOOSTS_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
     retrieve_k: _builtins.int
     """How many candidates the first stage hands on. Default: 100; for Rerank, all the documents given."""
     strong_k: _builtins.int
@@ -391,6 +452,10 @@ class Options(_message.Message):
     """How many candidates the cheap model scores. Default: all."""
     explain: _builtins.bool
     """Fills in each hit's contributions. Default: false."""
+    session_id: _builtins.str
+    """Names the user or the visit. It keeps them with one variant of an experiment, and bounds their say in what is
+    learned. Default: none, so that the request is a session by itself.
+    """
     @_builtins.property
     def budget(self) -> _duration_pb2.Duration:
         """The time allowed for the reply. A shorter gRPC deadline replaces it. Default: 400 ms."""
@@ -420,10 +485,11 @@ class Options(_message.Message):
         cheap_k: _builtins.int | None = ...,
         boosts: _abc.Iterable[Global___Boost] | None = ...,
         explain: _builtins.bool | None = ...,
+        session_id: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bypass_cache: _TypeAlias = _typing.Literal["bypass_cache"]  # noqa: Y015
     _WhichOneofArgType__bypass_cache: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache"]  # noqa: Y015
@@ -443,6 +509,8 @@ class Options(_message.Message):
     _WhichOneofArgType__request_id: _TypeAlias = _typing.Literal["_request_id", b"_request_id"]  # noqa: Y015
     _WhichOneofReturnType__retrieve_k: _TypeAlias = _typing.Literal["retrieve_k"]  # noqa: Y015
     _WhichOneofArgType__retrieve_k: _TypeAlias = _typing.Literal["_retrieve_k", b"_retrieve_k"]  # noqa: Y015
+    _WhichOneofReturnType__session_id: _TypeAlias = _typing.Literal["session_id"]  # noqa: Y015
+    _WhichOneofArgType__session_id: _TypeAlias = _typing.Literal["_session_id", b"_session_id"]  # noqa: Y015
     _WhichOneofReturnType__strong_k: _TypeAlias = _typing.Literal["strong_k"]  # noqa: Y015
     _WhichOneofArgType__strong_k: _TypeAlias = _typing.Literal["_strong_k", b"_strong_k"]  # noqa: Y015
     _WhichOneofReturnType__top_n: _TypeAlias = _typing.Literal["top_n"]  # noqa: Y015
@@ -465,6 +533,8 @@ class Options(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__request_id) -> _WhichOneofReturnType__request_id | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__retrieve_k) -> _WhichOneofReturnType__retrieve_k | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__session_id) -> _WhichOneofReturnType__session_id | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__strong_k) -> _WhichOneofReturnType__strong_k | None: ...
     @_typing.overload
@@ -930,6 +1000,7 @@ class Report(_message.Message):
     TRUNCATED_COUNT_FIELD_NUMBER: _builtins.int
     CACHED_COUNT_FIELD_NUMBER: _builtins.int
     MEMORY_VERSION_FIELD_NUMBER: _builtins.int
+    VARIANT_FIELD_NUMBER: _builtins.int
     retrieved_count: _builtins.int
     """Candidates from the first stage."""
     cheap_count: _builtins.int
@@ -946,6 +1017,8 @@ class Report(_message.Message):
     """Scores that came from the cache, over both stages."""
     memory_version: _builtins.str
     """The memory that had a say in this reply. Empty if none did."""
+    variant: Global___Variant.ValueType
+    """Which of an experiment's two configs ranked this reply."""
     @_builtins.property
     def degradations(self) -> _containers.RepeatedScalarFieldContainer[Global___Degradation.ValueType]:
         """Empty when the target ran whole."""
@@ -987,14 +1060,86 @@ class Report(_message.Message):
         truncated_count: _builtins.int = ...,
         cached_count: _builtins.int = ...,
         memory_version: _builtins.str = ...,
+        variant: Global___Variant.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "margins", b"margins", "plan", b"plan", "target", b"target", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "cached_count", b"cached_count", "cheap_count", b"cheap_count", "degradations", b"degradations", "fingerprint", b"fingerprint", "margins", b"margins", "memory_version", b"memory_version", "plan", b"plan", "request_id", b"request_id", "retrieved_count", b"retrieved_count", "strong_count", b"strong_count", "target", b"target", "timings", b"timings", "truncated_count", b"truncated_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "cached_count", b"cached_count", "cheap_count", b"cheap_count", "degradations", b"degradations", "fingerprint", b"fingerprint", "margins", b"margins", "memory_version", b"memory_version", "plan", b"plan", "request_id", b"request_id", "retrieved_count", b"retrieved_count", "strong_count", b"strong_count", "target", b"target", "timings", b"timings", "truncated_count", b"truncated_count", "variant", b"variant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Report: _TypeAlias = Report  # noqa: Y015
+
+@_typing.final
+class FeedbackRequest(_message.Message):
+    """What became of one reply's hits. It may go to any replica, late or twice."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """From the reply's report. Must not be empty."""
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]:
+        """At most 1,000."""
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        events: _abc.Iterable[Global___Event] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FeedbackRequest: _TypeAlias = FeedbackRequest  # noqa: Y015
+
+@_typing.final
+class Event(_message.Message):
+    """One thing that was done with a hit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The hit's id. Must not be empty."""
+    action: Global___Action.ValueType
+    """Must be set."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        action: Global___Action.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Event: _TypeAlias = Event  # noqa: Y015
+
+@_typing.final
+class FeedbackResponse(_message.Message):
+    """The events were accepted. They are checked against their request offline."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FeedbackResponse: _TypeAlias = FeedbackResponse  # noqa: Y015
 
 @_typing.final
 class GetInfoRequest(_message.Message):
@@ -1162,6 +1307,32 @@ class MemoryInfo(_message.Message):
 Global___MemoryInfo: _TypeAlias = MemoryInfo  # noqa: Y015
 
 @_typing.final
+class ExperimentInfo(_message.Message):
+    """The comparison of two configs that is running."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Changes with either config, and with the share."""
+    share: _builtins.float
+    """The share of sessions that get the candidate, from 0 to 1."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        share: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "share", b"share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExperimentInfo: _TypeAlias = ExperimentInfo  # noqa: Y015
+
+@_typing.final
 class Limits(_message.Message):
     """A request past one of these gets INVALID_ARGUMENT."""
 
@@ -1254,6 +1425,7 @@ class GetInfoResponse(_message.Message):
     DEFAULTS_FIELD_NUMBER: _builtins.int
     DRIFT_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
+    EXPERIMENT_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The release."""
     fingerprint: _builtins.str
@@ -1294,6 +1466,10 @@ class GetInfoResponse(_message.Message):
     def memory(self) -> Global___MemoryInfo:
         """Unset without a memory."""
 
+    @_builtins.property
+    def experiment(self) -> Global___ExperimentInfo:
+        """Unset unless two configs are being compared. The other fields describe the control."""
+
     def __init__(
         self,
         *,
@@ -1308,10 +1484,11 @@ class GetInfoResponse(_message.Message):
         defaults: Global___Options | None = ...,
         drift: _abc.Iterable[Global___Drift] | None = ...,
         memory: Global___MemoryInfo | None = ...,
+        experiment: Global___ExperimentInfo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "embedding_model", b"embedding_model", "index", b"index", "limits", b"limits", "memory", b"memory", "strong_model", b"strong_model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "embedding_model", b"embedding_model", "experiment", b"experiment", "index", b"index", "limits", b"limits", "memory", b"memory", "strong_model", b"strong_model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "drift", b"drift", "embedding_model", b"embedding_model", "fingerprint", b"fingerprint", "index", b"index", "limits", b"limits", "memory", b"memory", "strong_model", b"strong_model", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "drift", b"drift", "embedding_model", b"embedding_model", "experiment", b"experiment", "fingerprint", b"fingerprint", "index", b"index", "limits", b"limits", "memory", b"memory", "strong_model", b"strong_model", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

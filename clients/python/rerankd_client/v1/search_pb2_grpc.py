@@ -50,6 +50,11 @@ class SearchServiceStub:
                 request_serializer=rerankd_dot_v1_dot_search__pb2.GetInfoRequest.SerializeToString,
                 response_deserializer=rerankd_dot_v1_dot_search__pb2.GetInfoResponse.FromString,
                 _registered_method=True)
+        self.Feedback = channel.unary_unary(
+                '/rerankd.v1.SearchService/Feedback',
+                request_serializer=rerankd_dot_v1_dot_search__pb2.FeedbackRequest.SerializeToString,
+                response_deserializer=rerankd_dot_v1_dot_search__pb2.FeedbackResponse.FromString,
+                _registered_method=True)
 
 
 class SearchServiceServicer:
@@ -77,6 +82,13 @@ class SearchServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Feedback(self, request, context):
+        """Logs what a user did with an earlier reply's hits. FAILED_PRECONDITION without a request log.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SearchServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -94,6 +106,11 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.GetInfo,
                     request_deserializer=rerankd_dot_v1_dot_search__pb2.GetInfoRequest.FromString,
                     response_serializer=rerankd_dot_v1_dot_search__pb2.GetInfoResponse.SerializeToString,
+            ),
+            'Feedback': grpc.unary_unary_rpc_method_handler(
+                    servicer.Feedback,
+                    request_deserializer=rerankd_dot_v1_dot_search__pb2.FeedbackRequest.FromString,
+                    response_serializer=rerankd_dot_v1_dot_search__pb2.FeedbackResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -178,6 +195,33 @@ class SearchService:
             '/rerankd.v1.SearchService/GetInfo',
             rerankd_dot_v1_dot_search__pb2.GetInfoRequest.SerializeToString,
             rerankd_dot_v1_dot_search__pb2.GetInfoResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Feedback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rerankd.v1.SearchService/Feedback',
+            rerankd_dot_v1_dot_search__pb2.FeedbackRequest.SerializeToString,
+            rerankd_dot_v1_dot_search__pb2.FeedbackResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class SearchServiceStub:
     """Reranks the caller's own documents."""
     GetInfo: _grpc.UnaryUnaryMultiCallable[_search_pb2.GetInfoRequest, _search_pb2.GetInfoResponse]
     """Describes the server: models, index, limits and current costs."""
+    Feedback: _grpc.UnaryUnaryMultiCallable[_search_pb2.FeedbackRequest, _search_pb2.FeedbackResponse]
+    """Logs what a user did with an earlier reply's hits. FAILED_PRECONDITION without a request log."""
 
 @_typing.type_check_only
 class SearchServiceAsyncStub(SearchServiceStub):
@@ -51,6 +53,8 @@ class SearchServiceAsyncStub(SearchServiceStub):
     """Reranks the caller's own documents."""
     GetInfo: _aio.UnaryUnaryMultiCallable[_search_pb2.GetInfoRequest, _search_pb2.GetInfoResponse]  # type: ignore[assignment]
     """Describes the server: models, index, limits and current costs."""
+    Feedback: _aio.UnaryUnaryMultiCallable[_search_pb2.FeedbackRequest, _search_pb2.FeedbackResponse]  # type: ignore[assignment]
+    """Logs what a user did with an earlier reply's hits. FAILED_PRECONDITION without a request log."""
 
 class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
     """Answers with the best ranking that fits in the caller's time, and reports what ran."""
@@ -78,5 +82,13 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_search_pb2.GetInfoResponse, _abc.Awaitable[_search_pb2.GetInfoResponse]]:
         """Describes the server: models, index, limits and current costs."""
+
+    @_abc_1.abstractmethod
+    def Feedback(
+        self,
+        request: _search_pb2.FeedbackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_search_pb2.FeedbackResponse, _abc.Awaitable[_search_pb2.FeedbackResponse]]:
+        """Logs what a user did with an earlier reply's hits. FAILED_PRECONDITION without a request log."""
 
 def add_SearchServiceServicer_to_server(servicer: SearchServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -16,9 +16,10 @@ from pydantic import TypeAdapter
 from rerankd.common.errors import BadMemoryError, InputError, ModelError
 from rerankd.index.embedded.dense import read_dense, write_dense
 from rerankd.index.manifest import DenseSpec, checksum_files, sealed
-from rerankd.index.memory.memory import Entries, Memory, text_key
+from rerankd.index.memory.memory import Entries, Memory
 from rerankd.index.protocols import Embedder
 from rerankd.index.vectors import STORED, VectorFile, for_similarity
+from rerankd.inputs.queries import text_key
 
 FORMAT_VERSION = 1
 FOLDER_PREFIX = "memory-"

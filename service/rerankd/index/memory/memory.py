@@ -1,6 +1,5 @@
 """Lets the past queries that are nearest to a new one vote for their documents."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from rerankd.index.manifest import DenseSpec
 from rerankd.index.protocols import Embedder, MemoryHits, rounded
 from rerankd.index.query_vectors import query_vector
 from rerankd.index.vectors import Vectors
-from rerankd.inputs.queries import plain
+from rerankd.inputs.queries import text_key
 
 _VOTERS = 10
 # A vote is the cosine to this power, so that a close query outvotes several distant ones.
@@ -28,11 +27,6 @@ _MAX_DOCUMENTS = 1000
 Allowed = NDArray[np.bool_]
 # Gives those of some documents that a request may be shown.
 Passing = Callable[[Sequence[str], Filter], set[str]]
-
-
-def text_key(query: str) -> int:
-    """The same for texts that differ only in case and spacing."""
-    return int.from_bytes(hashlib.sha256(plain(query).encode(errors="surrogatepass")).digest()[:8])
 
 
 @dataclass(frozen=True)

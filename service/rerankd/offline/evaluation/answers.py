@@ -8,10 +8,12 @@ from pathlib import Path
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.lines import shown
+from rerankd.inputs.qrels import read_grading
 from rerankd.inputs.queries import plain
 from rerankd.inputs.trec import read_run
 from rerankd.offline.evaluation.cases import Case, case_of
 from rerankd.offline.reports.words import counted
+from rerankd.records.queries import logged_id
 from rerankd.records.reading import read_records
 from rerankd.records.record import Record
 
@@ -32,6 +34,8 @@ class Judgments:
     grades: Mapping[str, Mapping[str, int]]
     # By query id, as far as they are known.
     texts: Mapping[str, str]
+    # Such as that they are model-labelled. Whatever is joined to the judgments carries these first.
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +49,18 @@ class Answers:
     notes: Sequence[str]
 
 
+def read_judgments(path: Path, texts: Mapping[str, str] | None = None) -> Judgments:
+    grading = read_grading(path)
+    return Judgments(path, grading.grades, texts or {}, grading.notes)
+
+
 def load_run(path: Path, judgments: Judgments, depth: int) -> Answers:
     """Every judged query counts, as with `trec_eval -c`."""
     run, qrels = read_run(path, depth), judgments.grades
     if qrels.keys().isdisjoint(run):
         raise _no_common_query(path, shown(next(iter(run))), judgments)
     cases = [Case(name, judgments.texts.get(name), grades, run.get(name, [])) for name, grades in qrels.items()]
-    notes = []
+    notes = [*judgments.notes]
     if unanswered := len(qrels.keys() - run.keys()):
         notes.append(
             f"{path.name} has no results for {unanswered:,} of the {len(qrels):,} judged queries. They score 0."
@@ -101,7 +110,8 @@ def load_records(path: Path, judgments: Judgments | None, join_hint: str = "") -
         for name, grades in judgments.grades.items()
         for record in joined.get((newest, name), ())
     ]
-    return Answers(path, kind, cases, records, [*_join_notes(path, kind, cases, count, judgments), *notes])
+    notes = [*judgments.notes, *_join_notes(path, kind, cases, count, judgments), *notes]
+    return Answers(path, kind, cases, records, notes)
 
 
 def unlike_ids(source: Answers) -> str | None:
@@ -116,7 +126,7 @@ def unlike_ids(source: Answers) -> str | None:
 
 
 class _Join:
-    """By request id, or else by text. Judgments may also name a query by its text."""
+    """By request id, or else by text. Judgments may also name a query by its text, or by `logged_id`."""
 
     def __init__(self, judgments: Judgments | None) -> None:
         self._judged, self._texts = (judgments.grades, judgments.texts) if judgments else ({}, {})
@@ -130,7 +140,9 @@ class _Join:
         # A filter changes what is relevant, so judgments of the bare query do not hold for it.
         if record.filtered:
             return None
-        return record.query if record.query in self._judged else self._ids.get(text)
+        if record.query in self._judged:
+            return record.query
+        return self._ids.get(text) or (name if (name := logged_id(text)) in self._judged else None)
 
 
 def _join_notes(path: Path, kind: Kind, cases: Sequence[Case], count: int, judgments: Judgments) -> list[str]:

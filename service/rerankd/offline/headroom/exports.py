@@ -1,21 +1,15 @@
 """Files for other tools: each order as a TREC run, and the pairs to judge next as CSV."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from rerankd.inputs.lines import write_lines
+from rerankd.inputs.sheet import TO_GRADE, write_sheet
 from rerankd.inputs.trec import write_run
 from rerankd.offline.evaluation.cases import Case
 from rerankd.offline.evaluation.measures import CUTOFF
 from rerankd.offline.evaluation.replayer import Replayed
 from rerankd.offline.headroom.study import Study
-from rerankd.offline.reports.terminal import printable
-
-# A spreadsheet's cell holds 32,767 characters.
-_MAX_CELL_CHARS = 30_000
 
 
 def run_paths(study: Study, folder: Path) -> list[Path]:
@@ -40,14 +34,12 @@ def export_unjudged(study: Study, path: Path) -> int:
                 key = case.query_id, doc_id
                 if doc_id not in case.grades and (key not in best or rank < best[key][0]):
                     best[key] = rank, tag, case
-    table = io.StringIO()
-    writer = csv.writer(table, lineterminator="\n")
-    writer.writerow(["query_id", "doc_id", "grade", "best_rank", "ranked_by", "query_text", "document_text"])
+    rows = []
     for (query_id, doc_id), (rank, tag, case) in sorted(best.items(), key=lambda item: item[1][0]):
         passage = next((one.passage for one in case.candidates if one.id == doc_id), 0)
         text = study.texts.passage(doc_id, passage) if study.texts else None
-        writer.writerow(map(_as_text, [query_id, doc_id, "", str(rank), tag, case.query or "", text or ""]))
-    write_lines(path, [table.getvalue()])
+        rows.append(dict(zip(TO_GRADE, (query_id, doc_id, None, rank, tag, case.query, text), strict=True)))
+    write_sheet(path, TO_GRADE, rows, bom=False)  # scripts that read this file expect none
     return len(best)
 
 
@@ -74,9 +66,3 @@ def _depth(study: Study, point: Replayed | None) -> int:
 
 def _slug(name: str) -> str:
     return re.sub(r"[^\w.]+", "-", name).strip("-.") or "run"
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    cell = printable(cell[:_MAX_CELL_CHARS])
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -6,16 +6,28 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import NullLocator, PercentFormatter
 
-from rerankd.offline.headroom.report import NO_VERDICT, Report, sections
+from rerankd.offline.headroom.report import Report, sections
 from rerankd.offline.headroom.sections.cascade import CascadeCosts
+from rerankd.offline.headroom.sections.clicks import ClickGroup
 from rerankd.offline.headroom.sections.configurations import Configuration
 from rerankd.offline.headroom.sections.quality import QualityByDepth
 from rerankd.offline.headroom.sections.recall import RecallByDepth
 from rerankd.offline.headroom.sections.reranking import Measured
 from rerankd.offline.reports.pages import Image, render
-from rerankd.offline.reports.plots import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY, plain_log_ticks, plot
+from rerankd.offline.reports.plots import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    RED,
+    SKY,
+    interval_rows,
+    plain_log_ticks,
+    plot,
+)
 from rerankd.offline.reports.terminal import printable
 
 _TEMPLATE = Path(__file__).with_name("templates") / "headroom.html"
@@ -25,7 +37,7 @@ _PALE = "#d8dee4"
 
 def page(report: Report, examples: int) -> str:
     values = {"report": report, "sections": sections(report, examples), "images": _images(report)}
-    return render(_TEMPLATE, title="What reranking can buy", no_verdict=NO_VERDICT, **values)
+    return render(_TEMPLATE, title="What reranking can buy", **values)
 
 
 def _images(report: Report) -> dict[str, Image]:
@@ -44,6 +56,9 @@ def _images(report: Report) -> dict[str, Image]:
         caption = "Quality against scoring time. Along each line, more candidates are reranked."
         no_model = report.reranking.no_model if report.reranking else None
         images["cascade"] = plot(partial(_cascade, cascade, report.ndcg_now or 0.0, no_model), caption)
+    if (groups := report.clicks.by_depth if report.clicks else ())[1:] and any(one.first_click_rank for one in groups):
+        caption = "Clicks at each depth that was served, from the deepest, with 95% intervals."
+        images["clicks"] = plot(partial(_clicks, groups), caption, 0.9 + 0.32 * len(groups))
     return images
 
 
@@ -107,6 +122,13 @@ def _cascade(cascade: CascadeCosts, ndcg_now: float, no_model: Measured | None, 
     axes.set(xscale="log", xlabel="ms of scoring for a query", ylabel=_NDCG)
     plain_log_ticks(axes.xaxis)
     figure.legend(loc="outside right center")
+
+
+def _clicks(groups: Sequence[ClickGroup], figure: Figure) -> None:
+    rates, ranks = figure.subplots(1, 2, sharey=True)
+    interval_rows(rates, {one.name: one.click_rate for one in groups}, "click rate")
+    interval_rows(ranks, {one.name: one.first_click_rank for one in groups}, "rank of the first click")
+    rates.xaxis.set_major_formatter(PercentFormatter(1))
 
 
 def _floors(axes: Axes, now: float, no_model: float | None) -> None:

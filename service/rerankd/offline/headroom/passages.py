@@ -10,6 +10,8 @@ from rerankd.records.record import Record
 
 # English prose under a WordPiece vocabulary, for when no record shows the real figure.
 ASSUMED_CHARS_PER_TOKEN = 4.5
+# What a pair holds besides its two texts, and the length of a query that a log does not show.
+_SPECIAL_TOKENS, _ASSUMED_QUERY_TOKENS = 3, 8
 _EXCERPT_CHARS = 300
 
 
@@ -47,12 +49,21 @@ def excerpt(texts: KnownPassages | None, doc_id: str, number: int = 0) -> str | 
     return text if text is None or len(text) <= _EXCERPT_CHARS else f"{text[: _EXCERPT_CHARS - 3]}..."
 
 
+def scored_lengths(records: Iterable[Record]) -> dict[tuple[str, int, int], float]:
+    """By id, number and characters, the tokens of each passage that a model read whole: a pair's less the query's."""
+    found = {}
+    for record in records:
+        query_tokens = _ASSUMED_QUERY_TOKENS if record.query is None else len(record.query) / ASSUMED_CHARS_PER_TOKEN
+        for one in record.candidates:
+            if pair := next(
+                (pair for pair in (one.strong, one.cheap) if pair and pair.tokens and not pair.truncated), None
+            ):
+                found[one.id, one.passage, one.chars] = max(pair.tokens - query_tokens - _SPECIAL_TOKENS, 1.0)
+    return found
+
+
 def chars_per_token(records: Iterable[Record]) -> float:
     """From the pairs that a model read whole. It stands in for a tokenizer."""
-    chars = tokens = 0
-    for record in records:
-        for one in record.candidates:
-            if (pair := one.strong or one.cheap) and not pair.truncated:
-                chars += one.chars + len(record.query or "")
-                tokens += pair.tokens
+    lengths = scored_lengths(records)
+    chars, tokens = sum(chars for _, _, chars in lengths), sum(lengths.values())
     return chars / tokens if chars and tokens else ASSUMED_CHARS_PER_TOKEN

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from rerankd.offline.evaluation.answers import Kind
+from rerankd.offline.evaluation.cases import Cases
 from rerankd.offline.headroom.sections import (
     baseline,
     cascade,
     ceiling,
     choice,
+    clicks,
     configurations,
     degraded,
     memory,
@@ -29,6 +31,7 @@ from rerankd.offline.headroom.sections import (
 from rerankd.offline.headroom.sections.baseline import Baseline
 from rerankd.offline.headroom.sections.cascade import CascadeCosts
 from rerankd.offline.headroom.sections.ceiling import Ceiling
+from rerankd.offline.headroom.sections.clicks import ClicksByDepth
 from rerankd.offline.headroom.sections.configurations import Configuration
 from rerankd.offline.headroom.sections.degraded import Degraded
 from rerankd.offline.headroom.sections.misses import Misses
@@ -44,7 +47,10 @@ from rerankd.offline.headroom.trials import Trials
 from rerankd.offline.reports.words import Section, counted
 
 FORMAT_VERSION = 1
-NO_VERDICT = "There is no verdict without judgments. Give --qrels FILE to measure quality."
+_NO_JUDGMENTS = (
+    "There is no verdict without judgments. Give --qrels FILE, or get your first judgments with `rerankd judge`. If"
+    " your users send feedback, `rerankd learn --records LOG` needs none."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +78,8 @@ class Report:
     ndcg_reranked: float | None = None
     conversion: float | None = None
     verdict: Verdict | None = None
+    # Why there is none.
+    no_verdict: str | None = None
     input: Input
     notes: Sequence[str]
     ceiling: Ceiling | None = None
@@ -86,6 +94,7 @@ class Report:
     trust: Trust | None = None
     top_n: TopN
     traffic: Traffic | None = None
+    clicks: ClicksByDepth | None = None
     against_full_depth: Degraded | None = None
     baseline: Baseline | None = None
     per_query: Mapping[str, Mapping[str, float]] | None = None
@@ -97,7 +106,7 @@ class Report:
 
 
 def build(study: Study) -> Report:
-    source, options, main = study.source, study.options, study.main
+    source, options, main = study.source, study.options, study.judged
     record = source.cases[0].record if source.cases else source.records[0]
     report = Report(
         depth=study.depth,
@@ -113,9 +122,10 @@ def build(study: Study) -> Report:
         notes=study.notes,
         top_n=top_n.measure(study),
         traffic=traffic.measure(source.records) if source.records and (source.kind is Kind.LOG or not main) else None,
+        clicks=clicks.measure(study.feedback) if study.feedback else None,
         against_full_depth=degraded.measure(source, study.full_depth) if study.full_depth else None,
     )
-    return _judged(report, study, main) if main else report
+    return _judged(report, study, main) if main else replace(report, no_verdict=_NO_JUDGMENTS)
 
 
 def _judged(report: Report, study: Study, main: Trials) -> Report:
@@ -132,7 +142,7 @@ def _judged(report: Report, study: Study, main: Trials) -> Report:
         choice=chosen,
         better_arm=choice.better_arm(main, study.arms, chosen),
     )
-    headline = found.reranking.headline
+    headline, no_verdict = found.reranking.headline, _nothing_relevant(main.cases)
     return replace(
         report,
         ndcg_now=found.ceiling.ndcg_now.mean,
@@ -142,7 +152,8 @@ def _judged(report: Report, study: Study, main: Trials) -> Report:
         hit_rate=found.ceiling.hit_rate.mean,
         ndcg_reranked=headline.ndcg if headline else None,
         conversion=headline.conversion.mean if headline and headline.conversion else None,
-        verdict=verdict.decide(found),
+        verdict=None if no_verdict else verdict.decide(found),
+        no_verdict=no_verdict,
         ceiling=found.ceiling,
         reranking=found.reranking,
         signals=found.signals,
@@ -154,6 +165,20 @@ def _judged(report: Report, study: Study, main: Trials) -> Report:
         misses=found.misses,
         trust=found.trust,
         per_query=_per_query(main),
+    )
+
+
+def _nothing_relevant(cases: Cases) -> str | None:
+    """Every order then scores the same, which says nothing about reranking."""
+    if any(case.relevant(cases.min_grade) for case in cases.rows):
+        return None
+    highest = max((grade for case in cases.rows for grade in case.grades.values()), default=0)
+    remedy = (
+        f"The highest is {highest}, so lower --min-grade." if highest > 0 else "`rerankd judge` gets more judgments."
+    )
+    return (
+        f"There is no verdict, since nothing is relevant: no document has a grade of {cases.min_grade} or more for"
+        f" these queries. {remedy}"
     )
 
 
@@ -201,6 +226,7 @@ def _described(report: Report, examples: int) -> Iterator[tuple[str, Section | N
     yield "cascade", cascade.describe(report.cascade, examples) if report.cascade else None
     yield "misses", misses.describe(report.misses, examples) if report.misses else None
     yield "trust", trust.describe(report.trust) if report.trust else None
+    yield "clicks", clicks.describe(report.clicks) if report.clicks else None
     yield "traffic", traffic.describe(report.traffic) if report.traffic else None
     yield "against_full_depth", degraded.describe(report.against_full_depth) if report.against_full_depth else None
     yield "top_n", top_n.describe(report.top_n)

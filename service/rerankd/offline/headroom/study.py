@@ -1,6 +1,6 @@
 """Gathers everything that the sections draw on. All of the report's reading is done here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,15 +8,18 @@ from rerankd.common.errors import InputError
 from rerankd.index.embedded.opening import Index
 from rerankd.inputs.queries import read_queries
 from rerankd.inputs.table import find_table
-from rerankd.inputs.trec import read_qrels
-from rerankd.offline.evaluation.answers import Answers, Judgments, Kind, load_records, load_run, unlike_ids
+from rerankd.offline.evaluation.answers import Answers, Kind, load_records, load_run, read_judgments, unlike_ids
 from rerankd.offline.evaluation.cases import Case, Cases, under_weights
 from rerankd.offline.evaluation.measures import CUTOFF
 from rerankd.offline.headroom.passages import KnownPassages, from_corpus, from_index
 from rerankd.offline.headroom.trials import Trials, ranker_under
+from rerankd.offline.headroom.unjudged import unjudged_run, with_cases
+from rerankd.offline.traffic.ledger import Fate, open_ledger
+from rerankd.offline.traffic.session_measures import SessionRequests, Tally
 from rerankd.ranking.fusion import INDEX_ARMS, ArmName
 from rerankd.ranking.ranker import Ranker
 from rerankd.ranking.target import RETRIEVE_K
+from rerankd.records.reading import feedback_files
 
 DEEPEST = 1000
 
@@ -28,6 +31,7 @@ class StudyFlags:
     runs: Sequence[Path] = ()
     records: Sequence[Path] = ()
     qrels: Path | None = None
+    events: Sequence[Path] = ()
     queries: Path | None = None
     index: Index | None = None
     corpus: Path | None = None
@@ -38,6 +42,16 @@ class StudyFlags:
     pair_ms: float | None = None
     context_tokens: int = 3000
     window_tokens: int | None = None
+    to_judge: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class LoggedFeedback:
+    """Of all the logs together, since an event may reach any replica."""
+
+    requests: SessionRequests
+    ambiguous_request_count: int
+    fates: Mapping[Fate, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,11 +62,16 @@ class Study:
     notes: Sequence[str]
     # A sweep to compare a request log with.
     full_depth: Answers | None = None
-    # These need judgments.
+    feedback: LoggedFeedback | None = None
+    # These need judgments, or else --to-judge, for which every pair is then unjudged.
     main: Trials | None = None
     arms: Sequence[Trials] = ()
     others: Sequence[Trials] = ()
     texts: KnownPassages | None = None
+
+    @property
+    def judged(self) -> Trials | None:
+        return self.main if self.options.qrels else None
 
     @property
     def first_stages(self) -> list[Trials]:
@@ -66,8 +85,11 @@ def gather(options: StudyFlags) -> Study:
         raise InputError("--sweep compares a request log, given as --records, with a sweep of the same queries")
     depth, notes = _depth(source, others, options.depth)
     notes = [*source.notes, *notes, *(note for other in others for note in other.notes)]
-    notes = [*filter(None, map(unlike_ids, (source, *others))), *notes]
-    study = Study(options=options, source=source, depth=depth, notes=notes, full_depth=full_depth)
+    notes = [*filter(None, map(unlike_ids, (source, *others))), *dict.fromkeys(notes)]
+    feedback = _feedback(options, [one.path for one in (source, *others) if one.kind is not Kind.LOG])
+    if len(options.records) > 1 and not options.qrels:
+        notes.append(f"Only the clicks are from all {len(options.records)} logs. The other figures are from the first.")
+    study = Study(options=options, source=source, depth=depth, notes=notes, full_depth=full_depth, feedback=feedback)
     if not source.cases:
         return study
 
@@ -81,10 +103,13 @@ def gather(options: StudyFlags) -> Study:
     main = trials("fusion" if arms and not others else name, source.cases)
     study = replace(
         study,
-        notes=[*notes, *_beyond_depth(main)],
+        notes=[*notes, *(_beyond_depth(main) if options.qrels else ())],
         main=main,
         arms=arms,
-        others=[trials(name, _aligned(other, source)) for name, other in zip(names, others, strict=True)],
+        others=[
+            trials(name, _aligned(other, source) if options.qrels else other.cases)
+            for name, other in zip(names, others, strict=True)
+        ],
     )
     if options.index:
         return replace(study, texts=from_index(options.index, _wanted(study)))
@@ -94,17 +119,40 @@ def gather(options: StudyFlags) -> Study:
 def _sources(options: StudyFlags) -> list[Answers]:
     if bool(options.runs) == bool(options.records):
         raise InputError("give either --run RUN or --records RECORDS")
-    if options.qrels is None:
-        if options.runs or len(options.records) > 1:
-            raise InputError("a run, or a comparison, needs judgments: give --qrels FILE")
-        return [load_records(options.records[0], None)]
     queries = options.queries
     if queries is None and options.corpus and options.corpus.is_dir():
         queries = find_table(options.corpus, "queries")
-    judgments = Judgments(options.qrels, read_qrels(options.qrels), read_queries(queries) if queries else {})
+    if options.qrels is None:
+        return _without_judgments(options, queries)
+    judgments = read_judgments(options.qrels, read_queries(queries) if queries else {})
     runs = [load_run(path, judgments, max(DEEPEST, options.depth or 0)) for path in options.runs]
     hint = "" if queries else "; to join by the queries' texts, give --queries FILE"
     return runs or [load_records(path, judgments, hint) for path in options.records]
+
+
+def _without_judgments(options: StudyFlags, queries: Path | None) -> list[Answers]:
+    if options.runs and options.to_judge:
+        texts = read_queries(queries) if queries else {}
+        return [unjudged_run(path, texts, max(DEEPEST, options.depth or 0)) for path in options.runs]
+    source = load_records(options.records[0], None) if options.records else None
+    if source is None or (source.kind is Kind.SWEEP and len(options.records) > 1):
+        raise InputError("a run, or a comparison, needs judgments: give --qrels FILE")
+    return [with_cases(source) if options.to_judge else source]
+
+
+def _feedback(options: StudyFlags, not_logs: Sequence[Path]) -> LoggedFeedback | None:
+    logs = [path for path in options.records if path not in not_logs]
+    if options.events and not logs:
+        raise InputError("--events needs a request log, given as --records")
+    if not options.events and not any(map(feedback_files, logs)):
+        return None
+    tally = Tally()
+    with open_ledger() as ledger:
+        ledger.read(logs, options.events)
+        for one in ledger.impressions():
+            tally.add(one)
+        requests = tally.requests()
+        return LoggedFeedback(requests, ledger.request_count() - len(requests), ledger.fates())
 
 
 def _depth(source: Answers, others: Sequence[Answers], asked: int | None) -> tuple[int, list[str]]:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from rerankd.offline.headroom.report import NO_VERDICT, Report, sections
+from rerankd.offline.headroom.report import Report, sections
 from rerankd.offline.reports.terminal import open_console, say, show_parts
 
 
@@ -12,7 +12,7 @@ def show(report: Report, examples: int) -> None:
     line(report.subject, "dim")
     console.print()
     verdict = report.verdict
-    line(f"Verdict: {verdict.headline}" if verdict else NO_VERDICT, "bold")
+    line(f"Verdict: {verdict.headline}" if verdict else report.no_verdict or "", "bold")
     if verdict:
         for advice in (verdict, *verdict.also):
             if advice is not verdict:

@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from rerankd.index.memory.folder import FOLDER_PREFIX
 from rerankd.inputs.lines import write_lines
 from rerankd.offline.tuning.config_file import users_part
 
-CONFIG_FILE, REPORT_FILE = "rerankd.toml", "report.html"
+CONFIG_FILE, REPORT_FILE, LEDGER_FILE = "rerankd.toml", "report.html", "ledger.db"
 SWEEP_PREFIX = "sweep-"
 _HEX = "[0-9a-f]"
 
@@ -36,9 +36,13 @@ class LearningFolder:
     def config(self) -> Path:
         return self.path / CONFIG_FILE
 
-    def publish(self, text: str, *in_use: Path) -> None:
+    @property
+    def sweeps(self) -> list[Path]:
+        return [*self.path.glob(f"{SWEEP_PREFIX}{_HEX * 8}.jsonl")]
+
+    def publish(self, text: str, in_use: Sequence[Path], forgetting: bool) -> None:
         """Removes older memories and sweeps. The memory that was being served stays, for servers yet to reload."""
-        before = read_settings(self.config).get("memory") if self.config.exists() else None
+        before = read_settings(self.config).get("memory") if self.config.exists() and not forgetting else None
         with tempfile.TemporaryDirectory(dir=self.path, prefix=".") as scratch:
             write_lines(draft := Path(scratch, CONFIG_FILE), [text])
             for private in (self.source, self.config):
@@ -49,14 +53,19 @@ class LearningFolder:
         for memory in self.path.glob(FOLDER_PREFIX + _HEX * 12):
             if memory.name not in names:
                 shutil.rmtree(memory)
-        for sweep in self.path.glob(f"{SWEEP_PREFIX}{_HEX * 8}.jsonl"):
+        for sweep in self.sweeps:
             if sweep.name not in names:
                 sweep.unlink()
 
 
 @contextmanager
-def learning_folder(path: Path, config: Path | None, index: Path | None) -> Iterator[LearningFolder]:
-    """Holds the folder against another learning. Keys in `config` win over those of the folder's own config."""
+def learning_folder(
+    path: Path, config: Path | None, index: Path | None, replaced: Set[str]
+) -> Iterator[LearningFolder]:
+    """Holds the folder against another learning. Keys in `config` win over those of the folder's own config.
+
+    The keys in `replaced` are dropped from both.
+    """
     if path.exists() and not path.is_dir():
         raise InputError(f"--out {path} is a file, and must be a folder")
     earlier = path / CONFIG_FILE
@@ -71,7 +80,7 @@ def learning_folder(path: Path, config: Path | None, index: Path | None) -> Iter
         except BlockingIOError:
             raise InputError(f"{path} is being written by another `rerankd learn`") from None
         other = None if config is None or (earlier.exists() and config.samefile(earlier)) else config
-        kept = _merged(users_part(earlier), other)
+        kept = _merged(users_part(earlier, replaced), other, replaced)
         with tempfile.NamedTemporaryFile("w", dir=path, prefix=".", suffix=".toml", encoding="utf-8") as draft:
             draft.write(kept.as_string())
             draft.flush()
@@ -83,9 +92,9 @@ def learning_folder(path: Path, config: Path | None, index: Path | None) -> Iter
             path.rmdir()
 
 
-def _merged(kept: TOMLDocument, config: Path | None) -> TOMLDocument:
+def _merged(kept: TOMLDocument, config: Path | None, replaced: Set[str]) -> TOMLDocument:
     if config:
         spellings, values = {key_of(key): key for key in kept}, read_settings(config)
-        for key in map(key_of, users_part(config)):
+        for key in map(key_of, users_part(config, replaced)):
             kept[spellings.get(key, key)] = values[key]
     return kept

@@ -1,16 +1,14 @@
 """The judged queries to learn from, checked before any model loads."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from rerankd.common.errors import InputError
-from rerankd.index.memory.memory import text_key
 from rerankd.inputs.lines import shown
-from rerankd.inputs.queries import read_queries
-from rerankd.inputs.trec import read_qrels
-from rerankd.offline.evaluation.answers import Judgments
+from rerankd.inputs.queries import read_queries, text_key
+from rerankd.offline.evaluation.answers import Judgments, read_judgments
 from rerankd.offline.reports.words import counted
 from rerankd.offline.tuning.tuning import MIN_QUERIES
 
@@ -23,40 +21,52 @@ class JudgedQueries:
     judgments: Judgments
     notes: Sequence[str]
 
-    def useful(self) -> dict[str, dict[str, float]]:
-        """By text, each relevant document's grade as a share of the highest. Repeats of a text are merged."""
+    @property
+    def count(self) -> int:
+        return len(set(map(text_key, self.judgments.texts.values())))
+
+    def useful(self, clicked: Mapping[str, Mapping[str, float]] = {}) -> dict[str, dict[str, float]]:
+        """By text, each relevant document's grade as a share of the highest. Repeats of a text are merged.
+
+        `clicked` has strengths from feedback, which count for the pairs that nobody judged.
+        """
         grades, texts = self.judgments.grades, self.judgments.texts
-        top = max(grade for one in grades.values() for grade in one.values())
+        top = max((grade for one in grades.values() for grade in one.values()), default=1)
         first_texts: dict[int, str] = {}
         found: dict[str, dict[str, float]] = {}
         for name, text in texts.items():
             strengths = found.setdefault(first_texts.setdefault(text_key(text), text), {})
             for doc_id, grade in grades[name].items():
-                if grade > 0:
-                    strengths[doc_id] = max(grade / top, strengths.get(doc_id, 0.0))
-        return found
+                strengths[doc_id] = max(grade / top, strengths.get(doc_id, 0.0))
+        for text, theirs in clicked.items():
+            text = first_texts.setdefault(text_key(text), text)
+            found[text] = {**theirs, **found.get(text, {})}
+        return {text: {doc_id: value for doc_id, value in one.items() if value} for text, one in found.items()}
 
-    def known_documents(self, present: Callable[[Sequence[str]], set[str]], place: str, example: str) -> set[str]:
-        """The relevant documents that `place` holds. It is an error if there are none."""
-        ids = iter(wanted := dict.fromkeys(doc_id for one in self.useful().values() for doc_id in one))
-        found = {doc_id for batch in iter(lambda: [*islice(ids, _IDS_AT_ONCE)], []) for doc_id in present(batch)}
-        if not found:
+    def check_documents(self, present: Set[str], place: str, example: str) -> None:
+        wanted = [doc_id for one in self.useful().values() for doc_id in one]
+        if present.isdisjoint(wanted):
             theirs = f" and {shown(example)} in the second" if example else ""
             raise InputError(
                 f"no relevant document in {self.judgments.path} is in {place}; there is the document id "
-                f"{shown(next(iter(wanted)))} in the first{theirs}"
+                f"{shown(wanted[0])} in the first{theirs}"
             )
-        return found
 
 
-def read_judged(queries: Path, qrels: Path) -> JudgedQueries:
-    texts, grades = read_queries(queries), read_qrels(qrels)
+def present_in(useful: Mapping[str, Mapping[str, float]], present: Callable[[Sequence[str]], set[str]]) -> set[str]:
+    ids = iter({doc_id for one in useful.values() for doc_id in one})
+    return {doc_id for batch in iter(lambda: [*islice(ids, _IDS_AT_ONCE)], []) for doc_id in present(batch)}
+
+
+def read_judged(queries: Path, qrels: Path, least: int = MIN_QUERIES) -> JudgedQueries:
+    given = read_judgments(qrels, read_queries(queries))
+    texts, grades = given.texts, given.grades
     if texts.keys().isdisjoint(grades):
         examples = f"{shown(next(iter(texts)))} in the first and {shown(next(iter(grades)))} in the second"
         raise InputError(f"{queries} and {qrels} share no query id; there is {examples}")
     names = [name for name in texts if any(grade > 0 for grade in grades.get(name, {}).values())]
     names.sort(key=lambda name: text_key(texts[name]))
-    if (count := len({text_key(texts[name]) for name in names})) < MIN_QUERIES:
+    if (count := len({text_key(texts[name]) for name in names})) < least:
         raise InputError(
             f"too few queries to learn from: {counted(count, 'different query', 'different queries')} in {queries} "
             f"with a relevant document in {qrels}, and it takes {MIN_QUERIES}"
@@ -71,4 +81,4 @@ def read_judged(queries: Path, qrels: Path) -> JudgedQueries:
         for cause, count in left_out.items()
         if count
     ]
-    return JudgedQueries(Judgments(qrels, {name: grades[name] for name in names}, kept), notes)
+    return JudgedQueries(Judgments(qrels, {name: grades[name] for name in names}, kept), [*given.notes, *notes])

@@ -1,33 +1,70 @@
-"""Builds a learning's memory, with the embedding model that the server already runs if it has one."""
+"""Builds a learning's memories, with the embedding model that the server already runs if it has one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import cast
+
+import numpy as np
 
 from rerankd.common.cores import usable_cores
 from rerankd.common.errors import InputError
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
+from rerankd.index.manifest import DenseSpec
 from rerankd.index.memory.folder import open_memory, spec_of, write_memory
 from rerankd.index.memory.memory import Memory
 from rerankd.index.protocols import Embedder
+from rerankd.index.vectors import Vectors
+from rerankd.inputs.queries import text_key
 from rerankd.models.defaults import EMBEDDING_MODEL
 from rerankd.models.loading import load_embedder
-from rerankd.offline.learning.folder import LearningFolder
 from rerankd.offline.reports.progress import progress
+from rerankd.offline.traffic.ledger import Ledger
+
+# By query text, each useful document's strength.
+Useful = Mapping[str, Mapping[str, float]]
 
 
 def embedder_loader(settings: Config) -> Callable[[str], Embedder]:
     return lambda name: load_embedder(name, settings.engine, settings.device, settings.precision)
 
 
-def remember(
-    folder: LearningFolder, useful: Mapping[str, Mapping[str, float]], index: Index | None, model: str | None
-) -> Memory:
-    if index and index.embedder and (dense := index.manifest.dense):
-        if model not in (None, dense.model):
-            raise InputError(f"--embedding-model is {model}, and the memory must use the index's, {dense.model}")
-        embedder, prefix = index.embedder, dense.query_prefix
-    else:
-        embedder, prefix = embedder_loader(folder.settings)(model or EMBEDDING_MODEL), None
-    with progress("Remembering", len(useful)) as advance:
-        path = write_memory(folder.path, useful, embedder, spec_of(embedder, prefix), usable_cores(), advance)
-    return open_memory(path, lambda name: embedder)
+class Rememberer:
+    """With a ledger, each of its queries is embedded only once, however many nights it is learned from."""
+
+    def __init__(self, settings: Config, index: Index | None, model: str | None, ledger: Ledger | None) -> None:
+        self._settings, self._index, self._model, self._ledger = settings, index, model, ledger
+        self._dense = index.manifest.dense if index else None
+        if self._dense and model not in (None, self._dense.model):
+            raise InputError(f"--embedding-model is {model}, and the memory must use the index's, {self._dense.model}")
+
+    @cached_property
+    def _embedder(self) -> Embedder:
+        shared = self._index.embedder if self._index else None
+        return shared or embedder_loader(self._settings)(self._model or EMBEDDING_MODEL)
+
+    @cached_property
+    def spec(self) -> DenseSpec:
+        return spec_of(self._embedder, self._dense.query_prefix if self._dense else None)
+
+    def remember(self, parent: Path, useful: Useful) -> Memory:
+        with progress("Remembering", len(useful)) as advance:
+            path = write_memory(parent, useful, cast(Embedder, self), self.spec, usable_cores(), advance)
+        return open_memory(path, lambda name: self._embedder)
+
+    def embed(self, texts: Sequence[str], workers: int = 1) -> Vectors:
+        """Each text begins with the query prefix."""
+        if self._ledger is None:
+            return self._embedder.embed(texts, workers)
+        database, model = self._ledger.database, f"{self.spec.weights_digest} {self.spec.query_prefix}"
+        keys = [text_key(text.removeprefix(self.spec.query_prefix)) - 2**63 for text in texts]
+        select = "SELECT vector FROM queries WHERE query = ? AND model = ?"
+        known = {key: row[0] for key in keys if (row := database.execute(select, (key, model)).fetchone())}
+        if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in known}:
+            vectors = self._embedder.embed([*new.values()], workers).astype("<f4")
+            known |= {key: vector.tobytes() for key, vector in zip(new, vectors, strict=True)}
+            with database:
+                update = "UPDATE queries SET model = ?, vector = ? WHERE query = ?"
+                database.executemany(update, [(model, known[key], key) for key in new])
+        return np.array([np.frombuffer(known[key], "<f4") for key in keys], np.float32)

@@ -6,7 +6,8 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from rerankd.index.memory.memory import Allowed, Memory, text_key
+from rerankd.index.memory.memory import Allowed, Memory
+from rerankd.inputs.queries import text_key
 from rerankd.offline.evaluation.cases import Case
 from rerankd.offline.tuning.grid import Grid, Mask
 from rerankd.ranking.fusion import ArmName
@@ -14,8 +15,9 @@ from rerankd.records.record import ArmRecord
 
 
 class Voters:
-    def __init__(self, grid: Grid, memory: Memory, present: Collection[str]) -> None:
-        """`present` has the documents that may get a vote."""
+    def __init__(self, grid: Grid, memory: Memory, present: Collection[str], judged: Collection[str]) -> None:
+        """`present` has the documents that may get a vote, and `judged` the texts that are not from feedback alone."""
+        self._judged = np.array(sorted(map(text_key, judged)), np.uint64)
         self._grid, self._memory, self._present = grid, memory, present
         texts = [case.query or "" for case in grid.swept.cases]
         self._vectors = [memory.vector(text) for text in texts]
@@ -31,8 +33,8 @@ class Voters:
         The sample is the queries with the lowest keys, so these are the ones that a smaller set would have swept.
         """
         keys = self._memory.entries.text_keys
-        chosen = np.sort(keys[~np.isin(keys, self._keys[held])])[:count]
-        return self._with(np.isin(keys, chosen)), np.isin(self._keys, chosen)
+        chosen = self._judged[~np.isin(self._judged, self._keys[held])][:count]
+        return self._with(np.isin(keys, chosen) | ~np.isin(keys, self._judged)), np.isin(self._keys, chosen)
 
     def _with(self, voters: Allowed) -> Grid:
         def passing(doc_ids: Sequence[str]) -> set[str]:

@@ -4,14 +4,16 @@ import base64
 import io
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
+from rerankd.offline.evaluation.statistics import Estimate
 from rerankd.offline.reports.pages import Image
 
 # From Okabe and Ito's palette, which stays distinct with colour blindness.
@@ -49,6 +51,18 @@ def plot(draw: Callable[[Figure], None], caption: str, height_in: float = 3.4) -
         figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
     data = base64.b64encode(_NOT_IN_XML.sub("\ufffd", svg.getvalue()).encode()).decode()
     return Image(f"data:image/svg+xml;base64,{data}", caption)
+
+
+def interval_rows(axes: Axes, estimates: Mapping[str, Estimate | None], label: str) -> None:
+    """A row for each, from the top, with a dot at its mean and a line across its interval."""
+    for row, one in enumerate(estimates.values()):
+        if one is None:
+            continue
+        if one.low is not None and one.high is not None:
+            axes.plot([one.low, one.high], [row, row], color=SKY, linewidth=3, solid_capstyle="butt")
+        axes.plot(one.mean, row, "o", color=BLUE)
+    axes.set_yticks(range(len(estimates)), list(estimates))
+    axes.set(xlabel=label, ylim=(len(estimates) - 0.5, -0.5))
 
 
 def plain_log_ticks(axis: Axis) -> None:

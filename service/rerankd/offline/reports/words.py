@@ -1,6 +1,6 @@
 """How figures are written, and the shape in which a section reaches the terminal and the page."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rerankd.offline.evaluation.statistics import Estimate, Gain
@@ -40,6 +40,13 @@ def interval(value: Estimate | None, form: str = ".3f") -> str:
     if value is None or value.low is None or value.high is None:
         return UNKNOWN
     return f"{value.low:{form}} to {value.high:{form}}"
+
+
+def bracketed(value: Estimate | None, form: Callable[[float], str]) -> str:
+    """An estimate and its interval in one cell."""
+    if value is None or value.low is None or value.high is None:
+        return UNKNOWN if value is None else form(value.mean)
+    return f"{form(value.mean)} ({form(value.low)} to {form(value.high)})"
 
 
 def p_value(gain: Gain) -> str:

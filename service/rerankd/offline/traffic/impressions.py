@@ -42,6 +42,8 @@ class Shown(Struct, frozen=True, array_like=True):
     experiment: str | None
     variant: str | None
     hits: list[ShownHit]
+    # Such ids mean nothing beyond their request, so no memory can hold them.
+    positional_ids: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,4 +99,5 @@ def shown_by(record: Record) -> Shown:
         experiment=record.experiment,
         variant=record.variant,
         hits=[shown(*numbered) for numbered in enumerate(hits)],
+        positional_ids=record.positional_ids,
     )

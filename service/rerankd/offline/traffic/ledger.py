@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 
 from rerankd.common.errors import InputError
-from rerankd.index.memory.memory import text_key
 from rerankd.inputs.events import read_events
+from rerankd.inputs.queries import text_key
 from rerankd.offline.reports.progress import progress
 from rerankd.offline.traffic.impressions import Impression, Shown, shown_by
 from rerankd.records.feedback import Action

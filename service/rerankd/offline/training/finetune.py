@@ -39,6 +39,7 @@ class FinetuneReport:
     held_out_query_ids: Sequence[str]
     prior_weight: float
     depths: Sequence[Comparison]
+    notes: Sequence[str] = ()
 
 
 def require_extra() -> None:
@@ -98,6 +99,7 @@ def run_finetune(
             held_out_query_ids=[pool.query_id for pool in held],
             prior_weight=prior_weight,
             depths=[compare(held, before, after, depth, prior_weight) for depth in cheap_depths(swept.depth)],
+            notes=swept.notes,
         )
         (draft / REPORT_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
     return report

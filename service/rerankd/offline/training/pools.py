@@ -11,8 +11,7 @@ from rerankd.index.generations import current_generation, generation_folder
 from rerankd.index.manifest import read_manifest
 from rerankd.inputs.corpus import Columns, read_corpus
 from rerankd.inputs.lines import shown
-from rerankd.inputs.trec import read_qrels
-from rerankd.offline.evaluation.answers import Judgments, Kind, load_records
+from rerankd.offline.evaluation.answers import Kind, load_records, read_judgments
 from rerankd.pipeline.outcome import Candidate
 from rerankd.ranking.fusion import INDEX_ARMS
 from rerankd.records.coverage import candidates_under
@@ -51,8 +50,8 @@ def load_pools(records: Path, qrels: Path, index: Path | None, corpus: Path | No
     """Without a depth, it is the sweep's own. The arms' lists go deeper than that, and so may this."""
     if (index is None) == (corpus is None):
         raise InputError("give the passages' texts with either --index DIR or --corpus CORPUS")
-    grades = read_qrels(qrels)
-    source = load_records(records, Judgments(qrels, grades, {}))
+    judgments = read_judgments(qrels)
+    grades, source = judgments.grades, load_records(records, judgments)
     if source.kind is not Kind.SWEEP:
         raise InputError(f"{records} is a request log; `rerankd sweep --mode first-stage` writes what is needed")
     swept = {case.query_id: case.record for case in source.cases if case.record}

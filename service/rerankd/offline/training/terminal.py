@@ -1,6 +1,5 @@
 """A fine-tuning's report, as a table and a verdict."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -14,11 +13,11 @@ from rerankd.offline.training.held_out import Comparison
 _HEADINGS = ("depth", "oracle", "before", "after", "change", "conversion")
 
 
-def show(report: FinetuneReport, notes: Sequence[str], out: Path) -> None:
+def show(report: FinetuneReport, out: Path) -> None:
     console, deepest = Console(), report.depths[-1]
     held_out = counted(len(report.held_out_query_ids), "held-out query", "held-out queries")
     lines = [
-        *notes,
+        *report.notes,
         f"Trained {report.base_model} on {counted(report.trained_rows, 'row')}.",
         f"Withheld {counted(report.withheld_rows, 'row')}, for the {held_out}.",
         f"nDCG@10 on those queries, with this model alone and a prior weight of {report.prior_weight:g}:",

@@ -1,6 +1,6 @@
 """A tuning as a config for `rerankd serve`, by itself or written into the user's own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import tomlkit
 from tomlkit import TOMLDocument
 from tomlkit.exceptions import TOMLKitError
 
+from rerankd.config import ranking
 from rerankd.config.loading import key_of
 from rerankd.config.ranking import RankingSettings
 from rerankd.config.settings import FORMAT_VERSION, Config
@@ -15,16 +16,12 @@ from rerankd.offline.tuning.inputs import Swept
 from rerankd.offline.tuning.tuning import Tuning
 from rerankd.offline.tuning.view import headline
 from rerankd.ranking.fusion import INDEX_ARMS, Fusion
-from rerankd.ranking.ranker import Stage
+from rerankd.ranking.ranker import Ranker, Stage
 from rerankd.ranking.target import RETRIEVE_K
 
 WEIGHT_KEYS = dict(zip(Stage, ("first_stage_weights", "cheap_weights", "strong_weights"), strict=True))
-# What a tuning writes, and what would set its ladder or its weights aside.
-_REPLACED_KEYS = frozenset({
-    *("format_version", "budget_ms", "lexical_weight", "dense_weight", "prior_weight", "ladder", "memory"),
-    *(*WEIGHT_KEYS.values(), "cheap_calibration", "strong_calibration", "tuned_fingerprint"),
-    *("mode", "retrieve_k", "cheap_k", "strong_k", "arms"),
-})  # fmt: skip
+# Feedback says nothing about depths, so a learning from it replaces only the first of these.
+ORDER_KEYS, TUNED_KEYS = (keys | {"format_version", "budget_ms"} for keys in (ranking.ORDER_KEYS, ranking.TUNED_KEYS))
 _OPENING = "Written by `rerankd "
 # Release 0.1.0 put its headline on a line of its own, after the opening.
 _RELEASED_HEADLINES = ("Too few to tell plans apart", "Cross-validation favours", "Held-out nDCG@10 is")
@@ -45,13 +42,13 @@ _KEPT = "Kept from the file that this replaced."
 Topics = Iterator[tuple[str, dict[Any, Any]]]
 
 
-def users_part(path: Path) -> TOMLDocument:
+def users_part(path: Path, replaced: Set[str] = TUNED_KEYS) -> TOMLDocument:
     """An earlier config without what a tuning writes. Its other settings and its comments stay as they were typed."""
     try:
         earlier = tomlkit.parse(path.read_text("utf-8-sig") if path.is_file() else "")
     except (OSError, ValueError, TOMLKitError):
         return tomlkit.document()  # no server starts on such a file
-    kept, keys = tomlkit.document(), Config.model_fields.keys() - _REPLACED_KEYS
+    kept, keys = tomlkit.document(), Config.model_fields.keys() - replaced
     for name, item in earlier.body:
         comment = item.as_string().strip().removeprefix("# ") if isinstance(item, tomlkit.items.Comment) else ""
         if name is not None and key_of(name.key) not in keys:
@@ -76,12 +73,25 @@ def config_text(topics: Topics, command: str, summary: str, kept: TOMLDocument) 
     return document.as_string() + (f"\n# {_KEPT}\n{theirs}\n" if theirs else "")
 
 
-def tuned_text(tuning: Tuning, swept: Swept, kept: TOMLDocument, folder: Path, command: str = "tune") -> str:
+def tuned_text(tuning: Tuning, swept: Swept, kept: TOMLDocument, folder: Path) -> str:
     """For a file in `folder`."""
-    return config_text(_topics(tuning, swept, kept, folder), command, headline(tuning), kept)
+    return config_text(tuned_topics(tuning, swept, kept, folder), "tune", headline(tuning), kept)
 
 
-def _topics(tuning: Tuning, swept: Swept, kept: TOMLDocument, folder: Path) -> Topics:
+def order_topics(ranker: Ranker, memory: Path | None, parts: Mapping[str, str], folder: Path) -> Topics:
+    """`parts` is the fingerprint's, and says which models there are weights for."""
+    stages = [stage for stage in Stage if stage is Stage.FIRST_STAGE or f"{stage}_model" in parts]
+    yield "weights", {WEIGHT_KEYS[stage]: ranker.tiers[stage].used() for stage in stages}
+    if memory:
+        memory, folder = memory.resolve(), folder.resolve()
+        yield "memory", {"memory": str(memory.relative_to(folder) if memory.is_relative_to(folder) else memory)}
+
+
+def fingerprint_topics(parts: Mapping[str, str]) -> Topics:
+    yield "tuned_fingerprint", {("tuned_fingerprint", part): value for part, value in parts.items()}
+
+
+def tuned_topics(tuning: Tuning, swept: Swept, kept: TOMLDocument, folder: Path) -> Topics:
     setting, ranker, usual = tuning.setting, tuning.setting.ranker, RankingSettings()
     yield "", {"budget_ms": tuning.budget_ms}
     # The signals reorder every candidate, so they need as many as they were measured on.
@@ -97,18 +107,15 @@ def _topics(tuning: Tuning, swept: Swept, kept: TOMLDocument, folder: Path) -> T
         yield "lexical_weight", {f"{arm}_weight": setting.weights[arm] for arm in INDEX_ARMS}
     # Written even where it is the default, since a config with a fingerprint and neither key means a prior of 1.
     if ranker.prior_weight is None:
-        stages = [stage for stage in Stage if stage is Stage.FIRST_STAGE or f"{stage}_model" in swept.fingerprint_parts]
-        yield "weights", {WEIGHT_KEYS[stage]: ranker.tiers[stage].used() for stage in stages}
+        memory = Path(swept.memory_path) if setting.remembers and swept.memory_path else None
+        yield from order_topics(ranker, memory, swept.fingerprint_parts, folder)
     elif tuning.decision == "tuned":
         yield "prior_weight", {"prior_weight": ranker.prior_weight}
-    if setting.remembers and swept.memory_path:
-        memory, folder = Path(swept.memory_path), folder.resolve()
-        yield "memory", {"memory": str(memory.relative_to(folder) if memory.is_relative_to(folder) else memory)}
     if "ladder" in tuning.changes or tuning.is_cut_default:
         yield "ladder", {"ladder": [list(plan) for plan in setting.ladder]}
     lines = {stage: {"slope": one.slope, "intercept": one.intercept} for stage, one in tuning.calibrations.items()}
     yield "calibration", {f"{stage}_calibration": line for stage, line in lines.items()}
-    yield "tuned_fingerprint", {("tuned_fingerprint", part): value for part, value in tuning.fingerprint_parts.items()}
+    yield from fingerprint_topics(tuning.fingerprint_parts)
 
 
 def _item(value: Any) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from rerankd.offline.evaluation.measures import Values
@@ -21,6 +22,12 @@ class JudgedList(NamedTuple):
 
     signals: Mapping[str, Values]
     gains: Values
+
+
+def log_softmax(keys: Values, starts: NDArray[np.intp], sizes: NDArray[np.intp]) -> Values:
+    """Within each of several lists, which lie end to end."""
+    keys = keys - np.repeat(np.maximum.reduceat(keys, starts), sizes)
+    return np.asarray(keys - np.repeat(np.log(np.add.reduceat(np.exp(keys), starts)), sizes))
 
 
 def fit_weights(lists: Sequence[JudgedList], start: Weights, names: Sequence[str]) -> Weights:
@@ -42,9 +49,7 @@ def fit_weights(lists: Sequence[JudgedList], start: Weights, names: Sequence[str
     shares = np.concatenate([one.gains / one.gains.sum() for one in lists])
 
     def loss(weights: Values) -> tuple[float, Values]:
-        keys = values @ weights
-        keys -= np.repeat(np.maximum.reduceat(keys, starts), sizes)
-        logs = keys - np.repeat(np.log(np.add.reduceat(np.exp(keys), starts)), sizes)
+        logs = log_softmax(values @ weights, starts, sizes)
         return float(-shares @ logs), (np.exp(logs) - shares) @ values
 
     given = np.array([getattr(start, name) for name in names])

@@ -9,8 +9,7 @@ from rerankd.common.errors import InputError
 from rerankd.config.ranking import RankingSettings
 from rerankd.inputs.lines import shown
 from rerankd.inputs.queries import plain
-from rerankd.inputs.trec import read_qrels
-from rerankd.offline.evaluation.answers import Answers, Judgments, Kind, load_records
+from rerankd.offline.evaluation.answers import Answers, Kind, load_records, read_judgments
 from rerankd.offline.evaluation.cases import Case
 from rerankd.ranking.fusion import INDEX_ARMS
 from rerankd.ranking.ladder import Plan
@@ -48,9 +47,7 @@ class Swept:
 def read_swept(
     records_path: Path, qrels: Path, depth: int | None = None, strong_depth: int | None = None, min_grade: int = 1
 ) -> Swept:
-    return swept_of(
-        load_records(records_path, Judgments(qrels, read_qrels(qrels), {})), qrels, depth, strong_depth, min_grade
-    )
+    return swept_of(load_records(records_path, read_judgments(qrels)), qrels, depth, strong_depth, min_grade)
 
 
 def swept_of(

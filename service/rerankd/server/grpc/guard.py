@@ -37,4 +37,6 @@ class Guard(grpc.aio.ServerInterceptor):
             call = Call(method, new_request_id(), time.monotonic())
             with self._observer.observing(call, {}):
                 call.code = code.name
+        elif path == f"/{SERVICE_NAME}/Feedback" and self._observer.metrics:
+            self._observer.metrics.observe_feedback(code.name)
         await context.abort(code, message)

@@ -55,6 +55,8 @@ def describe(runtime: Runtime) -> pb.GetInfoResponse:
     if memory := pipeline.memory:
         info.memory.version, info.memory.query_count = memory.version, memory.query_count
         info.memory.embedding_model = memory.spec.model
+    if experiment := pipeline.experiment:
+        info.experiment.id, info.experiment.share = experiment.id, experiment.share
     if index:
         info.index.generation = index.generation
         info.index.document_count, info.index.passage_count = index.document_count, index.passage_count

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import DecodeError, Message
 from google.protobuf.struct_pb2 import Struct, Value
 
 from rerankd.common.errors import InputError
@@ -13,13 +14,16 @@ from rerankd.index.filters import AnyOf, Condition, Equals, Filter, Range
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.request import GivenDocument, check_boost_count, check_filter_size
 from rerankd.ranking.boosts import Boost
+from rerankd.ranking.experiment import Variant
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ranker import Stage
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Mode, Options
+from rerankd.records.feedback import Action, EventRecord
 from rerankd_client.v1 import search_pb2 as pb
 
 Member = TypeVar("Member", bound=StrEnum)
+Parsed = TypeVar("Parsed", bound=Message)
 
 
 def _numbers(members: type[Member], prefix: str) -> dict[Member, Any]:
@@ -28,6 +32,8 @@ def _numbers(members: type[Member], prefix: str) -> dict[Member, Any]:
 
 ARMS = _numbers(ArmName, "ARM")
 MODES = _numbers(Mode, "MODE")
+_ACTIONS = _numbers(Action, "ACTION")
+_VARIANTS = _numbers(Variant, "VARIANT")
 _STAGES = _numbers(Stage, "STAGE")
 _DEGRADATIONS = _numbers(Degradation, "DEGRADATION")
 
@@ -40,6 +46,18 @@ def _member(numbers: dict[Member, Any], number: int, field: str, prefix: str) ->
     raise InputError(f"{field} must be {names}, not {number}")
 
 
+def parsed(data: bytes, message: Parsed) -> Parsed:
+    try:
+        message.ParseFromString(data)
+    except DecodeError as error:
+        raise not_valid(message) from error
+    return message
+
+
+def not_valid(message: Message) -> InputError:
+    return InputError(f"request is not a valid {message.DESCRIPTOR.name} with text in UTF-8")
+
+
 def set_duration(duration: Duration, seconds: float) -> None:
     duration.seconds, duration.nanos = divmod(round(seconds * 1e9), 10**9)
 
@@ -47,6 +65,7 @@ def set_duration(duration: Duration, seconds: float) -> None:
 def read_options(message: pb.Options) -> Options:
     given: dict[str, Any] = {field.name: value for field, value in message.ListFields()}
     given.pop("request_id", None)
+    given.pop("session_id", None)
     if budget := given.pop("budget", None):
         given["budget_s"] = budget.ToNanoseconds() / 10**9
     if mode := given.pop("mode", None):
@@ -57,6 +76,12 @@ def read_options(message: pb.Options) -> Options:
         check_boost_count(len(given["boosts"]))
         given["boosts"] = tuple(map(_boost, given["boosts"]))
     return Options(**given)
+
+
+def read_event(number: int, message: pb.Event) -> EventRecord:
+    if not message.id:
+        raise InputError(f"events[{number}].id is empty; give the hit's id")
+    return EventRecord(message.id, _member(_ACTIONS, message.action, f"events[{number}].action", "ACTION"))
 
 
 def _boost(message: pb.Boost) -> Boost:
@@ -186,6 +211,8 @@ def _write_report(report: pb.Report, outcome: Outcome) -> None:
     report.degradations.extend(_DEGRADATIONS[reason] for reason in outcome.degradations)
     report.fingerprint = outcome.fingerprint.digest
     report.memory_version = memory.version if (memory := outcome.retrieved.memory) else ""
+    if outcome.variant:
+        report.variant = _VARIANTS[outcome.variant]
     report.request_id = outcome.request.request_id
     report.target.cheap_k, report.target.strong_k = scoring.target
     report.plan.cheap_k, report.plan.strong_k = scoring.plan

@@ -2,20 +2,23 @@
 
 import asyncio
 import time
+from functools import partial
 from typing import Any, NoReturn
 
 import grpc
 from google.protobuf.message import DecodeError
 
-from rerankd.common.errors import InputError, UnavailableError
+from rerankd.common.errors import UnavailableError
 from rerankd.config.settings import Config
 from rerankd.pipeline import budget
 from rerankd.pipeline.request import MAX_REQUEST_ID_CHARS, Request, check_size
 from rerankd.pipeline.runtime import Runtime
 from rerankd.server.failures import Failure, failure
+from rerankd.server.feedback import FeedbackDesk
 from rerankd.server.grpc.backlog import Backlog
 from rerankd.server.grpc.info import describe
-from rerankd.server.grpc.messages import Documents, read_filter, read_options, write_reply
+from rerankd.server.grpc.messages import Documents, not_valid, parsed, read_filter, read_options, write_reply
+from rerankd.server.keys import Keys
 from rerankd.server.outline import check_protobuf
 from rerankd.telemetry.call import Call, new_request_id
 from rerankd.telemetry.observer import Observer
@@ -27,13 +30,18 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
 class Rpc:
-    def __init__(self, observer: Observer, backlog: Backlog) -> None:
-        self._observer, self._backlog = observer, backlog
+    def __init__(self, keys: Keys, observer: Observer, backlog: Backlog, desk: FeedbackDesk) -> None:
+        self._keys, self._observer, self._backlog, self._desk = keys, observer, backlog, desk
         self.runtime: Runtime | None = None
         self._unfinished = 0
 
     def handler(self) -> Any:
-        calls: dict[str, Any] = {"Search": self.search, "Rerank": self.rerank, "GetInfo": self.get_info}
+        calls: dict[str, Any] = {
+            "Search": self.search,
+            "Rerank": self.rerank,
+            "GetInfo": self.get_info,
+            "Feedback": self.feedback,
+        }
         handlers: dict[str, Any] = {name: grpc.unary_unary_rpc_method_handler(call) for name, call in calls.items()}
         return grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)
 
@@ -53,6 +61,12 @@ class Rpc:
         except Exception as error:
             await _abort(context, failure(error, new_request_id()))
 
+    async def feedback(self, data: bytes, context: Context) -> bytes:
+        caller = self._keys.check(headers_of(context.invocation_metadata()).get("authorization", ""))
+        failed = self._desk.take(caller, len(data), partial(parsed, data, pb.FeedbackRequest()))
+        del data
+        return await _abort(context, failed) if failed else b""
+
     async def _answer(
         self,
         data: bytes,
@@ -66,11 +80,13 @@ class Rpc:
         waited_s = self._backlog.waited_s(now)
         call = Call("search" if isinstance(message, pb.SearchRequest) else "rerank", new_request_id(), now - waited_s)
         timeout_s = budget.timeout_s(waited_s, remaining_s)
-        with self._observer.observing(call, headers_of(context.invocation_metadata())):
+        headers = headers_of(context.invocation_metadata())
+        with self._observer.observing(call, headers):
             try:
-                pipeline = self.ready().pipeline
-                request = _read(data, message, call, pipeline.config, timeout_s=timeout_s, backlog_s=waited_s)
-                outcome = await pipeline.run(request)
+                pipeline, caller = self.ready().pipeline, self._keys.check(headers.get("authorization", ""))
+                known = {"timeout_s": timeout_s, "backlog_s": waited_s, "caller": caller}
+                request = _read(data, message, call, pipeline.config, **known)
+                outcome = await pipeline.serving(request.session_id, request.request_id).run(request)
                 write_reply(reply, outcome)
                 answer, call.outcome = reply.SerializeToString(), outcome
                 return answer
@@ -100,14 +116,14 @@ class Rpc:
 
 
 def _read(
-    data: bytes, message: pb.SearchRequest | pb.RerankRequest, call: Call, config: Config, **times: Any
+    data: bytes, message: pb.SearchRequest | pb.RerankRequest, call: Call, config: Config, **known: Any
 ) -> Request:
     check_size(len(data), config)
     try:
         check_protobuf(data, message.DESCRIPTOR, config)
-        message.ParseFromString(data)
     except DecodeError as error:
-        raise InputError(f"request is not a valid {message.DESCRIPTOR.name} with text in UTF-8") from error
+        raise not_valid(message) from error
+    parsed(data, message)
     request_id = message.options.request_id or call.request_id
     call.request_id = request_id[:MAX_REQUEST_ID_CHARS]
     job: dict[str, Any] = (
@@ -116,7 +132,8 @@ def _read(
         else {"documents": Documents(message.documents), "ranked": message.ranked}
     )
     options = read_options(message.options)
-    return Request(message.query, request_id, call.arrived, options, size_bytes=len(data), **times, **job)
+    known |= {"size_bytes": len(data), "session_id": message.options.session_id}
+    return Request(message.query, request_id, call.arrived, options, **known, **job)
 
 
 def headers_of(metadata: Any) -> dict[str, str]:

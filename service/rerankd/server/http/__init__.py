@@ -1,1 +1,1 @@
-"""The HTTP port: metrics, health, and the rerank routes of Cohere and TEI."""
+"""The HTTP port: metrics, health, feedback, and the rerank routes of Cohere and TEI."""

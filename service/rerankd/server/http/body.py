@@ -3,11 +3,15 @@
 import json
 from typing import Any, TypeVar
 
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
 from rerankd.common.errors import InputError
 from rerankd.config.server import LimitSettings
 from rerankd.server.outline import check_json
 
 T = TypeVar("T")
+Parsed = TypeVar("Parsed", bound=Message)
 
 _KINDS: dict[type, str] = {
     str: "a string",
@@ -36,6 +40,13 @@ class Body:
     def optional(self, name: str, kind: type[T]) -> T | None:
         value = self._fields.get(name)
         return None if value is None else expect(name, value, kind)
+
+    def as_message(self, message: Parsed) -> Parsed:
+        """By protobuf's JSON mapping, in which an unknown field is an error."""
+        try:
+            return json_format.ParseDict(self._fields, message)
+        except json_format.ParseError as error:
+            raise InputError(" ".join(str(error).split())[:500]) from None
 
     def required(self, name: str, kind: type[T]) -> T:
         value = self.optional(name, kind)

@@ -1,4 +1,4 @@
-"""The rerank routes: from an HTTP request, through the pipeline, to its reply."""
+"""The routes that need a key: from an HTTP request to its reply."""
 
 import asyncio
 import json
@@ -12,11 +12,12 @@ from urllib.parse import quote
 from aiohttp import web
 from grpc import StatusCode
 
-from rerankd.common.errors import InputError, TooLargeError, UnauthenticatedError, UnavailableError
+from rerankd.common.errors import InputError, UnauthenticatedError, UnavailableError
 from rerankd.config.settings import Config
-from rerankd.pipeline.request import MAX_REQUEST_ID_CHARS, GivenDocument, Request
+from rerankd.pipeline.request import MAX_REQUEST_ID_CHARS, GivenDocument, Request, check_size
 from rerankd.pipeline.runtime import Runtime
 from rerankd.server.failures import Failure, failure
+from rerankd.server.feedback import FeedbackDesk, check_feedback_size
 from rerankd.server.http.body import Body, dump, well_formed
 from rerankd.server.http.cohere import Cohere
 from rerankd.server.http.dialect import Dialect, answer_of
@@ -25,20 +26,51 @@ from rerankd.server.http.transfers import Transfers
 from rerankd.server.keys import Keys
 from rerankd.telemetry.call import Call, HttpExchange, new_request_id
 from rerankd.telemetry.observer import Observer
+from rerankd_client.v1 import search_pb2 as pb
 
 DIALECTS: dict[str, Dialect] = {"/v1/rerank": Cohere("1"), "/v2/rerank": Cohere("2"), "/rerank": Tei()}
 
-_STATUSES = {StatusCode.UNAUTHENTICATED: 401, StatusCode.RESOURCE_EXHAUSTED: 429, StatusCode.UNAVAILABLE: 503}
+_STATUSES = {
+    StatusCode.FAILED_PRECONDITION: 400,
+    StatusCode.UNAUTHENTICATED: 401,
+    StatusCode.RESOURCE_EXHAUSTED: 429,
+    StatusCode.UNAVAILABLE: 503,
+}
 _REQUEST_ID = re.compile(rf"[ -~]{{1,{MAX_REQUEST_ID_CHARS}}}")
 
 
 class Routes:
-    def __init__(self, config: Config, keys: Keys, observer: Observer, ready: Callable[[], Runtime]) -> None:
+    def __init__(
+        self, config: Config, keys: Keys, observer: Observer, desk: FeedbackDesk, ready: Callable[[], Runtime]
+    ) -> None:
+        self._desk = desk
         self._config, self._keys, self._observer, self._ready = config, keys, observer, ready
         self.transfers = Transfers(config)
 
     def table(self) -> list[web.RouteDef]:
-        return [web.post(path, partial(self._rerank, path)) for path in DIALECTS]
+        reranks = [web.post(path, partial(self._rerank, path)) for path in DIALECTS]
+        return [*reranks, web.post("/v1/feedback", self._feedback)]
+
+    async def _feedback(self, request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse()
+        with self.transfers.holding(request):
+            try:
+                caller, data = self._caller(request), await self.transfers.receive(request, check_feedback_size)
+                failed = self._desk.take(
+                    caller, len(data), lambda: Body(data, self._config).as_message(pb.FeedbackRequest())
+                )
+            except Exception as error:
+                failed = self._desk.refuse(error)
+            if failed:
+                _describe(response, failed, 400)
+            reply = {"code": failed.code.name, "message": failed.message} if failed else {}
+            await self.transfers.send(request, response, dump(reply))
+        return response
+
+    def _caller(self, request: web.Request) -> str | None:
+        if self._config.tls_client_ca_file and not request.get_extra_info("peercert"):
+            raise UnauthenticatedError("this server needs a client certificate")
+        return self._keys.check(request.headers.get("Authorization", ""))
 
     async def _rerank(self, path: str, request: web.Request) -> web.StreamResponse:
         given_id, exchange = request.headers.get("X-Request-Id", ""), HttpExchange(path)
@@ -55,22 +87,21 @@ class Routes:
                 except Exception as error:
                     failed = failure(error, request_id)
                     call.code, call.error = failed.code.name, error
-                    _describe(response, failed, 413 if isinstance(error, TooLargeError) else dialect.invalid_status)
+                    _describe(response, failed, dialect.invalid_status)
                     data = dump(dialect.error(failed.code, failed.message, request_id))
                 exchange.status = response.status
             await self.transfers.send(request, response, data)
         return response
 
     async def _answer(self, dialect: Dialect, request: web.Request, call: Call, response: web.StreamResponse) -> bytes:
-        if self._config.tls_client_ca_file and not request.get_extra_info("peercert"):
-            raise UnauthenticatedError("this server needs a client certificate")
-        self._keys.check(request.headers.get("Authorization", ""))
+        caller, session_id = self._caller(request), well_formed(request.headers.get("X-Session-Id", ""))
         runtime, budget_s = self._ready(), _budget_s(request)
         if runtime.load.draining:
             raise UnavailableError("the server is shutting down")
-        data = await self.transfers.receive(request)
+        data = await self.transfers.receive(request, partial(check_size, config=self._config))
         # As in gRPC, the budget starts once the whole request is here.
-        call.arrived, size_bytes, pipeline = time.monotonic(), len(data), runtime.pipeline
+        call.arrived, size_bytes = time.monotonic(), len(data)
+        pipeline = runtime.pipeline.serving(session_id, call.request_id)
         job = dialect.read(Body(data, pipeline.config), pipeline)
         del data
         outcome = await pipeline.run(
@@ -84,6 +115,9 @@ class Routes:
                 size_bytes=size_bytes,
                 configured_cuts=False,
                 accepted=True,
+                session_id=session_id,
+                caller=caller,
+                positional_ids=True,
             )
         )
         answer = answer_of(job, outcome, pipeline)
@@ -91,6 +125,7 @@ class Routes:
         headers = {
             "X-Rerankd-Degradations": ",".join(outcome.degradations),
             "X-Rerankd-Models": ",".join(quote(name, errors="replace") for name in answer.models),
+            "X-Rerankd-Variant": outcome.variant or "",
             "X-Rerankd-Warnings": json.dumps(answer.warnings) if answer.warnings else "",
         }
         response.headers.update({name: value for name, value in headers.items() if value})
@@ -106,8 +141,8 @@ def _budget_s(request: web.Request) -> float | None:
 
 
 def _describe(response: web.StreamResponse, failed: Failure, invalid_status: int) -> None:
-    invalid = failed.code is StatusCode.INVALID_ARGUMENT
-    response.set_status(invalid_status if invalid else _STATUSES.get(failed.code, 500))
+    statuses = _STATUSES | {StatusCode.INVALID_ARGUMENT: 413 if failed.too_large else invalid_status}
+    response.set_status(statuses.get(failed.code, 500))
     if failed.code is StatusCode.UNAUTHENTICATED:
         response.headers["WWW-Authenticate"] = "Bearer"
     if failed.code is StatusCode.UNAVAILABLE:

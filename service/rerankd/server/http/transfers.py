@@ -1,14 +1,13 @@
 """Moves bodies in and out, within limits that hold before a request is admitted and after it is answered."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from aiohttp import web
 
 from rerankd.common.errors import InputError, OverloadedError, Refusal
 from rerankd.config.server import LimitSettings
-from rerankd.pipeline.request import check_size
 
 # For a whole body, in either direction. A peer that has stalled must not hold its share of memory for ever.
 TIMEOUT_S = 60.0
@@ -33,14 +32,14 @@ class Transfers:
         finally:
             self._total_bytes -= self._held_bytes.pop(id(request))
 
-    async def receive(self, request: web.Request) -> bytearray:
-        check_size(request.content_length or 0, self._config)
+    async def receive(self, request: web.Request, check_size: Callable[[int], None]) -> bytearray:
+        check_size(request.content_length or 0)
         data = bytearray()
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 async for piece in request.content.iter_any():
                     data += piece
-                    check_size(len(data), self._config)  # again, for a body that is chunked or compressed
+                    check_size(len(data))  # again, for a body that is chunked or compressed
                     self._hold(request, len(piece))
         except TimeoutError:
             raise InputError(f"request did not all arrive within {TIMEOUT_S:g} s") from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rerankd.offline.evaluation.measures import CUTOFF
-from rerankd.offline.headroom.passages import chars_per_token
+from rerankd.offline.headroom.passages import chars_per_token, scored_lengths
 from rerankd.offline.headroom.study import Study
 from rerankd.offline.headroom.trials import Trials
 from rerankd.offline.reports.pages import Table
@@ -17,7 +17,7 @@ _SIZES = (1, 3, 5, 10)
 
 @dataclass(frozen=True, slots=True)
 class Lengths:
-    # True if any were worked out from characters.
+    # False only if a sweep counted them all.
     estimated: bool
     median_tokens: int
     p95_tokens: int
@@ -45,21 +45,24 @@ class TopN:
 def measure(study: Study) -> TopN:
     sizes, lengths = list(_sizes(study)), None
     if sizes:
-        per_token, budget = chars_per_token(study.source.records), study.options.context_tokens
-        tokens = [chars / per_token if known is None else known for known, chars in sizes]
+        tokens, budget = [count for count, _ in sizes], study.options.context_tokens
         median, p95, longest = (max(round(one), 1) for one in np.percentile(tokens, [50, 95, 100]).tolist())
-        estimated = any(known is None for known, _ in sizes)
+        estimated = not all(is_counted for _, is_counted in sizes)
         lengths = Lengths(estimated, median, p95, longest, budget, budget // median, budget // p95)
-    return TopN(lengths, *_pages(study.main)) if study.main else TopN(lengths, None, [])
+    return TopN(lengths, *_pages(study.judged)) if study.judged else TopN(lengths, None, [])
 
 
-def _sizes(study: Study) -> Iterator[tuple[int | None, int]]:
-    """The tokens, if they were counted, and the characters of each passage that was returned."""
-    for record in study.source.records:
-        yield from ((record.candidates[rank - 1].tokens, record.candidates[rank - 1].chars) for rank in record.hits)
-    if study.texts and not study.source.records:
+def _sizes(study: Study) -> Iterator[tuple[float, bool]]:
+    """The tokens of each passage that was returned, and whether they were counted."""
+    records = study.source.records
+    # One ratio for all passages is a last resort: the longest in characters have the most characters to a token.
+    scored, per_token = scored_lengths(records), chars_per_token(records)
+    for hit in (record.candidates[rank - 1] for record in records for rank in record.hits):
+        estimate = scored.get((hit.id, hit.passage, hit.chars), hit.chars / per_token)
+        yield (estimate, False) if hit.tokens is None else (hit.tokens, True)
+    if study.texts and not records:
         found = (study.texts.passage(doc_id) for case in study.source.cases for doc_id in case.ranked[:CUTOFF])
-        yield from ((None, len(text)) for text in found if text is not None)
+        yield from ((len(text) / per_token, False) for text in found if text is not None)
 
 
 def _pages(trials: Trials) -> tuple[str, list[Page]]:

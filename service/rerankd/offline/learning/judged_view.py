@@ -1,4 +1,4 @@
-"""A learning in words, tables and plots."""
+"""What judgments taught, in words, tables and plots."""
 
 from functools import partial
 from itertools import pairwise
@@ -6,8 +6,8 @@ from itertools import pairwise
 from matplotlib.figure import Figure
 
 from rerankd.offline.learning.findings import RESEMBLES, Findings
-from rerankd.offline.learning.from_judgments import Learning
-from rerankd.offline.reports.pages import Table, sections_page
+from rerankd.offline.learning.from_judgments import JudgedLearning
+from rerankd.offline.reports.pages import Image, Table
 from rerankd.offline.reports.plots import BLUE, GREY, plot
 from rerankd.offline.reports.words import Section, interval, score, share, tested
 from rerankd.offline.tuning import page as tuning_page
@@ -15,18 +15,18 @@ from rerankd.offline.tuning import view as tuning_view
 from rerankd.offline.tuning.validation import MIN_GAIN
 
 
-def sections(learning: Learning) -> dict[str, Section]:
+def sections(learning: JudgedLearning) -> dict[str, Section]:
     tuned, findings = tuning_view.sections(learning.tuning, has_two_arms=False), learning.findings
     own = {"headroom": _headroom(findings), "curve": _curve(findings), "resembling": _resembling(learning)}
     return {"quality": tuned.pop("quality"), "signals": tuned.pop("signals"), **own, **tuned}
 
 
-def page(learning: Learning) -> str:
-    tuning, images = learning.tuning, tuning_page.images(learning.tuning, learning.grid)
+def images(learning: JudgedLearning) -> dict[str, Image]:
+    found = tuning_page.images(learning.tuning, learning.grid)
     if len(learning.findings.curve) > 1:
         caption = "The held-out gain over the default, with its 95% interval, against the number of judged queries."
-        images["curve"] = plot(partial(_draw_curve, learning.findings), caption, 3.0)
-    return sections_page("Learning", "learn", tuning_view.headline(tuning), tuning.notes, sections(learning), images)
+        found["curve"] = plot(partial(_draw_curve, learning.findings), caption, 3.0)
+    return found
 
 
 def _headroom(findings: Findings) -> Section:
@@ -62,7 +62,7 @@ def _curve(findings: Findings) -> Section:
     )
 
 
-def _resembling(learning: Learning) -> Section:
+def _resembling(learning: JudgedLearning) -> Section:
     findings = learning.findings
     rows = [
         [name, f"{one.query_count:,}", *map(score, (one.default_ndcg, one.learned_ndcg)), tested(one.gain)]

@@ -1,0 +1,104 @@
+"""What `rerankd learn --records` buys from simulated clicks, which are sent to a real server."""
+
+import json
+import random
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from rerankd.inputs.lines import write_lines
+from rerankd.offline.tuning.validation import FOLDS
+from rerankd.records.feedback import FEEDBACK_FOLDER
+from rerankd.records.reading import read_records
+from rerankd_client import Client, Event
+from rerankd_loadtest.bench.data import DL19, SCIFACT, SCIFACT_TRAIN, WORK, Collection
+from rerankd_loadtest.bench.learning import Run, fresh, served
+from rerankd_loadtest.bench.servers import run_command, running_server
+from rerankd_loadtest.bench.table import header, row
+
+_BUDGET_MS = 100
+# The hit at rank r is seen with the chance r ** -0.7. One that is seen is clicked with these chances.
+_DECAY, _RELEVANT, _OTHER, _ANY = 0.7, 0.7, 0.05, 0.2
+_VIEWS, _DL19_VIEWS = (1, 3, 6), 10
+
+
+def clicks(plot: Path = WORK / "clicks.png") -> None:
+    """nDCG@10 on held-out queries after learning from simulated clicks."""
+    header("simulated traffic", "requests", "measured on", "default", "learned", "what changed")
+    default = SCIFACT.measure("nDCG@10", served(SCIFACT, SCIFACT.queries, _BUDGET_MS))
+    logs, curve, out = list[Path](), {0: default}, fresh("clicks")
+
+    def measured(title: str, view_count: int, folder: Path, changed: str) -> float:
+        ndcg = SCIFACT.measure("nDCG@10", served(SCIFACT, SCIFACT.queries, _BUDGET_MS, folder))
+        row(title, view_count * len(SCIFACT_TRAIN.queries), "test", f"{default:.3f}", f"{ndcg:.3f}", changed)
+        return ndcg
+
+    for before, views in zip((0, *_VIEWS), _VIEWS, strict=False):
+        logs.append(traffic(SCIFACT_TRAIN, [*SCIFACT_TRAIN.queries] * (views - before), f"scifact-{views}"))
+        ndcg = measured(f"SciFact train, shown {views}×", views, out, _learn(SCIFACT, logs, out))
+        curve[views * len(SCIFACT_TRAIN.queries)] = ndcg
+        if views == 3:
+            blind = fresh("blind")
+            measured("the same, clicked by position alone", views, blind, _learn_blind(logs, blind))
+    _draw(curve, plot)
+    _dl19()
+
+
+def clicked(rng: random.Random, page: Sequence[str], grades: Mapping[str, int] | None) -> list[str]:
+    """With no grades, a click depends on position alone."""
+    appeals = [_ANY if grades is None else _RELEVANT if grades.get(one, 0) > 0 else _OTHER for one in page]
+    return [one for rank, one in enumerate(page) if rng.random() < (rank + 1) ** -_DECAY * appeals[rank]]
+
+
+def traffic(collection: Collection, names: Sequence[str], title: str) -> Path:
+    """Returns the request log."""
+    log, rng, index = fresh(f"log-{title}"), random.Random(title), collection.index(chunking=False)
+    with running_server(index=index, budget_ms=_BUDGET_MS, request_log=log) as server, Client(server.address) as client:
+        for name in rng.sample(names, len(names)):
+            reply = client.search(collection.queries[name])
+            if ids := clicked(rng, [hit.id for hit in reply.hits], collection.qrels[name]):
+                client.feedback(reply.report.request_id, [Event(doc_id, "click") for doc_id in ids])
+    return log
+
+
+def _learn(collection: Collection, logs: Iterable[Path], out: Path, events: Path | None = None) -> str:
+    """Returns what the config changes."""
+    words, index = [f"--records={log}" for log in logs], collection.index(chunking=False)
+    report = run_command("learn", *words, "--json", index=index, events=events, budget_ms=_BUDGET_MS, out=out)
+    return ", ".join(json.loads(report)["traffic"]["changes"]) or "nothing"
+
+
+def _learn_blind(logs: Sequence[Path], out: Path) -> str:
+    """The same requests, with a table of other clicks in place of their feedback."""
+    rng, rows = random.Random(0), ["request_id\tdoc_id\n"]
+    copies = [shutil.copytree(log, out / log.name, ignore=shutil.ignore_patterns(FEEDBACK_FOLDER)) for log in logs]
+    for record in (record for log in copies for record in read_records(log)):
+        page = [record.candidates[rank - 1].id for rank in record.hits]
+        rows += [f"{record.request_id}\t{doc_id}\n" for doc_id in clicked(rng, page, None)]
+    write_lines(events := out / "clicks.tsv", rows)
+    return _learn(SCIFACT, copies, out, events)
+
+
+def _dl19() -> None:
+    folds = [[*DL19.queries][fold::FOLDS] for fold in range(FOLDS)]
+    logs = [traffic(DL19, names * _DL19_VIEWS, f"dl19-{fold}") for fold, names in enumerate(folds)]
+    run, changes = Run(), set[str]()
+    for names, own in zip(folds, logs, strict=True):
+        changes.add(_learn(DL19, (log for log in logs if log != own), out := fresh("dl19-clicks")))
+        run |= served(DL19, {name: DL19.queries[name] for name in names}, _BUDGET_MS, out)
+    figures = [f"{DL19.measure('nDCG@10', one):.3f}" for one in (served(DL19, DL19.queries, _BUDGET_MS), run)]
+    requests = (len(DL19.queries) - len(folds[-1])) * _DL19_VIEWS
+    row(f"DL19, shown {_DL19_VIEWS}×", requests, f"{FOLDS} folds", *figures, " or ".join(sorted(changes)))
+
+
+def _draw(curve: Mapping[int, float], path: Path) -> None:
+    figure = Figure(figsize=(7, 3.2), layout="constrained")
+    axes = figure.subplots()
+    axes.axhline(curve[0], color="grey", linestyle=":", label="the default")
+    axes.plot([*curve], [*curve.values()], "o-", label="learned from simulated clicks")
+    axes.set(xlabel="simulated requests, on SciFact's training queries", ylabel="nDCG@10 on its test queries")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="center right")
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,42 @@
+"""rerankd experiment."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rerankd.cli.outputs import check_outputs
+
+
+def experiment(
+    records: Annotated[list[Path], Option(help="A request log. Repeat it for each replica.", metavar="LOG")],
+    events: Annotated[
+        list[Path] | None, Option(help="A table of clicks or other events. It can be repeated.", metavar="FILE")
+    ] = None,
+    wanted: Annotated[
+        str | None, Option("--experiment", help="Which one to report on.", metavar="ID", show_default="the newest")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
+    html: Annotated[Path | None, Option(help="Also write a page with a plot.", metavar="FILE")] = None,
+) -> None:
+    """Say which of two configs that shared live traffic did better, or how much more traffic it takes to tell."""
+    from rerankd.inputs.lines import write_lines
+    from rerankd.offline.reports.terminal import show_sections
+    from rerankd.offline.traffic import experiment_view as view
+    from rerankd.offline.traffic.experiment import compare
+    from rerankd.offline.traffic.ledger import open_ledger
+
+    check_outputs({"--html": html}, [*records, *(events or ())])
+    with open_ledger() as ledger:
+        ledger.read(records, events or ())
+        result = compare(ledger, wanted)
+    if as_json:
+        print(view.as_json(result))
+    else:
+        show_sections(view.headline(result), view.notes(result), view.sections(result))
+    if html:
+        from rerankd.offline.traffic.experiment_page import page
+
+        write_lines(html, [page(result)])
+        print(f"Wrote {html}", file=sys.stderr)

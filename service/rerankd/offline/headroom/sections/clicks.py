@@ -1,0 +1,107 @@
+"""What users did with the replies, by the depth that was served."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rerankd.offline.evaluation.statistics import Estimate
+from rerankd.offline.headroom.study import LoggedFeedback
+from rerankd.offline.reports.pages import Table
+from rerankd.offline.reports.words import Section, bracketed, counted, share
+from rerankd.offline.traffic.fate_table import fate_table
+from rerankd.offline.traffic.ledger import Fate
+from rerankd.offline.traffic.session_measures import SessionRequests
+from rerankd.records.feedback import Action
+
+# A deadline can stop a tier anywhere, so depths are grouped. Each band ends at one of these.
+_BAND_ENDS = (0, 5, 10, 20, 50, 100)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClickGroup:
+    name: str
+    request_count: int
+    session_count: int
+    # The least and the most that were served.
+    cheap_depths: tuple[int, int]
+    strong_depths: tuple[int, int]
+    click_rate: Estimate | None
+    # From 1, among the requests that have a click.
+    first_click_rank: Estimate | None
+    success_rate: Estimate | None
+
+
+@dataclass(frozen=True, slots=True)
+class ClicksByDepth:
+    request_count: int
+    ambiguous_request_count: int
+    # From the deepest.
+    by_depth: Sequence[ClickGroup]
+    # "undegraded" and "degraded".
+    by_reply: Sequence[ClickGroup]
+    fates: Mapping[Fate, int]
+
+
+def measure(feedback: LoggedFeedback) -> ClicksByDepth:
+    requests = feedback.requests
+    cheap, strong = (np.searchsorted(_BAND_ENDS, requests.column(role)) for role in ("cheap", "strong"))
+    bands, degraded = strong * (len(_BAND_ENDS) + 1) + cheap, requests.column("degraded") > 0
+    replies = {"undegraded": ~degraded, "degraded": degraded}
+    return ClicksByDepth(
+        len(requests),
+        feedback.ambiguous_request_count,
+        [_group(requests.where(bands == band)) for band in np.unique(bands)[::-1]],
+        [_group(requests.where(kept), name) for name, kept in replies.items() if kept.any()],
+        feedback.fates,
+    )
+
+
+def _group(requests: SessionRequests, name: str | None = None) -> ClickGroup:
+    depths = {
+        role: (int(requests.column(role).min()), int(requests.column(role).max())) for role in ("cheap", "strong")
+    }
+    tiers = [f"{role} {most if least == most else f'{least}-{most}'}" for role, (least, most) in depths.items() if most]
+    return ClickGroup(
+        name=name or ", ".join(tiers) or "no model",
+        request_count=len(requests),
+        session_count=len(requests.session_sizes),
+        cheap_depths=depths["cheap"],
+        strong_depths=depths["strong"],
+        click_rate=requests.rate(Action.CLICK),
+        first_click_rank=requests.where(requests.column(Action.CLICK) > 0).mean("first_click", least=1),
+        success_rate=requests.rate("success"),
+    )
+
+
+def describe(clicks: ClicksByDepth) -> Section:
+    sentences = [f"From {counted(clicks.request_count, 'request')}."]
+    if ambiguous := clicks.ambiguous_request_count:
+        sentences[0] += f" Another {ambiguous:,} are left out, since their request ids are not unique."
+    if not clicks.fates[Fate.COUNTED]:
+        return Section("Clicks", [*sentences, "No event could be joined to a hit."], [fate_table(clicks.fates)])
+    note = (
+        "The click rate is the share of requests with a click, and the first click's rank is a mean over those. Every"
+        " session has the same weight. The 95% intervals are in brackets."
+    )
+    groups = [*clicks.by_depth, *(clicks.by_reply if len(clicks.by_reply) > 1 else ())]
+    rows = [
+        (
+            one.name,
+            f"{one.request_count:,}",
+            f"{one.session_count:,}",
+            bracketed(one.click_rate, share),
+            bracketed(one.first_click_rank, "{:.2f}".format),
+        )
+        for one in groups
+    ]
+    tables = [Table("", ("served", "requests", "sessions", "click rate", "first click's rank"), rows, note)]
+    if any(one.success_rate != one.click_rate for one in groups):
+        note = "A success is a hit that was clicked, helpful, converted or cited, and not marked as not helpful."
+        successes = [(one.name, bracketed(one.success_rate, share)) for one in groups]
+        tables.append(Table("", ("served", "requests with a success"), successes, note))
+    caution = (
+        "This is a description, not an experiment. Depth is not assigned at random: it falls at busy times and for long"
+        " passages, when the users and the queries may differ too. `rerankd experiment` compares two configs fairly."
+    )
+    return Section("Clicks", sentences, [*tables, fate_table(clicks.fates)], [caution])

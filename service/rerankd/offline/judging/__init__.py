@@ -1,0 +1,1 @@
+"""`rerankd judge`: first judgments, from people or from a language model."""

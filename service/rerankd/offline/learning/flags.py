@@ -1,0 +1,18 @@
+"""What `rerankd learn` was asked to do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnFlags:
+    budget_ms: float
+    sample: int
+    min_grade: int
+    run: Path | None
+    corpus: Path | None
+    embedding_model: str | None
+    records: Sequence[Path]
+    events: Sequence[Path]
+    forget: Sequence[str]

@@ -1,0 +1,96 @@
+"""What feedback taught, in words and tables. Its figures are estimates of clicks, and never nDCG."""
+
+from rerankd.offline.learning.click_steps import MIN_SESSIONS
+from rerankd.offline.learning.from_traffic import TrafficLearning
+from rerankd.offline.reports.pages import Table
+from rerankd.offline.reports.words import UNKNOWN, Section, counted, interval, share
+from rerankd.offline.traffic.ledger import Fate
+from rerankd.ranking.ranker import Weights
+
+_FATES = {
+    Fate.COUNTED: "counted",
+    Fate.UNKNOWN_REQUEST: "for a request that is not in the log",
+    Fate.OTHER_KEY: "sent with another key than the request",
+    Fate.AMBIGUOUS_REQUEST: "for a request id that was used twice",
+    Fate.NOT_SERVED: "for a document that was not a hit",
+}
+_GROUPS = {"all": "all", "repeated": "asked before", "new": "new"}
+
+
+def headline(found: TrafficLearning) -> str:
+    held = found.estimates["all"]
+    if held.gain is None:
+        return (
+            f"There is too little feedback to conclude anything, so the default order is kept: the latest fifth of "
+            f"{counted(found.request_count, 'request')} has {counted(held.session_count, 'session')} with a success, "
+            f"and it takes {MIN_SESSIONS}."
+        )
+    if not found.changes:
+        return "Nothing in the feedback reliably predicts later clicks better, so the default order is kept."
+    words = {
+        "memory": f"adds a memory of {counted(found.remembered_query_count, 'query', 'queries')}",
+        "weights": "fits the signals' weights",
+    }
+    return (
+        f"From feedback, this config {' and '.join(words[name] for name in found.changes)}: on the latest traffic, "
+        f"which was held out, a click model estimates {held.gain.mean:+.1%} successes against the default order "
+        f"(95% interval {interval(held.gain, '+.1%')}), which is an estimate from clicks and not nDCG."
+    )
+
+
+def notes(found: TrafficLearning) -> list[str]:
+    if not found.textless_request_count:
+        return []
+    if found.query_count:
+        return [f"{found.textless_request_count:,} of the requests have no query text, and add nothing to the memory."]
+    return ["The log holds no query text, so it can give weights and no memory. Set request_log_queries to log it."]
+
+
+def sections(found: TrafficLearning) -> dict[str, Section]:
+    parts = {"estimate": _estimate(found), "weights": _weights(found), "feedback": _feedback(found)}
+    return {name: section for name, section in parts.items() if section}
+
+
+def _estimate(found: TrafficLearning) -> Section:
+    rows = [
+        [
+            _GROUPS[name],
+            f"{one.session_count:,}",
+            f"{one.gain.mean:+.1%}" if one.gain else "too few",
+            interval(one.gain, "+.1%"),
+        ]
+        for name, one in found.estimates.items()
+    ]
+    note = (
+        "A success is a click, a conversion, a citation or a vote of helpful. This reorders the hits that were shown, "
+        "and cannot see those that the config would bring in. It is not a measure of relevance. To confirm it, compare "
+        "the config live with `rerankd experiment`."
+    )
+    headings = ["queries", "sessions with a success", "change in successes", "95% interval"]
+    return Section("Estimated from held-out clicks, against the default", tables=[Table("", headings, rows, note)])
+
+
+def _weights(found: TrafficLearning) -> Section | None:
+    if (ranker := found.ranker) is None:
+        return None
+    rows = [
+        [name, *(f"{weight:g}" if (weight := getattr(one, name)) else UNKNOWN for one in ranker.tiers.values())]
+        for name in filter(ranker.uses, Weights._fields)
+    ]
+    return Section("The weights, from feedback", tables=[Table("", ["signal", "no model", "cheap", "strong"], rows)])
+
+
+def _feedback(found: TrafficLearning) -> Section:
+    model = found.click_model
+    requests, queries = counted(found.request_count, "request"), counted(found.query_count, "text")
+    sentences = [
+        f"There are {requests}, with {queries} among them, and {found.successful_request_count:,} had a success."
+    ]
+    if found.successful_request_count and found.query_count:
+        sentences.append(
+            f"The click model assumes that being seen depends on rank alone. It finds that the tenth hit is seen "
+            f"{share(10**-model.decay)} as often as the first, and that a hit which is seen succeeds "
+            f"{share(model.useful_appeal)} of the time if it is useful and {share(model.other_appeal)} if not."
+        )
+    rows = [[_FATES[fate], f"{count:,}"] for fate, count in found.events.items() if count or fate is Fate.COUNTED]
+    return Section("The feedback", sentences, [Table("", ["events", "count"], rows)])

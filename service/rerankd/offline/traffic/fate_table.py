@@ -1,0 +1,23 @@
+"""What became of the events, for a report."""
+
+from collections.abc import Mapping
+
+from rerankd.offline.reports.pages import Table
+from rerankd.offline.traffic.impressions import MAX_HITS
+from rerankd.offline.traffic.ledger import Fate
+
+_MEANINGS = {
+    Fate.COUNTED: "It names a hit that was served.",
+    Fate.UNKNOWN_REQUEST: "Its request was not sampled, has been rotated out, or is in another replica's log.",
+    Fate.OTHER_KEY: "Its request was made with another API key.",
+    Fate.AMBIGUOUS_REQUEST: "Several requests have its request id.",
+    Fate.NOT_SERVED: f"Its document is not among the reply's first {MAX_HITS} hits.",
+    Fate.UNKNOWN_ACTION: "Its action is one that this release does not know.",
+}
+
+
+def fate_table(fates: Mapping[Fate, int]) -> Table:
+    rows = [
+        (str(fate), _MEANINGS[fate], f"{count:,}") for fate, count in fates.items() if count or fate is Fate.COUNTED
+    ]
+    return Table("What became of the events", (), rows, "An event that was sent twice is one event.", text_columns=2)

@@ -1,0 +1,75 @@
+"""Takes in Feedback calls from either port. Whether an event counts is decided offline."""
+
+import time
+from collections.abc import Callable
+
+from rerankd.common.errors import ExhaustedError, InputError, NotConfiguredError, TooLargeError
+from rerankd.config.server import LimitSettings
+from rerankd.pipeline.request import check_id
+from rerankd.records.feedback import EventRecord
+from rerankd.server.failures import Failure, failure
+from rerankd.server.grpc.messages import read_event
+from rerankd.telemetry.call import new_request_id
+from rerankd.telemetry.observer import Observer
+from rerankd_client.v1 import search_pb2 as pb
+
+MAX_EVENTS = 1000
+MAX_BYTES = 2**18
+
+
+class Rate:
+    """A token bucket for each caller, which holds one second's calls. It is given the time."""
+
+    def __init__(self, per_s: int) -> None:
+        self.per_s = per_s
+        self._buckets: dict[str | None, tuple[float, float]] = {}
+
+    def allows(self, caller: str | None, now: float) -> bool:
+        tokens, then = self._buckets.get(caller, (self.per_s, now))
+        tokens = min(tokens + (now - then) * self.per_s, self.per_s)
+        self._buckets[caller] = (tokens - (tokens >= 1), now)
+        return tokens >= 1
+
+
+class FeedbackDesk:
+    def __init__(self, config: LimitSettings, observer: Observer) -> None:
+        self._observer, self._rate = observer, Rate(config.max_feedback_per_s)
+
+    def take(self, caller: str | None, size_bytes: int, parse: Callable[[], pb.FeedbackRequest]) -> Failure | None:
+        try:
+            events = self._log(caller, size_bytes, parse)
+        except Exception as error:
+            return self.refuse(error)
+        if metrics := self._observer.metrics:
+            metrics.observe_feedback("OK", (event.action for event in events))
+        return None
+
+    def refuse(self, error: Exception) -> Failure:
+        failed = failure(error, new_request_id())
+        if metrics := self._observer.metrics:
+            metrics.observe_feedback(failed.code.name)
+        return failed
+
+    def _log(self, caller: str | None, size_bytes: int, parse: Callable[[], pb.FeedbackRequest]) -> list[EventRecord]:
+        if (request_log := self._observer.request_log) is None:
+            raise NotConfiguredError(
+                "this server has no request log, which feedback is joined to; start it with --request-log"
+            )
+        if not self._rate.allows(caller, time.monotonic()):
+            raise ExhaustedError(f"max_feedback_per_s ({self._rate.per_s}) reached")
+        check_feedback_size(size_bytes)
+        message = parse()
+        if not message.request_id:
+            raise InputError("request_id is empty; give the one in the reply's report")
+        check_id("request_id", message.request_id)
+        if len(message.events) > MAX_EVENTS:
+            raise InputError(f"events has {len(message.events)} items; the limit is {MAX_EVENTS}")
+        events = [read_event(number, event) for number, event in enumerate(message.events)]
+        if not request_log.offer_feedback(message.request_id, caller, events):
+            raise ExhaustedError("the feedback log's disk is too far behind", retry_after_s=1)
+        return events
+
+
+def check_feedback_size(size_bytes: int) -> None:
+    if size_bytes > MAX_BYTES:
+        raise TooLargeError(f"feedback has {size_bytes} bytes; the limit is {MAX_BYTES}")

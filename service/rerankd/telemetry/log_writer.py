@@ -1,0 +1,62 @@
+"""Makes and writes a log's lines on a thread of its own, so that no reply waits for the disk."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from rerankd.common.throttle import Throttle
+from rerankd.telemetry.log_files import LogFiles
+
+log = logging.getLogger(__name__)
+
+MAX_WAITING_BYTES = 64 * 2**20
+_CLOSE_S = 2.0
+
+RESULTS = ("written", "queue_full", "write_failed")
+
+
+class LogWriter:
+    def __init__(self, files: LogFiles, name: str) -> None:
+        # Each count, like each of the two totals, has one thread that writes it.
+        self.counts = Counter(dict.fromkeys(RESULTS, 0))
+        self._queued_bytes = self._handled_bytes = 0
+        self._files, self._name = files, name
+        self._queue: SimpleQueue[tuple[Callable[[], bytes], int] | None] = SimpleQueue()
+        self._throttle = Throttle(interval_s=60)
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+        self._thread.start()
+
+    def offer(self, line: Callable[[], bytes], held_bytes: int) -> bool:
+        """False if it was dropped. `held_bytes` is the memory that `line` keeps alive while it waits."""
+        if self._queued_bytes - self._handled_bytes >= MAX_WAITING_BYTES:
+            self.counts["queue_full"] += 1
+            return False
+        self._queued_bytes += held_bytes
+        self._queue.put((line, held_bytes))
+        return True
+
+    def close(self) -> None:
+        """Writes what is waiting, unless the disk has stalled."""
+        self._queue.put(None)
+        self._thread.join(_CLOSE_S)
+
+    def _work(self) -> None:
+        while self._write(self._queue.get()):
+            pass
+        self._files.close()
+
+    def _write(self, entry: tuple[Callable[[], bytes], int] | None) -> bool:
+        if entry is None:
+            return False
+        line, held_bytes = entry
+        try:
+            self._files.write(line())
+            self.counts["written"] += 1
+        except Exception as error:
+            self.counts["write_failed"] += 1
+            if self._throttle.allows():
+                log.warning("the %s is dropping records: %s", self._name, error)
+        self._handled_bytes += held_bytes
+        return True

@@ -1,0 +1,66 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from rerankd.common.errors import InputError
+from rerankd.inputs.events import read_events
+from rerankd.records.feedback import Action
+
+EXPECTED = [("r1", "007", "click"), ("r2", "12", "not-helpful")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "request_id,doc_id,action\nr1,007,click\nr2,12,not_helpful\n"),
+        (
+            "a.csv",
+            "\ufeffClicks in May\r\n\r\nRequest ID;Document ID;Event\r\nr1;007;Clicked\r\n;;\r\nr2;12;Not helpful",
+        ),
+        ("a.tsv.gz", "id\tsearch_id\titem_id\tevent_type\n1\tr1\t007\tACTION_CLICK\n2\tr2\t12\tACTION_NOT_HELPFUL\n"),
+        ("a.txt", "query_id,object_id,action_name\nr1,007,click\nr2,12,thumbs down\n"),
+        (
+            "a.jsonl",
+            '{"requestId": "r1", "id": "007"}\n\n{"queryID": "r2", "objectID": 12, "eventType": "notHelpful"}\n',
+        ),
+        ("a.csv", "request_id,doc_id,clicked,helpful\nr1,007,1.0,\nr1,8,0,\nr2,12,FALSE,no\n"),
+    ],
+)
+def test_tables_as_teams_keep_them(save, name, content):
+    assert list(read_events(save(name, content))) == EXPECTED
+
+
+def test_parquet(tmp_path):
+    columns = {"request_id": ["r1", "r1", "r2"], "doc_id": [7, 8, 12], "clicked": [True, False, True]}
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    assert list(read_events(tmp_path / "a.parquet")) == [("r1", "7", "click"), ("r2", "12", "click")]
+
+
+def test_no_action_column_means_clicks_and_no_rows_no_events(save):
+    assert list(read_events(save("a.csv", "time,request_id,doc_id\n9,r1,a\n"))) == [("r1", "a", "click")]
+    assert list(read_events(save("a.csv", "request_id,doc_id\n"))) == list(read_events(save("b.csv", ""))) == []
+
+
+@pytest.mark.parametrize("action", Action)
+def test_every_action_is_read_by_its_value_and_by_its_name_in_the_proto(save, action):
+    path = save("a.csv", f"request_id,doc_id,action\nr,d,{action}\nr,d,ACTION_{action.name}\n")
+    assert [one.action for one in read_events(path)] == [action.value] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "request_id,doc_id,action\nr,d,click\nr,d,view\n", "line 3: the action 'view' is not one of click, "),
+        ("a.csv", "request_id,doc_id,action\nr,d,\n", "line 2: the action '' is not"),
+        ("a.csv", "request_id,doc_id,rating\nr,d,1\n", "line 2: the action '1' is not"),
+        ("a.csv", "request_id,doc_id,clicked\nr,d,maybe\n", "line 2: 'clicked' must be yes, no or a count"),
+        ("a.csv", "query,doc_id\nrefund,d\n", "line 1: no request id column: .* found 'query', 'doc_id'"),
+        ("a.csv", "r1,d1\nr2,d2\n", "line 1: no request id column"),
+        ("a.csv", "request_id,doc_id\nr,1.2E+15\n", "line 2: .* a spreadsheet rewrote"),
+        ("a.jsonl", '{"request_id": "r", "position": 1}\n', "line 1: no document id column"),
+        ("a.jsonl", '{"request_id": null, "doc_id": "d"}\n', "line 1: the id is empty"),
+    ],
+)
+def test_a_bad_row_is_named(save, name, content, message):
+    with pytest.raises(InputError, match=message):
+        list(read_events(save(name, content)))
