@@ -117,4 +117,4 @@ def _rows(times_ms: dict[str, list[float]]) -> None:
 
 
 def _embedder(name: str) -> Embedder:
-    return load_embedder(name, "auto", "cpu", "auto")
+    return load_embedder(name, device="cpu")
