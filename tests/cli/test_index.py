@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import closing, suppress
@@ -11,9 +12,9 @@ from rerankd.cli.index import index
 from rerankd.cli.main import app
 from rerankd.common.errors import InputError, ModelError
 from rerankd.index.build.build import kept_settings
-from rerankd.index.embedded.opening import current_generation, open_store
+from rerankd.index.embedded.opening import current_generation, open_index, open_store
 from rerankd.index.protocols import Passage
-from rerankd.models import defaults
+from rerankd.models import defaults, loading
 from rerankd.models.files import find
 
 CSV = "sku,name,summary,details,year,secret\n007,Pump,Moves water.,Needs a seal.,2021,x\n8,Fan,Moves air.,,2024,y\n"
@@ -110,3 +111,17 @@ def test_a_terminal_gets_a_progress_bar_on_stderr(corpus, tmp_path):
     os.close(screen)
     assert process.communicate()[0].startswith(b"Indexed 2 documents")
     assert b"Indexing words" in drawn
+
+
+@pytest.mark.parametrize("flags", [["--precision", "FP32"], ["--engine", "torch"]])
+def test_full_precision_embeds_everything_again_and_is_kept_for_updates_and_queries(tmp_path, flags):
+    (corpus := tmp_path / "corpus.tsv").write_text("id\ttext\na\tOtters sleep.\nb\tRefunds take days.")
+
+    def embedded(*more):
+        printed = CliRunner().invoke(app, ["index", str(corpus), "--out", str(tmp_path / "index"), *more]).stdout
+        return int(re.search(r"(\d) embedded", printed)[1])
+
+    assert (embedded(), embedded(*flags), embedded()) == (2, 2, 0)
+    with closing(open_index(tmp_path / "index", loading.load_embedder)) as index:
+        assert index.manifest.dense.precision == index.embedder.precision == "fp32"
+        assert index.fingerprint_parts()["dense"].endswith(" fp32")

@@ -122,7 +122,7 @@ def test_boosts(service, text, weight, kinds):
         ),
         ("--boost decay(f,99999999999w):1", "must look like"),
         ("--boost f=a,b:1", "takes one value"),
-        *((f"--filter {text}", "must look like") for text in ("plan", "plan=", "=pro", "plan!=pro", "n=>1", "n<>1")),
+        *((f"--filter {text}", "must look like") for text in ("plan", "plan=", "=pro", "plan!pro", "n=>1", "n<>1")),
         ("--filter f=a --filter f=b", "'f' twice"),
         ("--filter f>1 --filter f>2", "'f' twice"),
         ("--filter f>1 --filter f=2", "'f' twice"),

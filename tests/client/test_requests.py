@@ -114,7 +114,8 @@ def test_filters(client, service):
 
 
 @pytest.mark.parametrize(
-    ("value", "error"), [(None, TypeError), ({"gte": 1}, TypeError), ([["a"]], TypeError), (2**53 + 1, ValueError)]
+    ("value", "error"),
+    [(None, TypeError), ({"gte": 1}, TypeError), ([["a"]], TypeError), (Range(gte=2**53 + 1), ValueError)],
 )
 def test_a_filter_that_cannot_be_sent_as_it_is_names_its_field(client, service, value, error):
     with pytest.raises(error, match="'tenant'"):
@@ -157,7 +158,6 @@ def test_documents_can_be_kept_in_a_set():
         ({"metadata": {"\ud800": 1}}, ValueError, "metadata is not valid Unicode"),
         ({"metadata": {"a": "\ud800"}}, ValueError, "metadata['a'] is not valid Unicode"),
         ({"metadata": {"a": [1, {"b": b"x"}]}}, TypeError, "metadata['a'][1]['b']: expected a string"),
-        ({"metadata": {"a": 2**53 + 1}}, ValueError, "metadata['a']: 9007199254740993 would be rounded"),
         ({"metadata": {"a": float("nan")}}, ValueError, "metadata['a']: nan is not a finite number"),
         ({"score": "high"}, TypeError, "score must be a number, not str"),
         ({"score": float("inf")}, ValueError, "score must be a finite number"),

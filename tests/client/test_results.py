@@ -48,6 +48,7 @@ def test_a_full_reply(client, service):
         "truncated_count": 1,
         "cached_count": 2,
         "memory_version": "m",
+        "unknown_filter_fields": ("Brand",),
     }
     timings = {"queue": ms(1), "first_stage": ms(2), "cheap": ms(30), "strong": ms(1200), "total": ms(1234)}
     service.reply = {

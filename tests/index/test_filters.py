@@ -1,20 +1,17 @@
 import math
-import operator
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from rerankd.common.errors import InputError
+from rerankd.index.embedded.connections import Connections
 from rerankd.index.filters import AnyOf, Equals, Range
 from rerankd.inputs.corpus import Document
 from rerankd.ranking.fusion import ArmName
+from tests.support.faults import Gate
+from tests.support.filters import HELD, passes, random_filters
 
-INJECTION = "x' OR '1'='1"
-STRINGS = ["", "1", "a", "a\x00b", "A", "é", "\uffff", "🙂", "2024-01-31", "%", INJECTION]
-NUMBERS = [-1.5, 0, 1, 1.0, 2, 2**60]
-SCALARS = [*STRINGS, *NUMBERS, True, False]
-HELD = [*SCALARS, None, {"a": 1}, [], ["a", "a", 2, True], [0, 2], [["a"]]]
 FIELDS = ["f", 'g"; DROP TABLE documents; --']
 DOCUMENTS = [
     Document(f"d{number}", "", "pump", {FIELDS[0]: value, FIELDS[1]: HELD[number * 7 % len(HELD)]})
@@ -41,43 +38,36 @@ def test_a_bad_condition_is_refused(make, message):
         make()
 
 
-def passes(metadata, condition):
-    """The contract, spelt out."""
-
-    def alike(one, other):
-        return type(one) is type(other) or {type(one), type(other)} == {int, float}
-
-    def holds(value):
-        if isinstance(condition, Range):
-            tests = {"gte": operator.ge, "gt": operator.gt, "lte": operator.le, "lt": operator.lt}
-            return all(alike(value, bound) and tests[name](value, bound) for name, bound in condition.bounds.items())
-        wanted = condition.values if isinstance(condition, AnyOf) else [condition.value]
-        return any(alike(value, each) and value == each for each in wanted)
-
-    held = metadata.get(condition.field)
-    return any(map(holds, held if isinstance(held, list) else [held]))
-
-
 def test_both_arms_return_exactly_the_documents_that_pass(indexed):
     index = indexed(DOCUMENTS)
-    fields, scalars = st.sampled_from([*FIELDS, "absent"]), st.sampled_from(SCALARS)
-    bounds = st.sampled_from([STRINGS, NUMBERS]).flatmap(
-        lambda values: st.dictionaries(st.sampled_from(["gte", "gt", "lte", "lt"]), st.sampled_from(values), min_size=1)
-    )
-    conditions = st.one_of(
-        st.builds(Equals, fields, scalars),
-        st.builds(AnyOf, fields, st.lists(scalars, max_size=5).map(tuple)),
-        st.builds(lambda field, named: Range(field, **named), fields, bounds),
-    )
 
-    @settings(max_examples=200, derandomize=True, deadline=None, database=None)
-    @given(st.lists(conditions, max_size=2).map(tuple))
+    @settings(max_examples=600, derandomize=True, deadline=None, database=None)
+    @given(random_filters(FIELDS, [document.id for document in DOCUMENTS]))
     def check(where):
-        expected = {document.id for document in DOCUMENTS if all(passes(document.metadata, each) for each in where)}
+        expected = {document.id for document in DOCUMENTS if passes(document, where)}
         for arm in index.arms.values():
             assert set(arm.search("pump", 1000, where).doc_ids) == expected
 
     check()
+
+
+def test_a_slow_filter_holds_up_neither_another_nor_the_passages(indexed, monkeypatch):
+    index, gate = indexed(DOCUMENTS, dense=False), Gate()
+    arm, row = index.arms[ArmName.LEXICAL], Connections.row
+
+    def slow(connections, query, parameters=()):
+        if b"slow" in parameters:
+            with connections.one():
+                gate.hold()
+        return row(connections, query, parameters)
+
+    monkeypatch.setattr(Connections, "row", slow)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(arm.search, "pump", 9, (Equals("f", "slow"),))
+        gate.wait_until_reached()
+        assert arm.search("pump", 9, (Equals("f", "A"),)).doc_ids and index.store.passages_of("bare") and gate.holding
+        gate.open()
+    assert waiting.result().doc_ids == []
 
 
 def test_true_and_one_are_not_confused_by_the_cache(indexed):

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from numpy.testing import assert_array_equal
 from safetensors.torch import load_file
 
 from rerankd.common.errors import InputError, ModelError
+from rerankd.models.files import find
 from rerankd.models.loading import load_embedder, load_reranker, load_window
 from tests.models.models import (
     WINDOW,
@@ -142,3 +144,13 @@ def test_pickled_weights_load_but_pickled_code_does_not(tmp_path):
     with pytest.raises(ModelError, match="cannot be loaded"):
         load_reranker(folder, "torch", "cpu")
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_export_with_damaged_weights_is_built_again(tmp_path, monkeypatch, caplog, cheap_model):
+    shared = find(cheap_model.name)._cache
+    monkeypatch.setenv("RERANKD_CACHE_DIR", str(tmp_path))
+    graph = shutil.copytree(shared, tmp_path / shared.name) / f"logits-{cheap_model.network.info.precision}.onnx"
+    whole = graph.read_bytes()
+    graph.write_bytes(whole[:-200_000] + bytes(byte ^ 0x55 for byte in whole[-200_000:-150_000]) + whole[-150_000:])
+    again = load_reranker(cheap_model.name, device="cpu")
+    assert (again.identity, graph.read_bytes()) == (cheap_model.identity, whole) and "is damaged" in caplog.text

@@ -18,7 +18,7 @@ import numpy as np
 from rerankd.common.errors import OverloadedError
 from rerankd.config.settings import Config
 from rerankd.index.protocols import Passage
-from rerankd.pipeline import cascade, first_stage, load, pipeline
+from rerankd.pipeline import cascade, first_stage, load, pace, pipeline, turnstile
 from rerankd.pipeline.request import GivenDocument, Request
 from rerankd.ranking.fusion import ArmHits, ArmName
 from rerankd.scoring import pairs, scheduler
@@ -107,7 +107,7 @@ class Scheduler(scheduler.Scheduler):
     async def work(self):
         while True:
             start = self._clock.now
-            if not (batch := self._queue.take(start, self.stretch.value(start))):
+            if self._paused or not (batch := self._queue.take(start, self.stretch.value(start))):
                 self._woken.clear()
                 await self._woken.wait()
                 continue
@@ -156,10 +156,13 @@ def capacity():
     return WORKERS / (tokens * (100 * CHEAP_S + 30 * STRONG_S))
 
 
-def simulate(monkeypatch, sent_s, call="rerank", slowdown=lambda time_s: 1.0, seed=0, **settings):
-    """Sends a request at each of the times, whatever has been answered, and returns their answers."""
+def simulate(monkeypatch, sent_s, call="rerank", slowdown=lambda time_s: 1.0, seed=0, peers=(), **settings):
+    """Sends a request at each of the times, whatever has been answered, and returns their answers.
+
+    `peers` has each one's connection.
+    """
     clock, draws = Clock(), random.Random(seed)
-    for module in (cascade, first_stage, load, pipeline, pairs, scheduler):
+    for module in (cascade, first_stage, load, pace, pipeline, turnstile, pairs, scheduler):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(scheduler, "work_clock", lambda model: clock.monotonic)
     config, began = Config(score_cache_size=0, **settings), clock.now
@@ -179,13 +182,13 @@ def simulate(monkeypatch, sent_s, call="rerank", slowdown=lambda time_s: 1.0, se
         path = pipeline.Pipeline(config, Index(), first_stage.FirstStage(config, WORKERS), stages, loads)
         documents = [GivenDocument("", text) for text in TEXTS]
 
-        async def send(at_s):
+        async def send(at_s, peer):
             await asyncio.sleep(began + at_s - clock.now)
             arrived, backlog_s = began + at_s, max(clock.now - began - at_s, 0)
             clock.now += CALL_S
             given = documents if call == "rerank" else None
             try:
-                outcome = await path.run(Request("query", "", arrived, documents=given, backlog_s=backlog_s))
+                outcome = await path.run(Request("query", "", arrived, documents=given, backlog_s=backlog_s, peer=peer))
             except OverloadedError:
                 outcome = None
             clock.now += CALL_S
@@ -194,7 +197,7 @@ def simulate(monkeypatch, sent_s, call="rerank", slowdown=lambda time_s: 1.0, se
         background = [
             asyncio.create_task(one) for one in (loads.watch_lag(), *(workers.work() for _ in range(WORKERS)))
         ]
-        answers = await asyncio.gather(*map(send, sent_s))
+        answers = await asyncio.gather(*map(send, sent_s, peers or [""] * len(sent_s)))
         for task in background:
             task.cancel()
         return answers

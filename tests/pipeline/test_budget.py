@@ -91,6 +91,6 @@ def test_a_stuck_arm_is_left_behind(start_faulty_server):
     assert gate.holding
     assert (result.hits, result.report.degradations) == (lexical.hits, ("dense-arm-failed",))
 
-    with pytest.raises(RerankdError, match="no arm answered within the budget") as caught:
+    with pytest.raises(RerankdError, match="arm did not answer within the budget of 50 ms") as caught:
         server.client.search(QUERY, arms="dense", budget_ms=50)
-    assert caught.value.code == grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert caught.value.code == grpc.StatusCode.DEADLINE_EXCEEDED

@@ -4,9 +4,11 @@ from itertools import pairwise
 import grpc
 import pytest
 
+from rerankd.index.embedded.store import SqliteStore
 from rerankd_client import RerankdError
-from tests.support.faults import SECRET, panic
+from tests.support.faults import SECRET, Gate, panic
 from tests.support.waiting import PATIENCE_S
+from tests.support.web import call
 
 QUERY = "how long does a refund take"
 TEXTS = ["Otters sleep.", "Walruses swim.", "Refunds need a receipt.", "A refund takes five days."]
@@ -79,3 +81,43 @@ def test_an_extreme_logit_gives_a_relevance_within_bounds(start_faulty_server):
         faults.strong.give(logit, "walrus")
         hit = server.client.rerank(QUERY, TEXTS).hits[position]
         assert (hit.index, hit.strong_logit, hit.relevance) == (1, logit, relevance)
+
+
+def test_when_both_arms_fail_both_causes_are_logged(start_faulty_server, caplog):
+    server, faults = start_faulty_server()
+    for arm in faults.arms.values():
+        arm.fail()
+    with pytest.raises(RerankdError):
+        server.client.search(QUERY)
+    assert "the lexical arm failed" in caplog.text and "the dense arm failed" in caplog.text
+
+
+def refusals(server):
+    lines = call(server, "/metrics").data.decode().splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith("rerankd_refusals_total"))
+
+
+def test_an_arm_that_is_only_short_of_time_has_not_failed_and_is_no_sign_of_load(start_faulty_server, monkeypatch):
+    server, faults = start_faulty_server(http_port=0, mode="first-stage")
+    faults.arms["dense"].block()
+    monkeypatch.setattr("rerankd.pipeline.pace._STUCK_S", 60)
+    assert server.client.search(QUERY, budget_ms=1500).report.degradations == ("budget-limited", "dense-arm-late")
+    monkeypatch.undo()
+    assert server.client.search(QUERY, budget_ms=1500).report.degradations == ("dense-arm-failed",)
+
+    faults.arms["lexical"].block()
+    with pytest.raises(
+        RerankdError, match=r"lexical arm did not answer within the budget of 1 ms, which is too short"
+    ) as caught:
+        server.client.search(QUERY, budget_ms=1)
+    assert (caught.value.code, caught.value.retry_after_s) == (grpc.StatusCode.DEADLINE_EXCEEDED, None)
+    assert refusals(server) == 0
+
+
+def test_reading_the_passages_has_a_deadline(start_faulty_server, monkeypatch):
+    (server, _), gate = start_faulty_server(), Gate()
+    monkeypatch.setattr(SqliteStore, "fetch", lambda *_: gate.hold())
+    with pytest.raises(RerankdError, match="DEADLINE_EXCEEDED: the passage store did not answer"):
+        server.client.search(QUERY, budget_ms=1500)
+    assert gate.holding
+    gate.open()

@@ -5,7 +5,7 @@ import time
 import grpc
 import pytest
 
-from rerankd.pipeline.first_stage import Pace
+from rerankd.pipeline.pace import Pace
 from rerankd_client import RerankdError
 from rerankd_client.v1 import search_pb2 as pb
 from tests.support.waiting import wait_until

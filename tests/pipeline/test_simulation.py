@@ -63,3 +63,24 @@ def test_a_machine_that_slows_down_loses_depth_and_then_regains_it(monkeypatch):
 def test_a_seed_gives_the_same_run(monkeypatch):
     runs = [[one.latency_s for one in simulate(monkeypatch, poisson(2, 20), seed=seed)] for seed in (1, 1, 2)]
     assert runs[0] == runs[1] != runs[2]
+
+
+def work(answers):
+    return pairs(answers, "cheap") + 15 * pairs(answers, "strong")
+
+
+def test_a_caller_keeps_its_share_beside_one_that_sends_ten_times_as_much(monkeypatch):
+    small, large = poisson(1, 30), poisson(10, 300, seed=1)
+    alone = simulate(monkeypatch, small)
+    apart, together = (
+        simulate(monkeypatch, small + large, peers=["small"] * 30 + [name] * 300) for name in ("large", "small")
+    )
+    assert work(apart[:30]) > 0.5 * work(alone) > work(together[:30])
+    assert p95(apart[:30]) <= BUDGET_S and p95(apart[30:]) <= BUDGET_S and work(apart[30:]) > 0
+
+
+@pytest.mark.parametrize("call", ["rerank", "search"])
+def test_a_burst_is_shed_before_it_is_refused_and_nothing_comes_after_the_budget(monkeypatch, call):
+    answers = simulate(monkeypatch, [0] * 300, call)
+    assert max(one.latency_s for one in answers) <= BUDGET_S
+    assert sum(bool(one.outcome) for one in answers) >= (300 if call == "rerank" else 150)

@@ -145,3 +145,13 @@ def test_a_batch_leaves_time_for_its_own_cost_and_pairs_for_the_other_workers():
         return [len(queue.take(0)) for _ in range(2)]
 
     assert (sizes(80), sizes(40), sizes(10.5)) == ([50, 50], [30, 30], [0, 0])
+
+
+def test_callers_share_the_workers_equally_however_many_jobs_each_has():
+    queue, ran = FairQueue(), []
+    for caller in ["many"] * 9 + ["one"]:
+        queue.add(Job(None, "model", [0.01] * 200, [1] * 200, math.inf, lambda: None, caller=caller))
+    for _ in range(200):
+        queue.finish(batch := queue.take(0))
+        ran.append(batch[0][0].caller)
+    assert 90 <= ran.count("one") <= 110

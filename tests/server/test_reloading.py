@@ -13,13 +13,14 @@ import pytest
 
 from rerankd.config.settings import Config
 from rerankd.index.build.build import build_index
-from rerankd.index.embedded.opening import open_index
+from rerankd.index.embedded.opening import Index, open_index
 from rerankd.index.generations import generation_folder
 from rerankd.index.manifest import Settings
 from rerankd.inputs.corpus import read_corpus
 from rerankd.models import loading
 from rerankd.pipeline.runtime import Runtime
 from rerankd_client import RerankdError
+from tests.support.faults import raise_secret
 from tests.support.servers import LONG_BUDGET_MS, ThreadServer
 from tests.support.waiting import PATIENCE_S, wait_until
 from tests.support.web import call
@@ -173,3 +174,19 @@ def test_a_changed_file_is_taken_up_whole_or_not_at_all(start_process, tmp_path)
     server.wait_for_log("took up ladder, strong_calibration, tuned_fingerprint from")
     assert depths() == (6, 2) and server.client.rerank("refund", texts).hits[0].relevance == 0.5
     assert "strong_model has changed since the config was tuned" in server.log
+
+
+def test_a_generation_that_cannot_be_closed_does_not_end_reloading(
+    cheap_model, strong_model, tmp_path, monkeypatch, caplog
+):
+    path = build(tmp_path / "index", 1, dense=False)
+    monkeypatch.setattr(Index, "close", raise_secret)
+    models = {"cheap": cheap_model, "strong": strong_model}
+    config = Config(port=0, index=path, reload_interval_s=0.02, budget_ms=LONG_BUDGET_MS)
+    with closing(
+        ThreadServer(config, lambda one: Runtime(one, **models, index=open_index(path, None))).wait()
+    ) as server:
+        build(path, 2, dense=False)
+        wait_until(lambda: "could not be closed" in caplog.text)
+        build(path, 3, dense=False)
+        wait_until(lambda: server.client.info().index.generation == 3)

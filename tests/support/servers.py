@@ -70,7 +70,7 @@ class ThreadServer(Connection):
 
     @property
     def runtime(self):
-        return self.server.rpc.runtime
+        return self.server.shared.runtime
 
     def wait(self):
         self._started.result(PATIENCE_S)

@@ -3,6 +3,7 @@
 from rerankd_client._client import DEFAULT_TARGET, AsyncClient, Client
 from rerankd_client._enums import Action, Arm, Degradation, Mode, Stage, Variant
 from rerankd_client._errors import RerankdError
+from rerankd_client._filters import AllOf, AnyOf, Exists, Filter, Ids, Not, Range
 from rerankd_client._info import (
     Defaults,
     Diagnostics,
@@ -14,13 +15,15 @@ from rerankd_client._info import (
     MemoryInfo,
     ModelInfo,
 )
-from rerankd_client._requests import Boost, Document, Event, Filter, Options, Range
+from rerankd_client._requests import Boost, Document, Event, Options
 from rerankd_client._results import Hit, Margins, Plan, Report, Result, Timings
 from rerankd_client._tls import Tls
 
 __all__ = [
     "DEFAULT_TARGET",
     "Action",
+    "AllOf",
+    "AnyOf",
     "Arm",
     "AsyncClient",
     "Boost",
@@ -31,9 +34,11 @@ __all__ = [
     "Document",
     "Drift",
     "Event",
+    "Exists",
     "ExperimentInfo",
     "Filter",
     "Hit",
+    "Ids",
     "IndexInfo",
     "Info",
     "Limits",
@@ -41,6 +46,7 @@ __all__ = [
     "MemoryInfo",
     "Mode",
     "ModelInfo",
+    "Not",
     "Options",
     "Plan",
     "Range",

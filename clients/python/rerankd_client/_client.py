@@ -15,8 +15,9 @@ from rerankd_client._attempts import Attempts
 from rerankd_client._connection import Connection
 from rerankd_client._errors import RerankdError, translated
 from rerankd_client._fallback import own_order
+from rerankd_client._filters import Filter
 from rerankd_client._info import Info, read_info
-from rerankd_client._requests import Documents, Event, Filter, Options, feedback_request, rerank_request, search_request
+from rerankd_client._requests import Documents, Event, Options, feedback_request, rerank_request, search_request
 from rerankd_client._results import Result, read_result
 from rerankd_client._tls import Tls
 from rerankd_client._tracing import trace_headers

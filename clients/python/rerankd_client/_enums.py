@@ -67,6 +67,9 @@ class Degradation(StrEnum):
     THRESHOLD_NOT_APPLIED = "threshold-not-applied"
     DENSE_ARM_SKIPPED = "dense-arm-skipped"
     MEMORY_ARM_FAILED = "memory-arm-failed"
+    LEXICAL_ARM_LATE = "lexical-arm-late"
+    DENSE_ARM_LATE = "dense-arm-late"
+    MEMORY_ARM_LATE = "memory-arm-late"
     CLIENT_FALLBACK = "client-fallback"  # no server answered
     UNKNOWN = "unknown"
 

@@ -2,18 +2,16 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from datetime import date, timedelta
+from datetime import timedelta
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from google.protobuf.struct_pb2 import ListValue
-
 from rerankd_client._enums import Action, Arm, Mode, to_wire
-from rerankd_client._values import fill_struct, scalar
+from rerankd_client._filters import Filter, conditions_of
+from rerankd_client._values import Scalar, fill_struct, scalar
 from rerankd_client.v1 import search_pb2 as pb
 
-Scalar: TypeAlias = str | float | bool | date
 ArmName: TypeAlias = Arm | Literal["lexical", "dense", "memory"]
 
 
@@ -75,22 +73,11 @@ class Event:
     action: Action | Literal["click", "helpful", "not-helpful", "conversion", "cited"] = Action.CLICK
 
 
-@dataclass(frozen=True, kw_only=True)
-class Range:
-    """Bounds for a filter: all numbers, or all strings and dates."""
-
-    gte: Scalar | None = None
-    gt: Scalar | None = None
-    lte: Scalar | None = None
-    lt: Scalar | None = None
-
-
-Filter: TypeAlias = Mapping[str, Scalar | Sequence[Scalar] | Set[Scalar] | Range]
 Documents: TypeAlias = Iterable[str | Document | Mapping[str, Any]]
 
 
 def search_request(query: str, filter: Filter | None, options: Options) -> pb.SearchRequest:
-    conditions = [_condition(field, test) for field, test in (filter or {}).items()]
+    conditions = [] if filter is None else conditions_of(filter)
     return pb.SearchRequest(
         query=query, options=_options(options), filter=pb.Filter(conditions=conditions) if conditions else None
     )
@@ -202,13 +189,3 @@ def _boost(boost: object) -> pb.Boost:
     else:
         message.equals.CopyFrom(scalar(where, boost.equals))
     return message
-
-
-def _condition(field: str, test: object) -> pb.Condition:
-    where = f"filter on {field!r}"
-    if isinstance(test, Range):
-        bounds = {name: scalar(where, bound) for name, bound in vars(test).items() if bound is not None}
-        return pb.Condition(field=field, range=pb.Range(**bounds))
-    if isinstance(test, Sequence | Set) and not isinstance(test, str | bytes):
-        return pb.Condition(field=field, any_of=ListValue(values=[scalar(where, choice) for choice in test]))
-    return pb.Condition(field=field, equals=scalar(where, test))

@@ -83,6 +83,7 @@ class Report:
     cached_count: int
     memory_version: str = ""
     variant: Variant | None = None
+    unknown_filter_fields: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,5 +154,6 @@ def _report(report: pb.Report) -> Report:
         truncated_count=report.truncated_count,
         cached_count=report.cached_count,
         memory_version=report.memory_version,
+        unknown_filter_fields=tuple(report.unknown_filter_fields),
         variant=from_wire(Variant, report.variant) if report.variant else None,
     )

@@ -4,10 +4,13 @@ import math
 from collections.abc import Mapping, Sequence, Set
 from datetime import date
 from numbers import Integral, Real
+from typing import TypeAlias
 
 from google.protobuf.struct_pb2 import NULL_VALUE, Struct, Value
 
-# Metadata numbers travel as doubles, which hold every whole number up to here.
+Scalar: TypeAlias = str | float | bool | date
+
+# Numbers travel as doubles, which hold every whole number up to here. A larger one travels as its digits.
 MAX_EXACT_INT = 2**53
 # Protobuf parses messages 100 deep, and each level of a Struct is three of them.
 _MAX_DEPTH = 30
@@ -20,7 +23,7 @@ def scalar(where: str, value: object) -> Value:
         case bool():
             return Value(bool_value=value)
         case Integral() if abs(int(value)) > MAX_EXACT_INT:
-            raise ValueError(f"{where}: {value} would be rounded; store and match it as a string")
+            return Value(string_value=str(int(value)))
         case Real():
             return Value(number_value=float(value))
         case date():

@@ -14,6 +14,7 @@ from rerankd_loadtest.bench.large_log import large_log
 from rerankd_loadtest.bench.learning import defaults, learning
 from rerankd_loadtest.bench.limits import limits
 from rerankd_loadtest.bench.load import load
+from rerankd_loadtest.bench.neighbours import neighbours
 from rerankd_loadtest.bench.overhead import overhead
 from rerankd_loadtest.bench.quality import quality
 from rerankd_loadtest.bench.ranker import ranker
@@ -33,6 +34,7 @@ for command in (
     load,
     limits,
     shocks,
+    neighbours,
     speed,
     overhead,
     headroom,

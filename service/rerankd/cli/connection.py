@@ -59,7 +59,7 @@ def calling(targets: list[str] | None, tls: Tls | None, api_key_file: Path | Non
     except ValueError as error:
         raise InputError(str(error)) from error
     except rerankd_client.RerankdError as error:
-        if error.code.name == "DEADLINE_EXCEEDED":
+        if error.code.name == "DEADLINE_EXCEEDED" and "budget" not in error.message:
             raise RerankdError(f"{joined} did not answer in time; raise --timeout-s, or check --target") from error
         raise RerankdError(printable(advice(error.code.name, error.message, joined))) from error
 

@@ -46,6 +46,12 @@ def index(
     metadata_column: Annotated[
         list[str] | None, _column("A column to return and filter by. Repeatable.", "all the others")
     ] = None,
+    column_type: Annotated[
+        list[str] | None,
+        _option(
+            "Columns", "Of a CSV column: text, number, boolean, date, json or auto. Repeatable.", "auto", "NAME=TYPE"
+        ),
+    ] = None,
     chunking: Annotated[
         bool | None, _option("Passages", "Split documents that do not fit the models' windows.", "chunking")
     ] = None,
@@ -74,6 +80,10 @@ def index(
     ] = None,
     vector_column: Annotated[
         str | None, _option("Precomputed vectors", "A column of a .jsonl or .parquet corpus.", metavar="NAME")
+    ] = None,
+    precision: Annotated[
+        str | None,
+        _option("Arms", "The embedder's, for passages and queries. --engine torch implies fp32.", "int8", "int8|fp32"),
     ] = None,
     engine: Annotated[str, Option(help="What runs the embedding model.", metavar="auto|onnx|torch")] = "auto",
     device: Annotated[str, Option(help="Where it runs.", metavar="auto|cpu|cuda")] = "auto",
@@ -106,7 +116,10 @@ def index(
         "query_prefix": query_prefix,
         "passage_prefix": passage_prefix,
         "vector_column": vector_column,
+        "precision": precision.lower() if precision else "fp32" if engine == "torch" else None,
     }
+    if given["precision"] not in (None, "int8", "fp32"):
+        raise InputError(f"--precision must be int8 or fp32, not {precision!r}")
     if vectors and vector_column:
         raise InputError("give --vectors or --vector-column, not both")
     # Variables alone never name a back end here, or a trial build in the wrong shell would replace what is served.
@@ -125,6 +138,7 @@ def index(
     if vectors or vector_column:
         settings = replace(settings, chunking=False, vector_column=None)
     settings = replace(settings, **{name: value for name, value in given.items() if value is not None})
+    settings = replace(settings, column_types=_column_types(settings.column_types, column_type or []))
     precomputed = bool(vectors or settings.vector_column)
     if precomputed and (chunking or chunk_tokens is not None):
         raise InputError("a precomputed vector stands for a whole document; leave out --chunking and --chunk-tokens")
@@ -139,6 +153,7 @@ def index(
         settings.text_columns,
         settings.metadata_columns,
         settings.vector_column or None,
+        settings.column_types,
     )
     documents = read_corpus(corpus, columns)
     if vectors:
@@ -177,6 +192,19 @@ def index(
         f"Indexed {_count(manifest.document_count, 'document')} as {_count(manifest.passage_count, 'passage')} "
         f"({dense_arm}) in {time.monotonic() - started_s:.1f} s: {'; '.join(places)}"
     )
+
+
+def _column_types(kept: tuple[tuple[str, str], ...], flags: list[str]) -> tuple[tuple[str, str], ...]:
+    from rerankd.inputs.cell_types import TYPES
+    from rerankd.inputs.table import find_name
+
+    types = dict(kept)
+    for flag in flags:
+        name, _, kind = (part.strip() for part in flag.rpartition("="))
+        if not name or kind.lower() not in (*TYPES, "auto"):
+            raise InputError(f"--column-type {flag!r} must be NAME=TYPE, with one of {', '.join(TYPES)} and auto")
+        types[find_name(types, [name]) or name] = kind.lower()
+    return tuple((name, kind) for name, kind in types.items() if kind != "auto")
 
 
 def _settings_for_backends(config: "Config", dense: bool | None) -> "tuple[Settings, Manifest | None]":

@@ -29,10 +29,13 @@ _DEGRADATIONS = {
     "budget-limited": "the budget is too short for the depth asked for, even when idle.",
     "load-shed": "the server was busy, so it scored fewer candidates.",
     "deadline-reached": "time ran out before all the planned candidates were scored.",
-    "lexical-arm-failed": "the lexical arm failed or was late.",
+    "lexical-arm-failed": "the lexical arm failed or hung.",
     "dense-arm-skipped": "the server was too busy for the dense arm.",
-    "dense-arm-failed": "the dense arm failed or was late.",
-    "memory-arm-failed": "the memory failed or was late, so past queries had no say.",
+    "dense-arm-failed": "the dense arm failed or hung.",
+    "memory-arm-failed": "the memory failed or hung, so past queries had no say.",
+    "lexical-arm-late": "there was no time to wait for the lexical arm.",
+    "dense-arm-late": "there was no time to wait for the dense arm.",
+    "memory-arm-late": "there was no time to wait for the memory.",
     "cheap-model-failed": "the cheap model scored nothing.",
     "strong-model-failed": "the strong model scored nothing.",
     "pair-failed": "some candidates got no score, and kept their positions.",
@@ -114,6 +117,8 @@ def _summary(report: Report, hit_count: int) -> Iterator[Text]:
     if report.request_id:
         variant = f", ranked by the {report.variant}" if report.variant else ""
         yield Text(f"Request: {printable(report.request_id)}{variant}")
+    for field in report.unknown_filter_fields:
+        yield Text(f"No document has the field '{printable(field)}'. Check its spelling and its case.", "yellow")
     for degradation in report.degradations:
         yield Text(f"Degraded: {_DEGRADATIONS[degradation]}", "yellow")
 

@@ -39,6 +39,10 @@ class UnavailableError(RerankdError):
     """This server cannot answer now, but another replica or a later try may."""
 
 
+class LateError(RerankdError):
+    """There was no answer within the budget, and load on this server is not the cause."""
+
+
 class ExhaustedError(RerankdError):
     """A limit on load was reached, and a later try may succeed."""
 
@@ -53,6 +57,7 @@ class Refusal(StrEnum):
     EVENT_LOOP_LAG = "event-loop-lag"
     FIRST_STAGE_QUEUE = "first-stage-queue"
     FIRST_STAGE_LATE = "first-stage-late"
+    BACKEND_QUEUE = "backend-queue"
 
 
 class OverloadedError(ExhaustedError):

@@ -52,4 +52,5 @@ class LimitSettings(Group):
     max_budget_ms: float = Field(3_600_000, gt=0, le=86_400_000)
     max_requests_in_flight: int = Field(1024, ge=1)
     max_bytes_in_flight: int = Field(256 * 2**20, ge=1024)
+    max_http_connections: int = Field(2048, ge=1)
     max_feedback_per_s: int = Field(5000, ge=1)

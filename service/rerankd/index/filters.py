@@ -1,10 +1,11 @@
-"""Conditions on documents' metadata. They mean the same in every arm, and their fields and values are only data.
+"""Conditions on documents. They mean the same in every arm, and their fields and values are only data.
 
-A document without the field fails a condition, and a list passes if any element does. Strings, numbers and booleans
-never match one another: 1 equals 1.0, but neither "1" nor true. Numbers compare as doubles, strings by code point.
+A document without the field fails a test of it, and a list passes if any element does. Strings, numbers and booleans
+never match one another: 1 equals 1.0, but neither "1" nor true. `filter_keys` says how values compare.
 """
 
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -68,17 +69,62 @@ class Range:
         return {name: bound for name, bound in named.items() if bound is not None}
 
 
-Condition = Equals | AnyOf | Range
+@dataclass(frozen=True, slots=True)
+class Exists:
+    """Null and an empty list are no value."""
+
+    field: str
+
+    def __post_init__(self) -> None:
+        _check(self.field, "exists", ())
+
+
+@dataclass(frozen=True, slots=True)
+class Ids:
+    values: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Not:
+    where: "Filter"
+
+
+@dataclass(frozen=True, slots=True)
+class Either:
+    """With no filters, nothing passes."""
+
+    filters: "tuple[Filter, ...]"
+
+
+Test = Equals | AnyOf | Range | Exists | Ids
+Condition = Test | Not | Either
 
 # All must hold, so the empty filter passes every document.
 Filter = tuple[Condition, ...]
+
+
+def tests_in(where: Filter) -> Iterator[Test]:
+    for condition in where:
+        if isinstance(condition, Not | Either):
+            for inner in [condition.where] if isinstance(condition, Not) else condition.filters:
+                yield from tests_in(inner)
+        else:
+            yield condition
+
+
+def value_count(where: Filter) -> int:
+    return sum(len(test.values) for test in tests_in(where) if isinstance(test, AnyOf | Ids))
+
+
+def fields_in(where: Filter) -> list[str]:
+    return list(dict.fromkeys(test.field for test in tests_in(where) if not isinstance(test, Ids)))
 
 
 def _check(field: str, test: str, values: tuple[object, ...]) -> None:
     if not field.strip():
         raise InputError("filter: a condition's field is blank")
     for value in values:
-        if kind_of(value) is None:
+        if type(value) is not str and kind_of(value) is None:
             found = "null" if value is None else repr(value) if isinstance(value, float) else type(value).__name__
             raise InputError(
                 f"filter on {field[:80]!r}: {test} takes strings, finite numbers and booleans, not {found}"

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from rerankd.common.errors import BadIndexError
 from rerankd.models import defaults
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 
 
@@ -36,6 +36,9 @@ class Settings:
     passage_prefix: str | None = None
     strong_model: str = defaults.STRONG_MODEL
     vector_column: str | None = None
+    column_types: tuple[tuple[str, str], ...] = ()
+    # The fastest that the embedder may use.
+    precision: str = "int8"
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,8 @@ class DenseSpec:
     query_prefix: str
     passage_prefix: str
     backend: Literal["faiss"] = "faiss"
+    # What the embedder ran in. None if that is not known.
+    precision: str | None = None
 
     def vector_recipe(self) -> tuple[object, ...]:
         """What decides a vector, besides the text and its prefix."""
@@ -93,6 +98,8 @@ class Manifest:
     lexical: LexicalSpec
     dense: DenseSpec | None
     files: dict[str, str]
+    # None if there are too many to list, and in version 1.
+    metadata_fields: tuple[str, ...] | None = None
 
     def fingerprint_parts(self) -> dict[str, str]:
         """What makes a tuned depth stale. It leaves out the corpus, and where the models are kept."""
@@ -105,6 +112,7 @@ class Manifest:
         if dense:
             recipe = digest(dense.max_tokens, dense.similarity, dense.query_prefix, dense.passage_prefix)
             parts["dense"] = f"{dense.backend} {dense.weights_digest} {recipe}"
+            parts["dense"] += " fp32" if self.settings.precision == "fp32" else ""
         return parts
 
 

@@ -4,14 +4,13 @@ An alias is read once, and then that generation's own index and collection are s
 store agree whenever the alias is switched.
 """
 
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rerankd.common.errors import BadIndexError
 from rerankd.config.backends import BackendSettings
-from rerankd.index.embedded.opening import Index, check_embedder, open_generation, open_index, open_store
+from rerankd.index.embedded.opening import Index, check_embedder, embedder_of, open_generation, open_index, open_store
 from rerankd.index.generations import current_generation, generation_folder, list_generations
 from rerankd.index.manifest import (
     FORMAT_VERSION,
@@ -22,15 +21,13 @@ from rerankd.index.manifest import (
     digest,
     read_manifest,
 )
-from rerankd.index.protocols import Arm, Embedder, PassageStore
+from rerankd.index.protocols import Arm, LoadEmbedder, PassageStore
 from rerankd.index.remote.connecting import published_edition
 from rerankd.index.remote.edition import Edition, generation_name
 from rerankd.ranking.fusion import ArmName
 
-LoadEmbedder = Callable[[str], Embedder]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RemoteIndex(Index):
     """`parts` names the back ends, since their rankings differ a little from the embedded arms'."""
 
@@ -38,6 +35,11 @@ class RemoteIndex(Index):
 
     def fingerprint_parts(self) -> dict[str, str]:
         return self.parts
+
+    def inexact_filters(self) -> str | None:
+        if cause := super().inexact_filters():
+            return f"{cause}. Its back ends also round whole numbers past 2**53, and compare dates as strings"
+        return None
 
 
 def open_first_stage(config: BackendSettings, load_embedder: LoadEmbedder | None) -> Index:
@@ -105,11 +107,14 @@ def _open_edition(config: BackendSettings, edition: Edition, load_embedder: Load
                 from rerankd.index.milvus.arm import MilvusArm
 
                 if embedder is None:
-                    embedder = load_embedder(manifest.dense.model)
+                    embedder = embedder_of(manifest.settings, load_embedder, manifest.dense.model)
                     check_embedder(config.index_alias, manifest.dense, embedder)
                 arms[ArmName.DENSE] = resources.enter_context(closing(MilvusArm(config, edition, embedder)))
         assert store is not None
-        return RemoteIndex(edition.generation, manifest, arms, store, embedder, resources.pop_all(), parts)
+        fields = None if manifest.metadata_fields is None else frozenset(manifest.metadata_fields)
+        return RemoteIndex(
+            edition.generation, manifest, arms, store, embedder, resources.pop_all(), fields, parts=parts
+        )
 
 
 def _generation_in_folder(path: Path, edition: Edition) -> int:
@@ -142,4 +147,5 @@ def _open_existing(config: BackendSettings) -> Index:
         settings = Settings(chunking=False, dense=False)
         manifest = Manifest(FORMAT_VERSION, existing.count, existing.count, settings, None, lexical, None, files)
         parts = {**manifest.fingerprint_parts(), "lexical": f"opensearch existing {digest(existing.searched)}"}
-        return RemoteIndex(0, manifest, {ArmName.LEXICAL: existing}, existing, None, resources.pop_all(), parts)
+        arms, fields = {ArmName.LEXICAL: existing}, frozenset(config.opensearch_metadata_fields or ())
+        return RemoteIndex(0, manifest, dict(arms), existing, None, resources.pop_all(), fields, parts=parts)

@@ -1,7 +1,7 @@
 """What the request path needs from a first stage, embedded or remote, and what the first stage needs from a model."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -106,7 +106,13 @@ class Embedder(Protocol):
     def passage_prefix(self) -> str: ...
     @property
     def similarity(self) -> str: ...
+    @property
+    def precision(self) -> str: ...
 
     def embed(self, texts: Sequence[str], workers: int = 1) -> NDArray[np.float32]:
         """A row for each text. No prefix is added, and a text past the window is truncated."""
         ...
+
+
+# Given a model's name and, if the index asks for one, the keyword `precision`.
+LoadEmbedder = Callable[..., Embedder]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rerankd.common.errors import InputError
 from rerankd.inputs import table
-from rerankd.inputs.cell_types import Parser, column_parsers, typed
+from rerankd.inputs.cell_types import Parser, column_parsers
 from rerankd.inputs.folder import text_files, title_and_text
 from rerankd.inputs.lines import bad_row, format_of, shown
 from rerankd.inputs.table import Row, find_name, missing_column
@@ -43,6 +43,8 @@ class Columns:
     text: tuple[str, ...] = ()
     metadata: tuple[str, ...] | None = None
     vector: str | None = None
+    # Names of CSV or TSV columns, each with its type.
+    types: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +112,7 @@ def _open(path: Path, columns: Columns) -> Callable[[], Iterator[Row]]:
     if not head:
         return lambda: iter(())
     header = table.find_header(path, head, _id_names(columns), columns.text or TEXT_NAMES)
-    if header is None and columns == Columns(metadata=columns.metadata):
+    if header is None and columns == Columns(metadata=columns.metadata, types=columns.types):
         header = table.find_pairs(head, table.SEPARATORS, (*ID_NAMES, *TITLE_NAMES, *TEXT_NAMES))
     header = header or table.likely_header(head)
     try:
@@ -120,12 +122,17 @@ def _open(path: Path, columns: Columns) -> Callable[[], Iterator[Row]]:
     kept = [name for name in roles.others if columns.metadata is None or find_name(columns.metadata, [name])]
     if roles.nested:
         kept.append(roles.nested)
-    parsers = column_parsers(path, table.read_delimited(path, header), kept, header.separator)
+    stated = {}
+    for name, kind in columns.types:
+        if (found := find_name(kept, [name])) is None:
+            raise InputError(f"{path}: --column-type: {missing_column('metadata', [shown(name)], kept)}")
+        stated[found] = kind
+    parsers = column_parsers(path, table.read_delimited(path, header), kept, header.separator, stated)
     return lambda: ((number, _typed(row, parsers)) for number, row in table.read_delimited(path, header))
 
 
 def _typed(row: dict[str, Any], parsers: Mapping[str, Parser]) -> dict[str, Any]:
-    return row | {name: typed(row[name], parse) for name, parse in parsers.items()}
+    return row | {name: parse(row[name]) for name, parse in parsers.items()}
 
 
 def _check_named(path: Path, rows: Iterator[Row], columns: Columns) -> None:
@@ -190,5 +197,4 @@ def _metadata(row: Mapping[str, Any], roles: _Roles, wanted: tuple[str, ...] | N
     if wanted is not None:
         fields = {name: fields[found] for name in wanted if (found := find_name(fields, [name]))}
     # An empty cell is CSV's only way to leave a field out, so null and "" mean the same in every format.
-    plain = {key: value.strip() if isinstance(value, str) else value for key, value in as_json(fields).items()}
-    return {key: value for key, value in plain.items() if value not in (None, "")}
+    return {key: value for key, value in as_json(fields).items() if value not in (None, "")}

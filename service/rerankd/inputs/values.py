@@ -66,6 +66,15 @@ def as_vector(value: object) -> NDArray[np.float64]:
         raise BadValueError("the vector holds a number that is too large") from None
 
 
+def exact(value: Any) -> Any:
+    """With each whole number that a double would round as its digits, since the wire has no other kind of number."""
+    if isinstance(value, list):
+        return [exact(item) for item in value]
+    if isinstance(value, dict):
+        return {key: exact(item) for key, item in value.items()}
+    return str(value) if isinstance(value, int) and abs(value) > 2**53 else value
+
+
 def as_json(value: object, depth: int = 0) -> Any:
     """The value in a form that any JSON encoder takes. NaN and the infinities become None."""
     if depth > MAX_NESTING:
@@ -80,7 +89,7 @@ def as_json(value: object, depth: int = 0) -> Any:
         case None | bool():
             return value
         case int():
-            return value if abs(value) < 2**63 else str(value)
+            return exact(value)
         case float():
             return value if math.isfinite(value) else None
         case Decimal():

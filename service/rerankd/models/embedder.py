@@ -135,6 +135,10 @@ class SentenceEmbedder:
         self._steps, self._encoder = steps, encoder
         self.dimension = len(self._embed(["a"])[0])
 
+    @property
+    def precision(self) -> str:
+        return self.network.info.precision
+
     def embed(self, texts: Sequence[str], workers: int = 1) -> Floats:
         """A row for each text. No prefix is added, and a text past the window is truncated."""
         if self.network.batch_tokens or workers == 1 or len(texts) == 1:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,8 @@ from filelock import FileLock
 from tokenizers import Tokenizer
 
 from rerankd.common.errors import ModelError
+
+log = logging.getLogger(__name__)
 
 # Raise this when anything in the cache would be built differently. The cache is disposable, so nothing migrates.
 _CACHE_VERSION = 2
@@ -49,15 +52,25 @@ class ModelFiles:
 
     def cached(self, filename: str, build: Callable[[], bytes], read: Callable[[Path], T]) -> T:
         """Reads a derived file. If it is missing or damaged, one process builds it while the others wait."""
-        path = self._cache / filename
-        with suppress(Exception):
+        path, checksum = self._cache / filename, self._cache / f"{filename}.sha256"
+
+        def read_if_whole() -> T:
+            # A graph with damaged weights still loads, and would be taken for one that this CPU runs badly.
+            if _checksum(path) != checksum.read_text():
+                raise ValueError(f"{path} is damaged")
             return read(path)
+
+        with suppress(Exception):
+            return read_if_whole()
         _prepare(self._cache)
         with FileLock(f"{path}.lock"):
             with suppress(Exception):
-                return read(path)
+                return read_if_whole()
+            if path.exists() and checksum.exists():
+                log.warning("the cached %s of %s is damaged, so it is being built again", filename, self.name)
             partial = Path(f"{path}.partial")
             partial.write_bytes(build())
+            checksum.write_text(_checksum(partial))
             partial.replace(path)
         return read(path)
 
@@ -142,6 +155,11 @@ def find(name: str) -> ModelFiles:
     if source.read_json("config.json").get("auto_map"):
         raise ModelError(f"model {name} needs its own Python code (auto_map in config.json), which is never run")
     return source
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _weights(folder: Path) -> list[Path]:

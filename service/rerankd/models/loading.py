@@ -2,7 +2,9 @@
 
 import logging
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from tokenizers import Tokenizer
 
@@ -38,6 +40,10 @@ def load_embedder(name: str, engine: str = "auto", device: str = "auto", precisi
     probes = [encoder.single(encoder.tokenise(text)) for text in PROBE_TEXTS]
     network = _network(source, steps.output, Parity(probes, compare_states), engine, device, precision)
     return SentenceEmbedder(source, steps, encoder, network)
+
+
+def embedder_loader(engine: str, device: str, precision: str) -> Callable[..., SentenceEmbedder]:
+    return partial(load_embedder, engine=engine, device=device, precision=precision)
 
 
 def load_window(name: str) -> tuple[Tokenizer, int]:

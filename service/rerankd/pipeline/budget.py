@@ -24,6 +24,8 @@ _SIGNAL_SHARE = 0.3
 _HASHING_SHARE = 0.05
 _MIN_HASHING_S = 0.001
 _LONGEST_WAIT_S = 86_400
+_HOLDING_SHARE, _MAX_HOLDING_S = 0.8, 0.3
+_CROWDED_SHARE = 0.1
 
 
 def timeout_s(waited_s: float, remaining_s: float | None) -> float | None:
@@ -48,6 +50,8 @@ class Budget:
     lag_s: float = 0.0
     # For cutting the page and building the reply.
     finishing_s: float = 0.0
+    # False in a burst, when no model is to run, not even the embedder if it can be spared.
+    scores: bool = True
 
     @classmethod
     def of(cls, arrived: float, asked_s: float, timeout_s: float | None = None) -> "Budget":
@@ -81,7 +85,7 @@ class Budget:
 
     @property
     def scoring_by(self) -> float:
-        return self.work_by - self.finishing_s
+        return self.work_by - self.finishing_s if self.scores else self.arrived
 
     def scoring_s(self, now: float) -> float:
         """The time left for the models, which is finite so that it can be planned."""
@@ -89,7 +93,7 @@ class Budget:
 
     def idle_scoring_s(self, first_stage_s: float) -> float:
         """The time that the models would have on an idle server."""
-        return self.scoring_by + self.lag_s - self.arrived - first_stage_s
+        return self.work_by - self.finishing_s + self.lag_s - self.arrived - first_stage_s
 
     def may_queue_s(self, now: float) -> float:
         """The longest wait for the first stage that is worth starting."""
@@ -105,6 +109,19 @@ class Budget:
 
     def hashing_by(self, now: float) -> float:
         return now + max((self.work_by - now) * _HASHING_SHARE, _MIN_HASHING_S)
+
+    def held_by(self, last_moment: float) -> float:
+        """Until when to wait for the rest of a burst, if its first request could be served up to `last_moment`."""
+        return self.arrived + min((last_moment - self.arrived) * _HOLDING_SHARE, _MAX_HOLDING_S)
+
+    def behind(self, queue_s: float) -> "Budget":
+        """For a request with others waiting after it. If they will take long, the models must leave them the cores."""
+        crowded = self.reserve_s is not None and queue_s > self.total_s * _CROWDED_SHARE
+        return replace(self, scores=False) if crowded else self
+
+    def passed(self, now: float) -> bool:
+        """Whether the first stage's time is up."""
+        return now >= self.first_stage_by
 
     def missed(self, behind_s: float) -> bool:
         """Whether a server that is this far behind would be late even with no work to do."""

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from functools import partial
 
 from rerankd.config.settings import Config
+from rerankd.models.tokens import MAX_CHARS_PER_TOKEN
 from rerankd.pipeline.budget import Budget
 from rerankd.pipeline.load import Load
 from rerankd.pipeline.outcome import Candidate, Scoring, Span
 from rerankd.pipeline.request import Request
-from rerankd.ranking.ladder import Plan
+from rerankd.ranking.ladder import FIRST_STAGE, Plan
 from rerankd.ranking.order import Ranking
 from rerankd.ranking.planner import Capacity, choose, choose_again
 from rerankd.ranking.ranker import Spreads
-from rerankd.ranking.reasons import depth_reasons, failure_reasons
+from rerankd.ranking.reasons import Degradation, depth_reasons, failure_reasons
 from rerankd.ranking.target import Target
 from rerankd.scoring.cache import Caches
 from rerankd.scoring.pairs import Pairs, Scorer, Texts
@@ -28,6 +29,8 @@ class Cascade:
     def __init__(self, cheap: Scorer, strong: Scorer, scheduler: Scheduler, load: Load, config: Config) -> None:
         self.cheap, self.strong = cheap, strong
         self.spreads = Spreads(cheap.model.spread, strong.model.spread)
+        # Neither model reads more of a text than this.
+        self.max_chars = max(cheap.cost.max_tokens, strong.cost.max_tokens) * MAX_CHARS_PER_TOKEN + 1
         self._scheduler, self._load = scheduler, load
         self._caches = Caches(config.score_cache_size) if config.score_cache_size else None
 
@@ -44,6 +47,27 @@ class Cascade:
     ) -> Scoring:
         """`ranking` is the order before any model has run. The models take the candidates in that order."""
         ladder = target.ladder(len(candidates))
+        if budget.scoring_s(now := time.monotonic()) <= 0 and self._load.contended(claim):
+            # Even planning takes time that the next request needs.
+            reasons = (
+                {Degradation.LOAD_SHED} if ladder[0].depth and budget.idle_scoring_s(idle_first_stage_s) > 0 else set()
+            )
+            reasons = reasons or depth_reasons(ladder[0], FIRST_STAGE, FIRST_STAGE, FIRST_STAGE, contended=False)
+            spans, workers = (Span(now, now),) * 2, self._scheduler.workers
+            return Scoring(
+                ranking,
+                ladder[0],
+                FIRST_STAGE,
+                len(ladder) - 1,
+                {},
+                {},
+                *spans,
+                0.0,
+                reasons,
+                workers,
+                0,
+                config.calibrations,
+            )
         head = ranking.head(max(plan.depth for plan in ladder))
         places = {candidate: place for place, candidate in enumerate(head)}
         prepare = partial(self._texts, request, [candidates[candidate] for candidate in head], budget)
@@ -55,7 +79,7 @@ class Cascade:
         cheap_costs, strong_costs = cheap.costs(now), strong.costs(now)
         choice = choose(ladder, cheap_costs, strong_costs, self._load.capacity(claim, budget, now))
         planned_alone = not self._load.contended(claim)
-        self._load.planned(choice.cheap_work_s + choice.strong_work_s, now)
+        self._load.planned(claim, choice.cheap_work_s + choice.strong_work_s, now)
 
         (cheap_k, strong_k), cheap_start = choice.plan, time.monotonic()
         cheap_results = await self._scheduler.score(

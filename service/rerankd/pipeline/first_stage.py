@@ -2,9 +2,7 @@
 
 import asyncio
 import logging
-import math
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,6 +11,7 @@ from typing import TypeVar, cast
 
 from rerankd.common.errors import (
     InputError,
+    LateError,
     NotConfiguredError,
     OverloadedError,
     Refusal,
@@ -21,75 +20,74 @@ from rerankd.common.errors import (
 )
 from rerankd.common.throttle import Throttle
 from rerankd.config.settings import Config
-from rerankd.index.protocols import DEADLINE, Arm, PassageStore, VectorArm
+from rerankd.index.filters import Filter, value_count
+from rerankd.index.protocols import DEADLINE, Arm, DocumentArm, PartialHits, PassageStore, VectorArm
 from rerankd.index.query_vectors import QUERY_VECTORS, QueryVectors
-from rerankd.pipeline.budget import Budget, wait_s
+from rerankd.pipeline.budget import wait_s
 from rerankd.pipeline.outcome import Candidate, Retrieved, Span
+from rerankd.pipeline.pace import Lateness, Pace, Stopwatch, Turn
 from rerankd.pipeline.request import Request
 from rerankd.ranking.evidence import Codes, quantised
 from rerankd.ranking.fusion import ArmHits, ArmName, Fused, fuse
+from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target
 
 log = logging.getLogger(__name__)
 
-_REFUSING_S = 0.25
-_BACKLOG_WEIGHT = 6
 # A query's cost in the arms grows with its length, and no model reads this far.
 _MAX_QUERY_CHARS = 4096
+_LARGE_FILTER_VALUES = 500
 
 T = TypeVar("T")
 
 
-class Pace:
-    """Predicts the first stage's time from how quickly it has lately been clearing requests."""
+class _Part:
+    """An arm or the store. Each has threads of its own, so one that hangs cannot hold up the others."""
 
-    def __init__(self, overlap: int = 0) -> None:
-        """`overlap` requests can be ahead of one without delaying it, since they only wait for a back end."""
-        self.pending, self._overlap = 0, overlap
-        self._gaps_s: deque[float] = deque(maxlen=32)
-        self._last_end = self._last_refusal = -math.inf
+    def __init__(self, name: str, backend: str | None, config: Config, threads: int) -> None:
+        """`threads` is for work done in this process. A thread that calls a back end mostly waits, so more are kept."""
+        self.name = f"{name}, on {backend}," if backend else name
+        self.watch, self._throttle = Stopwatch(remote=bool(backend)), Throttle()
+        self.pool = ThreadPoolExecutor(config.engine_threads if backend else threads, name.replace(" ", "-"))
 
-    def best_s(self, now: float) -> float:
-        # An old measurement is dropped, or one slow spell could refuse every request that might correct it.
-        return min(self._gaps_s, default=0.0) if now - self._last_end < 1 else 0.0
+    def start(self, work: Callable[[], T], deadline: float, vectors: QueryVectors | None = None) -> asyncio.Future[T]:
+        def run() -> T:
+            DEADLINE.set(deadline)
+            QUERY_VECTORS.set(vectors)
+            with self.watch.timing():
+                return work()
 
-    def queue_s(self) -> float:
-        return max(self.pending - self._overlap, 0) * sum(self._gaps_s) / max(len(self._gaps_s), 1)
+        return asyncio.get_running_loop().run_in_executor(self.pool, run)
 
-    def admits(self, now: float, may_queue_s: float, backlog_s: float) -> bool:
-        """Once it is refusing, it refuses enough to keep the backlog short, since refusals wait in that too."""
-        weight = _BACKLOG_WEIGHT if now - self._last_refusal < _REFUSING_S else 1
-        if self.pending and self.queue_s() + weight * backlog_s > may_queue_s:
-            self._last_refusal = now
-            return False
-        return True
+    def log_failure(self, error: BaseException) -> None:
+        if self._throttle.allows():
+            if isinstance(error, RerankdError):
+                log.error("the %s failed: %s", self.name, error)
+            else:
+                log.error("the %s failed", self.name, exc_info=error)
 
-    def ended(self, start: float, now: float) -> None:
-        self._gaps_s.append(now - max(start, self._last_end))
-        self._last_end = now
+    def too_late(self, turn: Turn) -> RerankdError:
+        """For a request that cannot do without it."""
+        late = f"the {self.name} did not answer within the budget of {turn.budget.total_s * 1000:.4g} ms"
+        match self.watch.lateness(turn, time.monotonic()):
+            case Lateness.LOAD:
+                return OverloadedError(f"{late}, since the server is busy", Refusal.FIRST_STAGE_LATE)
+            case Lateness.BUDGET if not self.watch.remote:
+                return LateError(f"{late}, which is too short for it even on an idle server")
+        return LateError(late)
 
 
 class FirstStage:
-    """Each arm has its own threads, and so has the store, so one that hangs cannot hold up the others."""
-
     def __init__(self, config: Config, threads: int) -> None:
-        """`threads` is for work done in this process. A thread that calls a back end mostly waits, so more are kept."""
-
-        def pool(name: str, remote: object) -> ThreadPoolExecutor:
-            return ThreadPoolExecutor(config.engine_threads if remote else threads, name)
-
+        opensearch, milvus = config.opensearch_urls and "OpenSearch", config.milvus_url and "Milvus"
         overlap = config.engine_threads - 1
-        self.pace = Pace(overlap if config.opensearch_urls or config.milvus_url else 0)
+        self.pace = Pace(overlap if opensearch or milvus else 0)
         # Of searches that skip the dense arm, whose query embedding is most of the first stage's work.
-        self.lexical_pace = Pace(overlap if config.opensearch_urls else 0)
-        self._arm_pools = {
-            ArmName.LEXICAL: pool("lexical-arm", config.opensearch_urls),
-            ArmName.DENSE: pool("dense-arm", config.milvus_url),
-            ArmName.MEMORY: pool("memory-arm", config.opensearch_urls),
-        }
-        self._remote_store, self._remote_vectors = not config.embedded_store, bool(config.milvus_url)
-        self._fetch_pool = pool("fetch", self._remote_store)
-        self._throttle = Throttle()
+        self.lexical_pace = Pace(overlap if opensearch else 0)
+        backends = {ArmName.LEXICAL: opensearch, ArmName.DENSE: milvus, ArmName.MEMORY: opensearch}
+        self._arms = {name: _Part(f"{name} arm", on or None, config, threads) for name, on in backends.items()}
+        self._store = _Part("passage store", None if config.embedded_store else "OpenSearch", config, threads)
+        self._filters = _Part("filter", None, config, threads)
 
     async def retrieve(
         self,
@@ -98,61 +96,42 @@ class FirstStage:
         request: Request,
         target: Target,
         config: Config,
-        budget: Budget,
+        turn: Turn,
     ) -> Retrieved:
-        weights, start = arm_weights(arms, target, config), time.monotonic()
-        deadline, may_queue_s = budget.first_stage_by, budget.may_queue_s(start)
-        embeds = weights.keys() != {ArmName.LEXICAL}
-        pace = self.pace if embeds else self.lexical_pace
-        if skipped := not pace.admits(start, may_queue_s, request.backlog_s):
-            can_skip = embeds and ArmName.LEXICAL in weights
-            if not (can_skip and self.lexical_pace.admits(start, may_queue_s, request.backlog_s)):
-                raise OverloadedError("the first stage's queue is too long for the budget", Refusal.FIRST_STAGE_QUEUE)
-            pace, weights = self.lexical_pace, {ArmName.LEXICAL: weights[ArmName.LEXICAL]}
+        wanted, began = arm_weights(arms, target, config), time.monotonic()
+        if not config.opensearch_urls and value_count(request.where) > _LARGE_FILTER_VALUES:
+            await self._evaluate(cast(DocumentArm, arms[ArmName.LEXICAL]), request.where, turn)
+        start = time.monotonic()
+        pace, weights, reasons = self._admit(wanted, request, turn, start)
         spans: dict[ArmName, Span] = {}
-        query_vectors = QueryVectors()
 
         def search(name: ArmName) -> ArmHits:
             began = time.monotonic()
-            DEADLINE.set(deadline)
-            QUERY_VECTORS.set(query_vectors)
             found = arms[name].search(request.query[:_MAX_QUERY_CHARS], config.arm_depth, request.where)
             spans[name] = Span(began, time.monotonic())
             return found
 
-        loop = asyncio.get_running_loop()
-        futures = {name: loop.run_in_executor(self._arm_pools[name], search, name) for name in weights}
+        deadline, query_vectors, remote_vectors = turn.budget.first_stage_by, QueryVectors(), bool(config.milvus_url)
+        futures = {name: self._arms[name].start(partial(search, name), deadline, query_vectors) for name in weights}
         pace.pending += 1
         try:
-            hits = await self._gather(futures, start, budget)
+            hits = await self._gather(futures, start, turn, reasons)
             agrees = ArmName.DENSE in hits and target.weighs("agreement")
             dense = cast(VectorArm, arms[ArmName.DENSE]) if agrees else None
             fused = partial(fuse, hits, weights, target.retrieve_k, config.fusion)
-            candidates, vectors, lost = await self._candidates(
-                store, fused, None if self._remote_vectors else dense, deadline
-            )
-            if dense and candidates and self._remote_vectors:
-                vectors = await self._optional(ArmName.DENSE, partial(vectors_of, dense, candidates), budget)
+            candidates, vectors = await self._candidates(store, fused, None if remote_vectors else dense, turn, reasons)
+            if dense and candidates and remote_vectors:
+                vectors = await self._optional(ArmName.DENSE, partial(vectors_of, dense, candidates), turn, reasons)
         finally:
             pace.pending -= 1
             for future in futures.values():
                 future.cancel()
         end = time.monotonic()
         pace.ended(start, end)
-        return Retrieved(
-            candidates,
-            Span(start, end),
-            hits,
-            {name: spans[name] for name in hits},
-            weights,
-            dense_skipped=skipped,
-            passages_lost=lost,
-            vectors=vectors,
-            vectors_lost=bool(dense and candidates and vectors is None),
-            fusion=config.fusion,
-        )
+        arm_spans = {name: spans[name] for name in hits}
+        return Retrieved(candidates, Span(began, end), hits, arm_spans, weights, reasons, vectors, config.fusion)
 
-    async def recall(self, memory: Arm, query: str, given: Retrieved, budget: Budget) -> Retrieved:
+    async def recall(self, memory: Arm, query: str, given: Retrieved, turn: Turn) -> Retrieved:
         """A Rerank's documents, with the memory's votes. It adds no document of its own."""
 
         def search() -> tuple[ArmHits, list[Candidate], Span]:
@@ -164,92 +143,141 @@ class FirstStage:
             ]
             return hits, candidates, Span(began, time.monotonic())
 
-        found, weights = await self._optional(ArmName.MEMORY, search, budget), {ArmName.MEMORY: 1.0}
+        weights, reasons = {ArmName.MEMORY: 1.0}, set[Degradation]()
+        found = await self._optional(ArmName.MEMORY, search, turn, reasons)
         span = Span(given.span.start, time.monotonic())
         if found is None:
-            return replace(given, span=span, weights=weights)
+            return replace(given, span=span, weights=weights, degradations=reasons)
         return Retrieved(found[1], span, {ArmName.MEMORY: found[0]}, {ArmName.MEMORY: found[2]}, weights)
 
     def close(self) -> None:
-        for pool in (*self._arm_pools.values(), self._fetch_pool):
-            pool.shutdown(wait=False, cancel_futures=True)
+        for part in (*self._arms.values(), self._store, self._filters):
+            part.pool.shutdown(wait=False, cancel_futures=True)
+
+    async def _evaluate(self, arm: DocumentArm, where: Filter, turn: Turn) -> None:
+        """Apart from the arms, whose threads it would keep from other searches. They then find it in the cache."""
+        deadline = turn.budget.first_stage_by
+        try:
+            evaluating = self._filters.start(partial(arm.passing, (), where), deadline)
+            await asyncio.wait_for(evaluating, wait_s(deadline, time.monotonic()))
+        except TimeoutError:
+            raise self._filters.too_late(turn) from None
+
+    def _admit(
+        self, weights: dict[ArmName, float], request: Request, turn: Turn, now: float
+    ) -> tuple[Pace, dict[ArmName, float], set[Degradation]]:
+        """The arms that there is time to queue for."""
+        embeds, may_queue_s = weights.keys() != {ArmName.LEXICAL}, turn.budget.may_queue_s(now)
+        pace, can_skip = self.pace if embeds else self.lexical_pace, embeds and ArmName.LEXICAL in weights
+        if (turn.budget.scores or not can_skip) and pace.admits(now, may_queue_s, request.backlog_s):
+            return pace, weights, set()
+        if can_skip and self.lexical_pace.admits(now, may_queue_s, request.backlog_s):
+            slow_backend = any(self._arms[name].watch.remote and self._stuck(name, turn, now) for name in weights)
+            reasons = {Degradation.DENSE_ARM_SKIPPED, *([] if slow_backend else [Degradation.LOAD_SHED])}
+            return self.lexical_pace, {ArmName.LEXICAL: weights[ArmName.LEXICAL]}, reasons
+        needed = self._arms[ArmName.LEXICAL if ArmName.LEXICAL in weights else next(iter(weights))]
+        if needed.watch.remote:
+            raise OverloadedError(f"the {needed.name} has too long a queue for the budget", Refusal.BACKEND_QUEUE)
+        if needed.watch.lateness(turn._replace(contended=True), now) is Lateness.BUDGET:
+            raise needed.too_late(turn)
+        raise OverloadedError("the first stage's queue is too long for the budget", Refusal.FIRST_STAGE_QUEUE)
+
+    def _stuck(self, name: ArmName, turn: Turn, now: float) -> bool:
+        return self._arms[name].watch.lateness(turn, now) is Lateness.STUCK
+
+    def _late(self, name: ArmName, turn: Turn) -> set[Degradation]:
+        lateness = self._arms[name].watch.lateness(turn, time.monotonic())
+        if lateness is Lateness.STUCK:
+            return {_failed(name)}
+        cause = Degradation.LOAD_SHED if lateness is Lateness.LOAD else Degradation.BUDGET_LIMITED
+        return {Degradation(f"{name}-arm-late"), cause}
 
     async def _gather(
-        self, futures: Mapping[ArmName, asyncio.Future[ArmHits]], start: float, budget: Budget
+        self, futures: Mapping[ArmName, asyncio.Future[ArmHits]], start: float, turn: Turn, reasons: set[Degradation]
     ) -> dict[ArmName, ArmHits]:
         """Every arm that answers in its share of the time or, failing that, the first to answer at all.
 
-        The memory alone is no answer, unless nothing else was asked.
+        The memory alone is no answer, unless nothing else was asked. It adds to `reasons`, as the next two do.
         """
         needed = {name: future for name, future in futures.items() if name is not ArmName.MEMORY} or futures
-        _, late = await asyncio.wait(futures.values(), timeout=wait_s(budget.arms_by(start), start))
+        _, late = await asyncio.wait(futures.values(), timeout=wait_s(turn.budget.arms_by(start), start))
         while late and not any(future.done() and not future.exception() for future in needed.values()):
-            timeout_s = wait_s(budget.first_stage_by, time.monotonic())
+            timeout_s = wait_s(turn.budget.first_stage_by, time.monotonic())
             done, late = await asyncio.wait(late, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
             if not done:
-                raise OverloadedError("no arm answered within the budget", Refusal.FIRST_STAGE_LATE)
+                break
 
-        hits = {}
+        hits, waited_for = {}, []
         for name, future in futures.items():
-            if not future.done():
-                continue
-            if (error := future.exception()) is None:
-                hits[name] = future.result()
-            elif isinstance(error, InputError):
+            error = future.exception() if future.done() else None
+            if isinstance(error, InputError):
                 raise error
+            # A back end's call ends in an error at the deadline.
+            if not future.done() or (isinstance(error, UnavailableError) and turn.budget.passed(time.monotonic())):
+                waited_for.append(name)
+                reasons |= self._late(name, turn)
+            elif error:
+                self._arms[name].log_failure(error)
+                reasons.add(_failed(name))
             else:
-                self._log_failure(f"the {name} arm", error)
+                hits[name] = future.result()
+                reasons |= {_failed(name)} if isinstance(hits[name], PartialHits) else set()
         if hits.keys().isdisjoint(needed):
+            for name in needed:
+                if name in waited_for:
+                    raise self._arms[name].too_late(turn)
             raise UnavailableError(f"the {' and '.join(needed)} arm failed; the server's log has the cause")
         return hits
 
-    async def _optional(self, name: ArmName, work: Callable[[], T], budget: Budget) -> T | None:
+    async def _optional(self, name: ArmName, work: Callable[[], T], turn: Turn, reasons: set[Degradation]) -> T | None:
         """What `work` gives on an arm's threads, or None if it fails or is late."""
-        now = time.monotonic()
-
-        def run() -> T:
-            DEADLINE.set(budget.first_stage_by)
-            QUERY_VECTORS.set(None)
-            return work()
-
-        running = asyncio.get_running_loop().run_in_executor(self._arm_pools[name], run)
+        now, running = time.monotonic(), self._arms[name].start(work, turn.budget.first_stage_by)
         try:
-            return await asyncio.wait_for(running, wait_s(budget.signal_by(now), now))
-        except TimeoutError:
-            return None
+            if (await asyncio.wait([running], timeout=wait_s(turn.budget.signal_by(now), now)))[0]:
+                return running.result()
+            reasons |= self._late(name, turn)
         except Exception as error:
-            self._log_failure(f"the {name} arm", error)
-            return None
+            self._arms[name].log_failure(error)
+            reasons.add(_failed(name))
+        finally:
+            running.cancel()
+        return None
 
     async def _candidates(
-        self, store: PassageStore, fused: Callable[[], list[Fused]], dense: VectorArm | None, deadline: float
-    ) -> tuple[list[Candidate], Codes | None, bool]:
-        """The fused head with its passages, their vectors if `dense` is given, and whether the store lost any."""
+        self,
+        store: PassageStore,
+        fused: Callable[[], list[Fused]],
+        dense: VectorArm | None,
+        turn: Turn,
+        reasons: set[Degradation],
+    ) -> tuple[list[Candidate], Codes | None]:
+        """The fused head with its passages, and their vectors if `dense` is given."""
 
         def fetch() -> tuple[list[Candidate], Codes | None, bool]:
-            DEADLINE.set(deadline)
             head = fused()
             candidates = fetch_candidates(store, head)
             vectors = vectors_of(dense, candidates) if dense and candidates else None
             return candidates, vectors, len(candidates) < len(head)
 
-        fetching = asyncio.get_running_loop().run_in_executor(self._fetch_pool, fetch)
-        if not self._remote_store:
-            return await fetching
+        # Nothing can be sent without them, so they have until the reply is due.
+        deadline = max(turn.budget.first_stage_by, turn.budget.due)
+        fetching = self._store.start(fetch, deadline)
         try:
-            return await asyncio.wait_for(fetching, wait_s(deadline, time.monotonic()))
+            candidates, vectors, lost = await asyncio.wait_for(fetching, wait_s(deadline, time.monotonic()))
         except TimeoutError:
-            raise OverloadedError("the passages did not arrive within the budget", Refusal.FIRST_STAGE_LATE) from None
+            raise self._store.too_late(turn) from None
         except UnavailableError as error:
-            self._log_failure("the passage store", error)
+            if time.monotonic() >= deadline:
+                raise self._store.too_late(turn) from error
+            self._store.log_failure(error)
             raise UnavailableError("the passage store failed; the server's log has the cause") from error
+        if lost:  # a remote store is the lexical arm's back end
+            reasons.add(Degradation.LEXICAL_ARM_FAILED)
+        return candidates, vectors
 
-    def _log_failure(self, part: str, error: BaseException) -> None:
-        if self._throttle.allows():
-            if isinstance(error, RerankdError):
-                log.error("%s failed: %s", part, error)
-            else:
-                log.error("%s failed", part, exc_info=error)
+
+def _failed(name: ArmName) -> Degradation:
+    return Degradation(f"{name}-arm-failed")
 
 
 def arm_weights(arms: Mapping[ArmName, Arm], target: Target, config: Config) -> dict[ArmName, float]:

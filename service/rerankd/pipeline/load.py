@@ -3,14 +3,16 @@
 import asyncio
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from rerankd.common.errors import OverloadedError, Refusal, UnavailableError
 from rerankd.config.settings import Config
 from rerankd.pipeline.budget import Budget
 from rerankd.pipeline.request import Request
+from rerankd.pipeline.turnstile import Turnstile
 from rerankd.ranking.planner import Capacity
 from rerankd.scoring.scheduler import Claim, Scheduler
 
@@ -18,6 +20,7 @@ _WINDOW_S = 1.0
 _TICK_S = 0.01
 _LAG_HALF_LIFE_S = 0.1
 _CROWDED_BACKLOG_S = 0.02
+_LARGE_STALLS_S, _STALL_MEMORY_S = 0.3, 5.0
 
 
 class Load:
@@ -27,8 +30,10 @@ class Load:
         self._scheduler = scheduler
         # Oldest first, each with whether another request has been in flight beside it.
         self._claims: dict[Claim, bool] = {}
-        self._bytes = 0
-        self._recent: deque[tuple[float, float]] = deque(maxlen=4096)
+        self._turnstile, self._large_at = Turnstile(scheduler.pause), -math.inf
+        # When each stall came, and how long it was.
+        self._stalls: deque[tuple[float, float]] = deque(maxlen=256)
+        self._recent: deque[tuple[float, str, float]] = deque(maxlen=4096)
 
     @property
     def in_flight(self) -> int:
@@ -41,6 +46,22 @@ class Load:
             await asyncio.sleep(_TICK_S)
             late_s = max(0.0, time.monotonic() - due - 0.001)  # asyncio rounds timers up to a millisecond
             self.lag_s = max(late_s, self.lag_s * 0.5 ** ((_TICK_S + late_s) / _LAG_HALF_LIFE_S))
+            if due - self._large_at < _LARGE_STALLS_S and late_s > _TICK_S:
+                self._stalls.append((due, late_s))
+
+    def saw_large(self, now: float) -> None:
+        """gRPC stops the event loop to copy a large message. Another is likely, so replies leave room for it."""
+        self._large_at = now
+        self._stalls.append((now, self.lag_s))
+
+    def _stall_s(self, now: float) -> float:
+        while self._stalls and self._stalls[0][0] < now - _STALL_MEMORY_S:
+            self._stalls.popleft()
+        return max((late_s for _, late_s in self._stalls), default=0.0)
+
+    async def wait(self, budget: Budget, config: Config) -> None:
+        if config.adaptive:
+            await self._turnstile.wait(budget.enforced(config.reply_reserve_ms / 1000))
 
     @contextmanager
     def admit(self, request: Request, budget: Budget, config: Config) -> Iterator[tuple[Claim, Budget]]:
@@ -50,47 +71,53 @@ class Load:
         if self.in_flight >= config.max_requests_in_flight:
             message = f"max_requests_in_flight ({config.max_requests_in_flight}) reached"
             raise OverloadedError(message, Refusal.REQUESTS_IN_FLIGHT)
-        if self._claims and self._bytes + request.size_bytes > config.max_bytes_in_flight:
-            raise OverloadedError(
-                f"max_bytes_in_flight ({config.max_bytes_in_flight}) reached", Refusal.BYTES_IN_FLIGHT
-            )
         # Calls that wait to be accepted are a lag too, and the cure is the same: leave the cores more time.
         self.lag_s = max(self.lag_s, request.backlog_s / 2)
-        crowded = bool(self._claims) or request.backlog_s > _CROWDED_BACKLOG_S
-        if config.adaptive and crowded and budget.missed(behind_s := self.lag_s + request.backlog_s):
+        crowded = bool(self._claims or self._turnstile.queue_s) or request.backlog_s > _CROWDED_BACKLOG_S
+        behind_s = self.lag_s + request.backlog_s
+        if config.adaptive and crowded and behind_s > _CROWDED_BACKLOG_S and budget.missed(behind_s):
             raise OverloadedError(f"the server is running {behind_s * 1000:.0f} ms behind", Refusal.EVENT_LOOP_LAG)
 
         if config.adaptive:
-            budget = budget.enforced(config.reply_reserve_ms / 1000, request.size_bytes, self.lag_s)
+            budget = budget.enforced(
+                config.reply_reserve_ms / 1000, request.size_bytes, max(self.lag_s, self._stall_s(request.arrived) / 2)
+            )
+            budget = budget.behind(self._turnstile.queue_s)
         if self._claims:
             # Any later ones were marked when they met the oldest.
             self._claims[next(iter(self._claims))] = True
-        claim = Claim()
+        claim = Claim(request.caller or request.peer)
         self._claims[claim] = crowded
-        self._bytes += request.size_bytes
         try:
             yield claim, budget
         finally:
             del self._claims[claim]
-            self._bytes -= request.size_bytes
 
     def contended(self, claim: Claim) -> bool:
         return self._claims[claim]
 
     def capacity(self, claim: Claim, budget: Budget, now: float) -> Capacity:
+        alone = Capacity(budget.scoring_s(now), self._scheduler.workers, max(1.0, self._scheduler.stretch.value(now)))
+        if self.in_flight == 1 or budget.scoring_by == math.inf:
+            return alone
         while self._recent and self._recent[0][0] < now - _WINDOW_S:
             self._recent.popleft()
-        others_s = [other.left_s for other in self._claims if other is not claim]
-        return Capacity(
-            time_s=budget.scoring_s(now),
-            workers=self._scheduler.workers,
-            stretch=max(1.0, self._scheduler.stretch.value(now)),
-            in_flight_s=others_s if budget.scoring_by < math.inf else (),
-            recent_s=[work_s for _, work_s in self._recent] if others_s else (),
+        in_flight, recent = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
+        for other in self._claims:
+            if other is not claim:
+                in_flight[other.caller].append(other.left_s)
+        for _, caller, work_s in self._recent:
+            recent[caller].append(work_s)
+        others = (in_flight.keys() | recent.keys()) - {claim.caller}
+        return replace(
+            alone,
+            in_flight_s=in_flight[claim.caller],
+            recent_s=recent[claim.caller],
             window_s=_WINDOW_S,
+            others_s=[(sum(in_flight[caller]), sum(recent[caller])) for caller in sorted(others)],
         )
 
-    def planned(self, work_s: float, now: float) -> None:
+    def planned(self, claim: Claim, work_s: float, now: float) -> None:
         # A caller that waits for each reply before it sends the next competes with nobody, however fast it goes.
-        if self.in_flight > 1:
-            self._recent.append((now, work_s))
+        if self.in_flight > 1 and work_s:
+            self._recent.append((now, claim.caller, work_s))

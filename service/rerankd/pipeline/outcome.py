@@ -1,10 +1,10 @@
 """Everything that happened to one request. The reply, the metrics, the spans and the log are all read from it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rerankd.index.protocols import MemoryHits, PartialHits
+from rerankd.index.protocols import MemoryHits
 from rerankd.pipeline.request import Request
 from rerankd.ranking.boosts import Boost, boosted
 from rerankd.ranking.cut import Calibration
@@ -57,12 +57,9 @@ class Retrieved:
     arm_spans: Mapping[ArmName, Span] = field(default_factory=dict)
     # For the arms that were asked.
     weights: Mapping[ArmName, float] = field(default_factory=dict)
-    dense_skipped: bool = False
-    # The store could not read some of the candidates.
-    passages_lost: bool = False
+    degradations: Set[Degradation] = frozenset()
     # A row for each candidate, if the ranker uses agreement and the dense arm could give them.
     vectors: Codes | None = None
-    vectors_lost: bool = False
     fusion: Fusion = Fusion.RRF
 
     @property
@@ -88,15 +85,7 @@ class Retrieved:
 
     @property
     def failed_arms(self) -> list[ArmName]:
-        """In whole or in part. A remote store is the lexical arm's back end, so its failure counts as that arm's."""
-        failed = {name for name in self.weights if name not in self.arms or isinstance(self.arms[name], PartialHits)}
-        lost = {ArmName.LEXICAL: self.passages_lost, ArmName.DENSE: self.vectors_lost}
-        return [name for name in ArmName if name in failed or lost.get(name)]
-
-    @property
-    def degradations(self) -> set[Degradation]:
-        skipped = {Degradation.DENSE_ARM_SKIPPED, Degradation.LOAD_SHED} if self.dense_skipped else set()
-        return skipped | {Degradation(f"{name}-arm-failed") for name in self.failed_arms}
+        return [name for name in ArmName if f"{name}-arm-failed" in self.degradations]
 
     @property
     def arm_overlap(self) -> float | None:
@@ -159,6 +148,7 @@ class Outcome:
     generation: int | None = None
     experiment: Experiment | None = None
     variant: Variant | None = None
+    unknown_filter_fields: Sequence[str] = ()
 
     @property
     def queue_s(self) -> float:

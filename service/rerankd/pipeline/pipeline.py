@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -18,7 +18,8 @@ from rerankd.pipeline.context_tokens import counting_s, hits_that_fit
 from rerankd.pipeline.first_stage import FirstStage
 from rerankd.pipeline.load import Load
 from rerankd.pipeline.outcome import Candidate, Outcome, Retrieved, Scoring, Span
-from rerankd.pipeline.request import Request, check
+from rerankd.pipeline.pace import Turn
+from rerankd.pipeline.request import LARGE_BYTES, GivenDocument, Request, check
 from rerankd.ranking.cut import cut
 from rerankd.ranking.experiment import Experiment, Variant
 from rerankd.ranking.fusion import ArmName
@@ -41,6 +42,10 @@ def fingerprint_of(index: Index | None, scorers: Mapping[str, Scorer]) -> Finger
 
 def arms_of(index: Index, memory: Memory | None, measuring: bool = False) -> dict[ArmName, Arm]:
     return index.arms | ({ArmName.MEMORY: MemoryArm(memory, index.passing, measuring)} if memory else {})
+
+
+def _given(documents: Iterable[GivenDocument]) -> list[Candidate]:
+    return [Candidate(one.id, one.title, one.text, 0, one.metadata, given_score=one.score) for one in documents]
 
 
 def first_order(request: Request, retrieved: Retrieved, target: Target, spreads: Spreads) -> Ranking:
@@ -87,8 +92,9 @@ class Pipeline:
         target = resolve(request.options, request.defaults(self.config), self.config.plans, given, request.ranked)
         asked = Budget.of(request.arrived, target.budget_s, request.timeout_s)
 
+        await self.load.wait(asked, self.config)
         with self.load.admit(request, asked, self.config) as (claim, budget):
-            retrieved = await self._retrieve(request, target, budget)
+            retrieved = await self._retrieve(request, target, budget, self.load.contended(claim))
             ranking = await self._order(request, retrieved, target)
             scoring = await self._score(request, retrieved.candidates, ranking, target, claim, budget)
             page, cut_reasons = await self._cut(retrieved.candidates, scoring, target, budget)
@@ -106,24 +112,27 @@ class Pipeline:
             degradations=[reason for reason in Degradation if reason in reasons],
             span=Span(request.arrived, time.monotonic()),
             generation=self.index.generation if self.index and given is None else None,
+            unknown_filter_fields=self.index.unknown_fields(request.where) if self.index and request.where else (),
             experiment=self.experiment,
             variant=(Variant.CONTROL if self.candidate else Variant.CANDIDATE) if self.experiment else None,
         )
 
-    async def _retrieve(self, request: Request, target: Target, budget: Budget) -> Retrieved:
+    async def _retrieve(self, request: Request, target: Target, budget: Budget, contended: bool) -> Retrieved:
         if request.documents is not None:
             start = time.monotonic()
-            documents = itertools.islice(request.documents, target.retrieve_k)
-            candidates = [
-                Candidate(one.id, one.title, one.text, 0, one.metadata, given_score=one.score) for one in documents
-            ]
+            read = partial(_given, itertools.islice(request.documents, target.retrieve_k))
+            candidates = await asyncio.to_thread(read) if request.size_bytes > LARGE_BYTES else read()
             given = Retrieved(candidates, Span(start, time.monotonic()))
             if self.memory and target.weighs("memory") and any(one.id for one in candidates):
-                return await self.first_stage.recall(MemoryArm(self.memory), request.query, given, budget)
+                return await self.first_stage.recall(
+                    MemoryArm(self.memory), request.query, given, Turn(budget, contended)
+                )
             return given
         if self.index is None:
             raise NotConfiguredError("this server has no index, so it offers Rerank alone; start it with --index")
-        return await self.first_stage.retrieve(self.arms, self.index.store, request, target, self.config, budget)
+        return await self.first_stage.retrieve(
+            self.arms, self.index.store, request, target, self.config, Turn(budget, contended)
+        )
 
     async def _order(self, request: Request, retrieved: Retrieved, target: Target) -> Ranking:
         order = partial(first_order, request, retrieved, target, self.cascade.spreads)

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 from rerankd.common.errors import InputError, TooLargeError
 from rerankd.config.server import LimitSettings
 from rerankd.config.settings import Config
-from rerankd.index.filters import AnyOf, Filter
+from rerankd.index.filters import Filter
 from rerankd.ranking.boosts import MAX_BOOSTS
 from rerankd.ranking.target import Options
 
 MAX_PRIOR_WEIGHT = 1000
 MAX_REQUEST_ID_CHARS = 256
+# Work on a request this large would hold up the event loop, and is done on a thread.
+LARGE_BYTES = 2**20
 MAX_CONDITIONS = 64
 MAX_FILTER_VALUES = 10_000
+MAX_FILTER_DEPTH = 6
 
 
 class GivenDocument(NamedTuple):
@@ -48,6 +51,8 @@ class Request:
     session_id: str = ""
     # Stands for its API key. None if the server has no keys.
     caller: str | None = None
+    # Its connection, by which callers with no key share the workers.
+    peer: str = ""
     # True if its documents have no ids, and are known by their positions.
     positional_ids: bool = False
 
@@ -87,7 +92,6 @@ def check(request: Request, config: Config) -> None:
         raise InputError(f"budget must be {limit}, not {options.budget_s * 1000:.10g} ms")
     check_id("request_id", request.request_id)
     check_id("session_id", request.session_id)
-    check_filter_size(len(request.where), sum(len(c.values) for c in request.where if isinstance(c, AnyOf)))
 
 
 def check_id(name: str, value: str) -> None:
@@ -100,11 +104,13 @@ def check_boost_count(count: int) -> None:
         raise InputError(f"boosts has {count} items; the limit is {MAX_BOOSTS}")
 
 
-def check_filter_size(conditions: int, values: int) -> None:
+def check_filter_size(conditions: int, values: int, depth: int = 1) -> None:
+    if depth > MAX_FILTER_DEPTH:
+        raise InputError(f"filter is nested more than {MAX_FILTER_DEPTH} deep")
     if conditions > MAX_CONDITIONS:
         raise InputError(f"filter has {conditions} conditions; the limit is {MAX_CONDITIONS}")
     if values > MAX_FILTER_VALUES:
-        raise InputError(f"filter has {values} any_of values; the limit is {MAX_FILTER_VALUES}")
+        raise InputError(f"filter has {values} any_of values and ids; the limit is {MAX_FILTER_VALUES}")
 
 
 def _within(name: str, value: float | None, limit: float = math.inf) -> None:

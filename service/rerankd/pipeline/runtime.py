@@ -10,7 +10,7 @@ from rerankd.common.cores import usable_cores
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
 from rerankd.index.opening import open_first_stage
-from rerankd.models.loading import load_embedder, load_reranker
+from rerankd.models.loading import embedder_loader, load_reranker
 from rerankd.models.parity import PROBE_PAIRS
 from rerankd.models.reranker import Reranker
 from rerankd.pipeline.cascade import Cascade
@@ -57,6 +57,9 @@ def _warn_of_changes(pipeline: Pipeline, before: Pipeline | None = None) -> None
                 "%s has changed since the config was tuned, from %r to %r; sweep and tune again",
                 *(one.part, one.tuned, one.current),
             )
+    index, is_new = pipeline.index, before is None or before.index is not pipeline.index
+    if index and is_new and (pipeline.candidate or not pipeline.experiment) and (cause := index.inexact_filters()):
+        log.warning("filters may be inexact until you run `rerankd index` again: release 0.1.0 built it, and %s", cause)
     known = other_model(before.memory, before.index) if before else None
     if (mismatch := other_model(pipeline.memory, pipeline.index)) and mismatch != known:
         log.warning("%s. Until then, each query is embedded twice", mismatch)
@@ -99,7 +102,7 @@ class Runtime:
     def open(cls, config: Config) -> "Runtime":
         """Blocks while the index and the models load. The index goes first, since it is the quickest to fail."""
         engine = (config.engine, config.device, config.precision)
-        index = open_first_stage(config, lambda name: load_embedder(name, *engine)) if config.searches else None
+        index = open_first_stage(config, embedder_loader(*engine)) if config.searches else None
         return cls(
             config, load_reranker(config.cheap_model, *engine), load_reranker(config.strong_model, *engine), index
         )

@@ -59,6 +59,11 @@ class Margins:
     cut: float | None = None
     shortlist: float | None = None
 
+    @property
+    def known(self) -> dict[str, float]:
+        named = {"top": self.top, "cut": self.cut, "shortlist": self.shortlist}
+        return {name: margin for name, margin in named.items() if margin is not None}
+
 
 @dataclass(frozen=True, slots=True)
 class Ranking:

@@ -24,24 +24,27 @@ class Capacity:
     workers: int
     # Wall time for each second of work. It rises when something else takes the cores.
     stretch: float = 1.0
-    # What each other request in flight has yet to do.
+    # What each of the same caller's other requests in flight has yet to do.
     in_flight_s: Sequence[float] = ()
-    # What each request that arrived in the last `window_s` planned to do.
+    # What each of its requests that arrived in the last `window_s` planned to do.
     recent_s: Sequence[float] = ()
     window_s: float = 1.0
+    # For each other caller, the sums of those two.
+    others_s: Sequence[tuple[float, float]] = ()
 
     def finish_s(self, work_s: Seconds, tail_s: Seconds) -> Seconds:
         """When each of several amounts of work would end.
 
-        Workers are shared equally, so another request delays this one by the lesser of their two amounts. Requests
-        keep arriving as they lately have, and on average one overlaps half of the time left.
+        Workers are shared equally, so another request delays this one by the lesser of their two amounts, and so does
+        another caller. Requests keep arriving as they lately have, and on average one overlaps half of the time left.
         """
-        shared = work_s
-        if self.in_flight_s:
+        shared, windows = work_s, min(max(self.time_s, 0) / (2 * self.window_s), _MAX_WINDOWS_AHEAD)
+        if self.in_flight_s or self.recent_s:
             present = np.minimum.outer(work_s, self.in_flight_s).sum(axis=1)
-            windows = min(max(self.time_s, 0) / (2 * self.window_s), _MAX_WINDOWS_AHEAD)
             coming = np.minimum.outer(work_s, self.recent_s).sum(axis=1) * windows
             shared = work_s + present + coming
+        if self.others_s:
+            shared = shared + np.minimum.outer(shared, np.array(self.others_s) @ (1, windows)).sum(axis=1)
         return (shared / self.workers + tail_s) * self.stretch
 
 

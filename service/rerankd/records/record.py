@@ -134,6 +134,7 @@ class Record(Struct, frozen=True, kw_only=True):
     variant: Variant | None = None
     # True if the documents had no ids, so that each is known by its position in the request.
     positional_ids: bool = False
+    unknown_filter_fields: list[str] = []
 
 
 def encode(record: Record) -> bytes:

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import sys
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -26,6 +27,7 @@ class Job(Generic[Owner]):
     batch_s: float = 0.0
     # The most of this job's pairs in one batch, so that the other workers have their share.
     batch_pairs: int = sys.maxsize
+    caller: Hashable = None
     started: int = 0
     running: int = 0
     closed: bool = False
@@ -36,10 +38,11 @@ class Job(Generic[Owner]):
 
 
 class FairQueue(Generic[Owner]):
-    """Gives each waiting job an equal share of worker time, whatever its size and whenever it came.
+    """Gives each caller an equal share of worker time, and its jobs equal shares of that, whatever their sizes.
 
-    A job's turn advances by the work that it starts, and the lowest turn runs next; the earlier deadline breaks a
-    tie. With `fair` off, turns stand still and jobs run first in, first out.
+    A job's turn advances by the work that it starts, times the number of jobs that its caller has waiting. The lowest
+    turn runs next, and the earlier deadline breaks a tie. With `fair` off, turns stand still and jobs run first in,
+    first out.
     """
 
     def __init__(self, fair: bool = True) -> None:
@@ -47,14 +50,18 @@ class FairQueue(Generic[Owner]):
         self._heap: list[tuple[float, float, int, Job[Owner]]] = []
         self._turn = 0.0
         self._numbers = itertools.count()
+        self._waiting = Counter[Hashable]()
 
     def add(self, job: Job[Owner]) -> None:
-        heapq.heappush(self._heap, (self._turn, job.deadline, next(self._numbers), job))
+        self._waiting[job.caller] += 1
+        # Or a caller could get a pair ahead of the others with every request.
+        turn = self._turn + job.costs_s[0] * (self._rivals(job) - 1) * self._fair
+        heapq.heappush(self._heap, (turn, job.deadline, next(self._numbers), job))
 
     def cancel(self, job: Job[Owner]) -> None:
         """No more of its pairs will start."""
         if not job.closed:
-            job.closed = True
+            self._leave(job)
             self._heap = [entry for entry in self._heap if entry[3] is not job]
             heapq.heapify(self._heap)
 
@@ -81,7 +88,7 @@ class FairQueue(Generic[Owner]):
                 others.append(entry)
                 continue
             # Newcomers join at this turn. If it stood still, a stream of them would always be first.
-            self._turn = max(turn, self._turn + cost_s * self._fair / (len(self._heap) + len(others) + 1))
+            self._turn = max(turn, self._turn + cost_s * self._fair / self._shares())
             batch.append((job, job.started))
             tokens, end = tokens_with, end_with
             taken[job] = taken.get(job, 0) + 1
@@ -91,7 +98,7 @@ class FairQueue(Generic[Owner]):
             if job.started == len(job.costs_s):
                 self._close(job)
             else:
-                heapq.heappush(self._heap, (turn + cost_s * self._fair, deadline, number, job))
+                heapq.heappush(self._heap, (turn + cost_s * self._rivals(job) * self._fair, deadline, number, job))
             if not job.batch_tokens:
                 break
         for entry in others:
@@ -104,7 +111,20 @@ class FairQueue(Generic[Owner]):
             if job.closed and not job.running:
                 job.on_done()
 
-    def _close(self, job: Job[Owner]) -> None:
+    def _rivals(self, job: Job[Owner]) -> int:
+        """The jobs that split its caller's share. A caller that is alone has no share to keep to."""
+        return self._waiting[job.caller] if len(self._waiting) > 1 else 1
+
+    def _shares(self) -> int:
+        return len(self._waiting) if len(self._waiting) > 1 else self._waiting.total()
+
+    def _leave(self, job: Job[Owner]) -> None:
         job.closed = True
+        self._waiting[job.caller] -= 1
+        if not self._waiting[job.caller]:
+            del self._waiting[job.caller]
+
+    def _close(self, job: Job[Owner]) -> None:
+        self._leave(job)
         if not job.running:
             job.on_done()

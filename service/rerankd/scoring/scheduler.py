@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 class Claim:
     """One request's call on the workers, as other requests' planning sees it. Only the scheduler changes it."""
 
+    caller: str = ""
     later_s: float = 0.0  # work planned for a stage that has not begun
     job: "Job[_Stage] | None" = None
     first_work: float | None = None  # when a worker first took one of its pairs
@@ -50,7 +51,7 @@ class Scheduler:
         self.on_pair: Callable[[Scorer, Scored, float], None] = lambda scorer, result, predicted_s: None
         self._queue: FairQueue[_Stage] = FairQueue(fair)
         self._changed = threading.Condition(threading.Lock())
-        self._stopping = False
+        self._stopping = self._paused = False
         self._throttle = Throttle()
         self._threads = [threading.Thread(target=self._work, name=f"score-{n}", daemon=True) for n in range(workers)]
         for thread in self._threads:
@@ -74,6 +75,13 @@ class Scheduler:
             ended.append(result)
         return ended
 
+    def pause(self, paused: bool) -> None:
+        """While it is paused, no pair starts."""
+        if paused != self._paused:
+            with self._changed:
+                self._paused = paused
+                self._changed.notify(self.workers)
+
     def close(self) -> None:
         with self._changed:
             self._stopping = True
@@ -93,6 +101,7 @@ class Scheduler:
             batch_tokens=pairs.scorer.model.network.batch_tokens,
             batch_s=pairs.scorer.cost.batch_s,
             batch_pairs=math.ceil(len(candidates) / self.workers),
+            caller=claim.caller,
         )
         # The timer does not wait for running pairs, so a wrong prediction costs depth and not time.
         timer = loop.call_later(min(deadline - now, 86_400), done.set)
@@ -116,7 +125,7 @@ class Scheduler:
                 batch = []
                 while not self._stopping:
                     now = time.monotonic()
-                    if batch := self._queue.take(now, self.stretch.value(now)):
+                    if not self._paused and (batch := self._queue.take(now, self.stretch.value(now))):
                         break
                     self._changed.wait()
             if not batch:

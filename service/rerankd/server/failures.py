@@ -8,6 +8,7 @@ from grpc import StatusCode
 from rerankd.common.errors import (
     ExhaustedError,
     InputError,
+    LateError,
     NotConfiguredError,
     TooLargeError,
     UnauthenticatedError,
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _CODES: dict[type[Exception], StatusCode] = {
     InputError: StatusCode.INVALID_ARGUMENT,
+    LateError: StatusCode.DEADLINE_EXCEEDED,
     NotConfiguredError: StatusCode.FAILED_PRECONDITION,
     ExhaustedError: StatusCode.RESOURCE_EXHAUSTED,
     UnauthenticatedError: StatusCode.UNAUTHENTICATED,

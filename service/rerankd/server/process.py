@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import os
+import resource
 import signal
 import sys
+from contextlib import suppress
 
 from rerankd.config.settings import Config
 from rerankd.server.background import still_loading
@@ -22,6 +24,8 @@ def tune_interpreter() -> None:
 
 
 async def serve_until_signalled(config: Config, config_file: ConfigFile | None) -> None:
+    with suppress(ValueError, OSError):  # macOS reports a hard limit that it will not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     server, signalled = Server(config, config_file=config_file), asyncio.Event()
     starting = asyncio.create_task(server.start())
 

@@ -111,7 +111,7 @@ class Reloader:
             if published == self._refused and time.monotonic() < self._retry_at:
                 return
             try:
-                new = await in_background(lambda: _open(config, published[1], old.embedder, setups))
+                new = await in_background(lambda: _open(config, published[1], old, setups))
                 self._runtime.switch(setups, new)
             except Exception:
                 self._refused, self._retry_at = published, time.monotonic() + _RETRY_POLLS * config.reload_interval_s
@@ -140,11 +140,12 @@ def _changes(before: Config, now: Config) -> list[str]:
     return [key for key in Config.model_fields if getattr(now, key) != getattr(before, key)]
 
 
-def _open(config: Config, manifest: Manifest, loaded: Embedder | None, setups: list[RankingSetup]) -> Index:
-    def embedder(name: str) -> Embedder:
+def _open(config: Config, manifest: Manifest, old: Index, setups: list[RankingSetup]) -> Index:
+    def embedder(name: str, precision: str = config.precision) -> Embedder:
+        loaded = old.embedder if old.manifest.settings.precision == manifest.settings.precision else None
         if loaded and manifest.dense and loaded.weights_digest == manifest.dense.weights_digest and loaded.name == name:
             return loaded
-        return load_embedder(name, config.engine, config.device, config.precision)
+        return load_embedder(name, config.engine, config.device, precision)
 
     index = open_first_stage(config, embedder)
     try:
@@ -159,4 +160,7 @@ def _open(config: Config, manifest: Manifest, loaded: Embedder | None, setups: l
 def _close(indexes: list[Index]) -> None:
     """Drops them here too, since unmapping a large index would hold up the event loop."""
     while indexes:
-        indexes.pop().close()
+        try:
+            indexes.pop().close()
+        except Exception:  # or no later generation or config would be taken up
+            log.exception("a retired generation of the index could not be closed")

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import ipaddress
 import logging
+import resource
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,25 +15,27 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from rerankd.common.errors import InputError
+from rerankd.config.fields import MAX_INT32
 from rerankd.config.settings import Config
 from rerankd.pipeline.runtime import Runtime
 from rerankd.server.background import in_background
-from rerankd.server.feedback import FeedbackDesk
 from rerankd.server.grpc.backlog import Backlog
 from rerankd.server.grpc.guard import Guard
 from rerankd.server.grpc.rpc import SERVICE_NAME, Rpc
+from rerankd.server.http.connections import FIRST_REQUEST_S
 from rerankd.server.http.routes import Routes
 from rerankd.server.http.web import Web
 from rerankd.server.keys import Keys
 from rerankd.server.reloading import ConfigFile, Reloader
+from rerankd.server.shared import Shared
 from rerankd.server.tls import load_tls
-from rerankd.telemetry.observer import Observer
 
 log = logging.getLogger(__name__)
 
 # A request well past the limit still reaches the handler, which names the limit. Beyond both of these gRPC refuses.
 _TRANSPORT_ALLOWANCE = 4
 _MIN_TRANSPORT_BYTES = 128 * 2**20
+_SPARE_FILES = 512
 
 
 class Server:
@@ -48,17 +51,24 @@ class Server:
         self._reloading: asyncio.Task[None] | None = None
         self.address = self.http_address = ""
         self._keys, self._tls = Keys(config), load_tls(config)
-        self.observer = Observer(config)
+        self.shared = Shared(config, self._keys)
+        self.observer = self.shared.observer
         self._backlog = Backlog(self._keys.own)
         self._files = ExitStack()
-        self._desk = FeedbackDesk(config, self.observer)
-        self.rpc = Rpc(self._keys, self.observer, self._backlog, self._desk)
+        self.rpc = Rpc(self.shared, self._backlog)
         self._web: Web | None = None
         self._serving = False
-        self._runtime: Runtime | None = None  # set before it is warm, unlike the Rpc's
+        self._runtime: Runtime | None = None  # set before it is warm, unlike the shared one
         self._health = health.aio.HealthServicer()
         transport_bytes = max(config.max_request_bytes * _TRANSPORT_ALLOWANCE, _MIN_TRANSPORT_BYTES)
         options = {"grpc.so_reuseport": 0, "grpc.max_receive_message_length": transport_bytes}
+        # Neither port may use up the descriptors that the other, the index and the logs need.
+        descriptors = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63, MAX_INT32)
+        self._http_cap = 0 if config.http_port is None else min(config.max_http_connections, descriptors // 4)
+        options["grpc.max_allowed_incoming_connections"] = (
+            descriptors - self._http_cap - min(_SPARE_FILES, descriptors // 4)
+        )
+        options["grpc.server_handshake_timeout_ms"] = round(FIRST_REQUEST_S * 1000)
         if config.max_connection_age_s:
             options["grpc.max_connection_age_ms"] = round(config.max_connection_age_s * 1000)
         self._grpc = grpc.aio.server(
@@ -78,11 +88,11 @@ class Server:
         own_address = self._listen_privately() if self._tls else address
         await self._grpc.start()
         if self.observer.metrics and self.config.http_port is not None:
-            routes = Routes(self.config, self._keys, self.observer, self._desk, self.rpc.ready)
+            routes = Routes(self.shared)
             self._web = Web(self.observer.metrics.registry, lambda: self._serving, routes)
             tls = self._tls.http if self._tls else None
             with _binding(self.config.host, self.config.http_port):
-                port = await self._web.start(self.config.host, self.config.http_port, tls)
+                port = await self._web.start(self.config.host, self.config.http_port, tls, self._http_cap)
             self.http_address = f"{host}:{port}"
             log.info("metrics on %s://%s/metrics", "https" if self._tls else "http", self.http_address)
         self.address = address
@@ -94,7 +104,7 @@ class Server:
         self._reloading = asyncio.create_task(reloader.run())
         if self.observer.metrics:
             self.observer.metrics.watch(runtime, reloader.failures)
-        self.rpc.runtime = runtime
+        self.shared.runtime = runtime
         await self._set_health(serving=True)
         log.info("serving on %s, fingerprint %s", self.address, runtime.pipeline.fingerprint.digest)
 
@@ -103,7 +113,7 @@ class Server:
         await self._set_health(serving=False)
         if self._reloading:
             self._reloading.cancel()
-        if runtime := self.rpc.runtime:
+        if runtime := self.shared.runtime:
             log.info("draining")
             await asyncio.sleep(self.config.drain_delay_s)
             transports = [one.drain(self.config.drain_timeout_s) for one in (self.rpc, self._web) if one]

@@ -1,6 +1,8 @@
 """Every metric, with its buckets and the values that its labels can take. docs/reference/metrics.md lists the same."""
 
 import itertools
+import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -39,6 +41,16 @@ _BUDGET_SHARES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 1, 1.05, 1.1, 1
 _REQUEST_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 1, 2.5, 10)
 
 
+class _Histogram(Histogram):
+    def observe(self, amount: float, exemplar: dict[str, str] | None = None) -> None:
+        """The library's walks the buckets one by one, and a request makes over a hundred observations."""
+        if exemplar or math.isnan(amount):
+            super().observe(amount, exemplar)
+        else:
+            self._sum.inc(amount)
+            self._buckets[bisect_left(self._upper_bounds, amount)].inc(1)
+
+
 class Instruments:
     """Each attribute maps label values to a series. All exist from the start, so no rate misses a first event."""
 
@@ -48,7 +60,7 @@ class Instruments:
 
         def histogram(name: str, help_: str, edges: Sequence[float], **labels: Iterable[str]) -> dict[Any, Histogram]:
             return _series(
-                lambda: Histogram(f"rerankd_{name}", help_, list(labels), registry=registry, buckets=edges), labels
+                lambda: _Histogram(f"rerankd_{name}", help_, list(labels), registry=registry, buckets=edges), labels
             )
 
         request_s = sorted({*_REQUEST_S, *(round(budget_s * share, 9) for share in _BUDGET_SHARES)})
@@ -56,6 +68,7 @@ class Instruments:
         self.late = counter("late_requests", "Answers that took longer than their own budget.", method=_METHODS)
         self.degraded = counter("degraded_requests", "Answers with any degradation.", method=_METHODS)
         self.degradations = counter("degradations", "Answers with this degradation.", reason=_labels(Degradation))
+        self.unknown_fields = counter("unknown_filter_fields", "Fields that filters test and no document has.")[()]
         self.refusals = counter("refusals", "Calls refused with RESOURCE_EXHAUSTED.", reason=_labels(Refusal))
         self.request_duration = histogram(
             "request_duration_seconds", "From an answered call's arrival to its reply.", request_s, method=_METHODS

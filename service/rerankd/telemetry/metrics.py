@@ -69,6 +69,8 @@ class Metrics(Collector):
             meters.degraded[call.method].inc(exemplar=exemplar)
         for reason in outcome.degradations:
             meters.degradations[label(reason)].inc()
+        if outcome.unknown_filter_fields:
+            meters.unknown_fields.inc(len(outcome.unknown_filter_fields))
         self._observe_work(outcome)
         self._observe_ranking(outcome)
         if variant := outcome.variant:

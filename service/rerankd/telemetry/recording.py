@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import asdict
+from itertools import count
 
 from rerankd.pipeline.outcome import Candidate, Outcome
 from rerankd.ranking.evidence import Evidence
@@ -12,14 +11,14 @@ from rerankd.ranking.ranker import Stage
 from rerankd.records.record import FORMAT_VERSION, CandidateRecord, PairRecord, PlanRecord, Record
 from rerankd.scoring.cache import Scored
 
+_LEXICAL, _DENSE, _MEMORY = ArmName.LEXICAL, ArmName.DENSE, ArmName.MEMORY
+
 
 def record_of(
     outcome: Outcome, trace_id: str | None = None, with_query: bool = True, replica: str | None = None
 ) -> Record:
     request, scoring, memory = outcome.request, outcome.scoring, outcome.retrieved.memory
-    ranking, ranker = scoring.ranking, scoring.ranking.ranker
-    agreements = [ranking.tier(stage).signal("agreement") for stage in Stage]
-    final_ranks = {number: rank for rank, number in enumerate(scoring.ranking.order, 1)}
+    ranker = scoring.ranking.ranker
     timings_s = {name: span.duration_s for name, span in outcome.stages.items()}
     timings_s |= {"queue": outcome.queue_s, "total": outcome.span.duration_s}
     return Record(
@@ -47,18 +46,8 @@ def record_of(
         tiers=PlanRecord(len(scoring.cheap), len(scoring.strong)),
         degradations=[str(reason) for reason in outcome.degradations],
         timings_ms={name: _ms(duration_s) for name, duration_s in timings_s.items()},
-        margins={name: margin for name, margin in asdict(outcome.margins).items() if margin is not None},
-        candidates=[
-            candidate_record(
-                one,
-                scoring.cheap.get(number),
-                scoring.strong.get(number),
-                (number + 1, final_ranks[number]),
-                boosts_of(ranking.evidence, number),
-                [of_tier.get(number) for of_tier in agreements],
-            )
-            for number, one in enumerate(outcome.retrieved.candidates)
-        ],
+        margins=outcome.margins.known,
+        candidates=_candidates(outcome),
         hits=[number + 1 for number in outcome.page],
         weights={stage: one.used() for stage, one in ranker.tiers.items()} if ranker.prior_weight is None else None,
         logit_spreads=ranker.spreads,
@@ -73,7 +62,28 @@ def record_of(
         experiment=outcome.experiment.id if outcome.experiment else None,
         variant=outcome.variant,
         positional_ids=request.positional_ids,
+        unknown_filter_fields=list(outcome.unknown_filter_fields),
     )
+
+
+def _candidates(outcome: Outcome) -> list[CandidateRecord]:
+    scoring, ranking = outcome.scoring, outcome.scoring.ranking
+    unscored, of_cheap, of_strong = (ranking.tier(stage).signal("agreement") for stage in Stage)
+    cheap = {number: _pair(result, of_cheap.get(number)) for number, result in scoring.cheap.items()}
+    strong = {number: _pair(result, of_strong.get(number)) for number, result in scoring.strong.items()}
+    final_ranks, evidence = dict(zip(ranking.order, count(1))), ranking.evidence
+    return [
+        _candidate(
+            one,
+            number + 1,
+            final_ranks[number],
+            cheap.get(number),
+            strong.get(number),
+            boosts_of(evidence, number) if evidence.boosts else None,
+            unscored.get(number),
+        )
+        for number, one in enumerate(outcome.retrieved.candidates)
+    ]
 
 
 def boosts_of(evidence: Evidence, number: int) -> dict[str, float] | None:
@@ -86,26 +96,40 @@ def candidate_record(
     strong: Scored | None,
     ranks: tuple[int | None, int | None],
     boosts: dict[str, float] | None,
-    agreements: Sequence[float | None] = (None, None, None),
 ) -> CandidateRecord:
-    """`ranks` is the fused and the final one, and `agreements` has one for each tier."""
+    """For a sweep, which keeps no agreement. `ranks` is the fused and the final one."""
+    return _candidate(candidate, *ranks, _pair(cheap, None), _pair(strong, None), boosts, None)
+
+
+def _candidate(
+    candidate: Candidate,
+    fused_rank: int | None,
+    final_rank: int | None,
+    cheap: PairRecord | None,
+    strong: PairRecord | None,
+    boosts: dict[str, float] | None,
+    agreement: float | None,
+) -> CandidateRecord:
+    """In the order of the fields, since keywords would make this the dearest part of logging a request."""
+    doc_id, title, text, passage, _, ranks, scores, given_score = candidate
     return CandidateRecord(
-        id=candidate.id,
-        passage=candidate.passage,
-        chars=len(candidate.text) + (len(candidate.title) + 1 if candidate.title else 0),
-        fused_rank=ranks[0],
-        final_rank=ranks[1],
-        lexical_rank=candidate.arm_ranks.get(ArmName.LEXICAL),
-        dense_rank=candidate.arm_ranks.get(ArmName.DENSE),
-        cheap=_pair(cheap, agreements[1]),
-        strong=_pair(strong, agreements[2]),
-        lexical_score=candidate.arm_scores.get(ArmName.LEXICAL),
-        dense_score=candidate.arm_scores.get(ArmName.DENSE),
-        memory_rank=candidate.arm_ranks.get(ArmName.MEMORY),
-        memory_score=candidate.arm_scores.get(ArmName.MEMORY),
-        given_score=candidate.given_score,
-        boosts=boosts,
-        agreement=agreements[0],
+        doc_id,
+        passage,
+        len(text) + (len(title) + 1 if title else 0),
+        fused_rank,
+        final_rank,
+        ranks.get(_LEXICAL),
+        ranks.get(_DENSE),
+        cheap,
+        strong,
+        None,
+        scores.get(_LEXICAL),
+        scores.get(_DENSE),
+        ranks.get(_MEMORY),
+        scores.get(_MEMORY),
+        given_score,
+        boosts,
+        agreement,
     )
 
 

@@ -2,15 +2,15 @@
 
 import math
 import os
+import random
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import asdict
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from opentelemetry import trace
-from opentelemetry.trace import SpanKind, StatusCode
+from opentelemetry.trace import SpanContext, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from opentelemetry.util.types import AttributeValue
 
@@ -21,13 +21,14 @@ from rerankd.ranking.fusion import ArmName
 from rerankd.telemetry.call import Call
 
 if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 SERVICE = "rerankd.v1.SearchService"
 _EXPORTERS = {"grpc": "grpc", "http/protobuf": "http"}
 # The rest are the caller's doing.
 _ERROR_CODES = {"DEADLINE_EXCEEDED", "INTERNAL", "RESOURCE_EXHAUSTED", "UNAVAILABLE"}
 _CLOSE_S = 2.0
+_ARMS = frozenset(ArmName)
 # Not the global propagator, which fails on import if a cluster's OTEL_PROPAGATORS names one that is not installed.
 _W3C = TraceContextTextMapPropagator()
 
@@ -36,7 +37,10 @@ class Tracing:
     """Without an exporter a call still takes its caller's trace id, for logs, exemplars and records."""
 
     def __init__(self) -> None:
-        self._provider = _provider_from_environment()
+        self._provider: TracerProvider | None = None
+        self._processor: SpanProcessor | None = None
+        if exporting := _provider_from_environment():
+            self._provider, self._processor = exporting
         self._tracer = self._provider.get_tracer("rerankd", __version__) if self._provider else None
 
     def start(self, call: Call, headers: Mapping[str, str]) -> None:
@@ -54,18 +58,31 @@ class Tracing:
         call.span.set_attributes(_call_attributes(call))
         if call.code in _ERROR_CODES:
             call.span.set_status(StatusCode.ERROR, call.code)
-        if outcome := call.outcome:
-            spans: dict[str, trace.Span] = {}
-            for stage, timed in outcome.stages.items():
-                parent = spans["first_stage"] if stage in tuple(ArmName) else call.span
-                spans[stage] = self._tracer.start_span(
-                    f"rerankd.{stage}",
-                    trace.set_span_in_context(parent),
-                    attributes=_stage_attributes(outcome, stage),
-                    start_time=offset_ns + round(timed.start * 1e9),
-                )
-                spans[stage].end(offset_ns + round(timed.end * 1e9))
+        if call.outcome:
+            self._send_stages(call.outcome, cast("ReadableSpan", call.span), offset_ns)
         call.span.end(offset_ns + round(call.ended * 1e9))
+
+    def _send_stages(self, outcome: Outcome, call: "ReadableSpan", offset_ns: int) -> None:
+        """They have ended, and follow their call's sampling, so they skip the tracer and most of a span's cost."""
+        from opentelemetry.sdk.trace import ReadableSpan
+
+        own = call.context
+        assert self._processor and own
+        contexts: dict[str, SpanContext] = {}
+        for stage, timed in outcome.stages.items():
+            span_id = random.getrandbits(64) or 1
+            contexts[stage] = SpanContext(own.trace_id, span_id, False, own.trace_flags, own.trace_state)
+            span = ReadableSpan(
+                f"rerankd.{stage}",
+                contexts[stage],
+                parent=contexts["first_stage"] if stage in _ARMS else own,
+                resource=call.resource,
+                attributes=_stage_attributes(outcome, stage),
+                start_time=offset_ns + round(timed.start * 1e9),
+                end_time=offset_ns + round(timed.end * 1e9),
+                instrumentation_scope=call.instrumentation_scope,
+            )
+            self._processor.on_end(span)
 
     def close(self) -> None:
         """A dead collector would hold the last export for as long as its retries last."""
@@ -75,7 +92,7 @@ class Tracing:
             closing.join(_CLOSE_S)
 
 
-def _provider_from_environment() -> "TracerProvider | None":
+def _provider_from_environment() -> "tuple[TracerProvider, SpanProcessor] | None":
     """Spans are exported only if asked for, by an endpoint or by OTEL_TRACES_EXPORTER."""
 
     def setting(name: str) -> str:
@@ -95,7 +112,7 @@ def _provider_from_environment() -> "TracerProvider | None":
         raise InputError(f"tracing cannot start with these OTEL_* variables: {error}") from error
 
 
-def _provider(protocol: str) -> "TracerProvider":
+def _provider(protocol: str) -> "tuple[TracerProvider, SpanProcessor]":
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -103,8 +120,8 @@ def _provider(protocol: str) -> "TracerProvider":
     module = import_module(f"opentelemetry.exporter.otlp.proto.{_EXPORTERS[protocol]}.trace_exporter")
     resource = Resource.create({"service.name": "rerankd", "service.version": __version__})
     provider = TracerProvider(resource=resource.merge(OTELResourceDetector().detect()), shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(module.OTLPSpanExporter()))
-    return provider
+    provider.add_span_processor(processor := BatchSpanProcessor(module.OTLPSpanExporter()))
+    return provider, processor
 
 
 def _clock_offset_ns() -> int:
@@ -136,13 +153,12 @@ def _call_attributes(call: Call) -> dict[str, AttributeValue]:
             attributes |= {"rerankd.experiment": outcome.experiment.id, "rerankd.variant": str(outcome.variant)}
         for stage, (target, reached) in outcome.depths.items():
             attributes |= {f"rerankd.{stage}.target_depth": target, f"rerankd.{stage}.depth": reached}
-        margins = asdict(outcome.margins).items()
-        attributes |= {f"rerankd.margin.{name}": margin for name, margin in margins if margin is not None}
+        attributes |= {f"rerankd.margin.{name}": margin for name, margin in outcome.margins.known.items()}
     return attributes
 
 
 def _stage_attributes(outcome: Outcome, stage: str) -> dict[str, AttributeValue]:
-    if stage in tuple(ArmName):
+    if stage in _ARMS:
         found: dict[str, AttributeValue] = {"rerankd.depth": len(outcome.retrieved.arms[ArmName(stage)].doc_ids)}
         if stage == ArmName.MEMORY and (memory := outcome.retrieved.memory):
             found |= {"rerankd.memory.version": memory.version, "rerankd.memory.similarity": memory.similarity}

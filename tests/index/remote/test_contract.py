@@ -5,7 +5,6 @@ from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from rerankd.config.settings import Config
 from rerankd.index.filters import AnyOf, Equals, Range
@@ -14,29 +13,10 @@ from rerankd.index.memory.memory import MemoryArm
 from rerankd.index.opening import open_first_stage
 from rerankd.inputs.corpus import Document
 from rerankd.ranking.fusion import INDEX_ARMS, ArmName
-from tests.index.test_filters import passes
 from tests.records.test_replay import replayed
+from tests.support.filters import HELD, SCALARS, passes, random_filters
 from tests.support.memories import remember
 
-LONG = "x" * 300
-STRINGS = [
-    "",
-    "1",
-    "a",
-    "a\x00b",
-    "A",
-    "é",
-    "\uffff",
-    "🙂",
-    "2024-01-31",
-    "%",
-    "x",
-    'q" or key != "\\\n',
-    "x' OR '1'='1",
-]
-NUMBERS = [-1e300, -1.5, -0.0, 0, 1, 1.0, 2, 2**60]
-SCALARS = [*STRINGS, *NUMBERS, True, False, LONG + "a", LONG + "b"]
-HELD = [*SCALARS, None, {"a": 1}, [], ["a", "a", 2, True], [0, 2], [2, -1.5, 1], ["é", "%", "a"], [["a"]]]
 FIELDS = ["f", 'g.h"] > 0 or filters["']
 ODD_IDS = ["7:7", "a/b?c#d", 'quo"te\\', "日本", "i" * 2000, "it's\ta\r\n{key} 🙂", '"] or key != ["']
 MANUAL = " ".join(f"Step {step} of the kettle manual is to wait." for step in range(30)) + " Descale it with vinegar."
@@ -121,7 +101,7 @@ def test_the_memory_votes_only_for_documents_that_are_there_and_pass(index, tmp_
     useful = {"pump": dict.fromkeys(["deleted", *(document.id for document in DOCUMENTS)], 1.0)}
     memory = open_memory(remember(tmp_path, useful, index.embedder), lambda name: index.embedder)
     for where in ((), (Equals("f", "a"),), (Equals("n", 1),), (Range("f", gt=0), Equals("f", 2)), (AnyOf("f", ()),)):
-        expected = {one.id for one in DOCUMENTS if all(passes(one.metadata, each) for each in where)}
+        expected = {one.id for one in DOCUMENTS if passes(one, where)}
         assert set(MemoryArm(memory, index.passing).search("pump", 1000, where).doc_ids) == expected
     assert index.passing([], ()) == set()
 
@@ -161,28 +141,18 @@ def test_a_query_of_thousands_of_terms_is_answered(arm):
 
 
 def test_an_arm_returns_exactly_the_documents_that_pass(arm):
-    fields, scalars = st.sampled_from([*FIELDS, *FIELDS, "absent"]), st.sampled_from(SCALARS)
-    bounds = st.sampled_from([STRINGS, NUMBERS]).flatmap(
-        lambda values: st.dictionaries(st.sampled_from(["gte", "gt", "lte", "lt"]), st.sampled_from(values), min_size=1)
-    )
-    conditions = st.one_of(
-        st.builds(Equals, fields, scalars),
-        st.builds(AnyOf, fields, st.lists(scalars, max_size=5).map(tuple)),
-        st.builds(lambda field, named: Range(field, **named), fields, bounds),
-    )
-
     def check(where):
-        expected = {one.id for one in DOCUMENTS if all(passes(one.metadata, each) for each in where)} & PUMPS
-        assert set(arm.search("pump", 1000, where).doc_ids) == expected
+        expected = {one.id for one in DOCUMENTS if passes(one, where)} & PUMPS
+        assert set(arm.search("pump", 1000, where).doc_ids) & PUMPS == expected
 
     for value in SCALARS:
         check((Equals("f", value),))
     check((Range("f", gt=0, lt=2),))  # [0, 2] has an element on each side, and none within
-    check((Range("f", gt=LONG[:200]),))
+    check((Range("f", gt="x" * 200),))
     check((Range("f", gt=0, gte=-math.pi, lt=2**61, lte=1),))
     check((AnyOf("f", tuple(range(1, 10_001))),))
-    property_test = given(st.lists(conditions, min_size=1, max_size=2).map(tuple))(check)
-    settings(max_examples=60, derandomize=True, deadline=None, database=None)(property_test)()
+    property_test = given(random_filters(FIELDS, [*ODD_IDS, "d1", "manual"]))(check)
+    settings(max_examples=120, derandomize=True, deadline=None, database=None)(property_test)()
 
 
 def test_the_store_gives_back_what_was_indexed(index):

@@ -75,7 +75,7 @@ ONE, TEXT, NULL = Value(number_value=1), Value(string_value="a"), Value(null_val
 @pytest.mark.parametrize(
     ("conditions", "message"),
     [
-        ([{"field": "plan"}], "filter on 'plan' needs one of equals, any_of and range"),
+        ([{"field": "plan"}], "filter on 'plan' needs one of equals, any_of, range"),
         ([{"equals": ONE}], "field is blank"),
         ([{"field": "plan", "equals": NULL}], "not null"),
         ([{"field": "plan", "equals": Value(number_value=math.nan)}], "not nan"),
@@ -86,7 +86,10 @@ ONE, TEXT, NULL = Value(number_value=1), Value(string_value="a"), Value(null_val
         ([{"field": "plan", "range": pb.Range(gte=NULL, lt=ONE)}], "gte is null"),
         ([{"field": "é" * 50_000}], "needs one of"),
         ([{"field": "plan", "equals": ONE}] * 65, "65 conditions; the limit is 64"),
-        ([{"field": "plan", "any_of": ListValue(values=[ONE] * 5001)}] * 2, "10002 any_of values; the limit is 10000"),
+        (
+            [{"field": "plan", "any_of": ListValue(values=[ONE] * 5001)}] * 2,
+            "10002 any_of values and ids; the limit is 10000",
+        ),
     ],
 )
 def test_a_bad_filter(sample_server, conditions, message):

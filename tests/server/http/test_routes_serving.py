@@ -27,7 +27,7 @@ def counted(server, code):
 def begin_upload(server, connection, data=DATA):
     """Sends all but the last byte, and waits until the server has taken the request on."""
     connection.request("POST", "/rerank", data[:-1], {"Content-Length": str(len(data))})
-    wait_until(lambda: server.server._web._routes.transfers._total_bytes >= len(data) - 1)
+    wait_until(lambda: server.server.shared.allowance.total_bytes >= len(data) - 1)
 
 
 def test_while_loading_the_routes_are_unavailable(start_server):

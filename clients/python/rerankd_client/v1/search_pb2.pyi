@@ -124,9 +124,9 @@ class _DegradationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Degradati
     DEGRADATION_DEADLINE_REACHED: _Degradation.ValueType  # 3
     """Time ran out before the planned pairs were all scored, or before the hits' tokens were all counted."""
     DEGRADATION_LEXICAL_ARM_FAILED: _Degradation.ValueType  # 4
-    """The lexical arm failed or was late."""
+    """The lexical arm failed or hung."""
     DEGRADATION_DENSE_ARM_FAILED: _Degradation.ValueType  # 5
-    """The dense arm failed or was late, in searching or in reading the candidates' vectors."""
+    """The dense arm failed or hung, in searching or in reading the candidates' vectors."""
     DEGRADATION_CHEAP_MODEL_FAILED: _Degradation.ValueType  # 6
     """The cheap model scored none of its pairs."""
     DEGRADATION_STRONG_MODEL_FAILED: _Degradation.ValueType  # 7
@@ -136,9 +136,15 @@ class _DegradationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Degradati
     DEGRADATION_THRESHOLD_NOT_APPLIED: _Degradation.ValueType  # 9
     """Some hits were left unscored, so min_relevance was not applied to them."""
     DEGRADATION_DENSE_ARM_SKIPPED: _Degradation.ValueType  # 10
-    """The dense arm's queue was too long, so the lexical arm answered alone. It comes with LOAD_SHED."""
+    """The dense arm's queue was too long, so the lexical arm answered alone."""
     DEGRADATION_MEMORY_ARM_FAILED: _Degradation.ValueType  # 11
-    """The memory failed or was late, so past queries had no say."""
+    """The memory failed or hung, so past queries had no say."""
+    DEGRADATION_LEXICAL_ARM_LATE: _Degradation.ValueType  # 12
+    """The lexical arm is well, but was not waited for. BUDGET_LIMITED or LOAD_SHED says why."""
+    DEGRADATION_DENSE_ARM_LATE: _Degradation.ValueType  # 13
+    """The same for the dense arm."""
+    DEGRADATION_MEMORY_ARM_LATE: _Degradation.ValueType  # 14
+    """The same for the memory."""
 
 class Degradation(_Degradation, metaclass=_DegradationEnumTypeWrapper):
     """A reason why less ran than was asked for."""
@@ -152,9 +158,9 @@ DEGRADATION_LOAD_SHED: Degradation.ValueType  # 2
 DEGRADATION_DEADLINE_REACHED: Degradation.ValueType  # 3
 """Time ran out before the planned pairs were all scored, or before the hits' tokens were all counted."""
 DEGRADATION_LEXICAL_ARM_FAILED: Degradation.ValueType  # 4
-"""The lexical arm failed or was late."""
+"""The lexical arm failed or hung."""
 DEGRADATION_DENSE_ARM_FAILED: Degradation.ValueType  # 5
-"""The dense arm failed or was late, in searching or in reading the candidates' vectors."""
+"""The dense arm failed or hung, in searching or in reading the candidates' vectors."""
 DEGRADATION_CHEAP_MODEL_FAILED: Degradation.ValueType  # 6
 """The cheap model scored none of its pairs."""
 DEGRADATION_STRONG_MODEL_FAILED: Degradation.ValueType  # 7
@@ -164,9 +170,15 @@ DEGRADATION_PAIR_FAILED: Degradation.ValueType  # 8
 DEGRADATION_THRESHOLD_NOT_APPLIED: Degradation.ValueType  # 9
 """Some hits were left unscored, so min_relevance was not applied to them."""
 DEGRADATION_DENSE_ARM_SKIPPED: Degradation.ValueType  # 10
-"""The dense arm's queue was too long, so the lexical arm answered alone. It comes with LOAD_SHED."""
+"""The dense arm's queue was too long, so the lexical arm answered alone."""
 DEGRADATION_MEMORY_ARM_FAILED: Degradation.ValueType  # 11
-"""The memory failed or was late, so past queries had no say."""
+"""The memory failed or hung, so past queries had no say."""
+DEGRADATION_LEXICAL_ARM_LATE: Degradation.ValueType  # 12
+"""The lexical arm is well, but was not waited for. BUDGET_LIMITED or LOAD_SHED says why."""
+DEGRADATION_DENSE_ARM_LATE: Degradation.ValueType  # 13
+"""The same for the dense arm."""
+DEGRADATION_MEMORY_ARM_LATE: Degradation.ValueType  # 14
+"""The same for the memory."""
 Global___Degradation: _TypeAlias = Degradation  # noqa: Y015
 
 class _Variant:
@@ -590,7 +602,7 @@ Global___Boost: _TypeAlias = Boost  # noqa: Y015
 
 @_typing.final
 class Filter(_message.Message):
-    """Restricts a Search by the documents' metadata."""
+    """Restricts a Search by the documents' metadata and ids."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -614,7 +626,10 @@ Global___Filter: _TypeAlias = Filter  # noqa: Y015
 
 @_typing.final
 class Condition(_message.Message):
-    """A test of one metadata field. A document without the field fails it; a list passes if any element does."""
+    """A test of a document. One without the field fails a test of it, and a list passes if any element does. A whole
+    number past 2^53 is a string of digits. ISO 8601 dates and times are compared as instants, in UTC unless they have
+    an offset, and a date in a filter stands for its whole day.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -622,8 +637,14 @@ class Condition(_message.Message):
     EQUALS_FIELD_NUMBER: _builtins.int
     ANY_OF_FIELD_NUMBER: _builtins.int
     RANGE_FIELD_NUMBER: _builtins.int
+    EXISTS_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    NEGATION_FIELD_NUMBER: _builtins.int
+    ALTERNATIVES_FIELD_NUMBER: _builtins.int
     field: _builtins.str
-    """The field's name."""
+    """The field's name. It must be empty with ids, negation and alternatives."""
+    exists: _builtins.bool
+    """If true, passes if the field has a value. If false, passes if it is missing, null or an empty list."""
     @_builtins.property
     def equals(self) -> _struct_pb2.Value:
         """A string, a number or a boolean."""
@@ -636,6 +657,18 @@ class Condition(_message.Message):
     def range(self) -> Global___Range:
         """Passes if the field lies within the bounds."""
 
+    @_builtins.property
+    def ids(self) -> Global___Ids:
+        """Passes if the document's id is one of these."""
+
+    @_builtins.property
+    def negation(self) -> Global___Filter:
+        """Passes if this filter does not, so also for a document that lacks its fields."""
+
+    @_builtins.property
+    def alternatives(self) -> Global___Alternatives:
+        """Passes if any of these filters does."""
+
     def __init__(
         self,
         *,
@@ -643,20 +676,72 @@ class Condition(_message.Message):
         equals: _struct_pb2.Value | None = ...,
         any_of: _struct_pb2.ListValue | None = ...,
         range: Global___Range | None = ...,
+        exists: _builtins.bool = ...,
+        ids: Global___Ids | None = ...,
+        negation: Global___Filter | None = ...,
+        alternatives: Global___Alternatives | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["any_of", b"any_of", "equals", b"equals", "range", b"range", "test", b"test"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "any_of", b"any_of", "equals", b"equals", "exists", b"exists", "ids", b"ids", "negation", b"negation", "range", b"range", "test", b"test"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["any_of", b"any_of", "equals", b"equals", "field", b"field", "range", b"range", "test", b"test"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "any_of", b"any_of", "equals", b"equals", "exists", b"exists", "field", b"field", "ids", b"ids", "negation", b"negation", "range", b"range", "test", b"test"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_test: _TypeAlias = _typing.Literal["equals", "any_of", "range"]  # noqa: Y015
+    _WhichOneofReturnType_test: _TypeAlias = _typing.Literal["equals", "any_of", "range", "exists", "ids", "negation", "alternatives"]  # noqa: Y015
     _WhichOneofArgType_test: _TypeAlias = _typing.Literal["test", b"test"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_test) -> _WhichOneofReturnType_test | None: ...
 
 Global___Condition: _TypeAlias = Condition  # noqa: Y015
 
 @_typing.final
+class Ids(_message.Message):
+    """Documents' ids."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With none, nothing passes."""
+
+    def __init__(
+        self,
+        *,
+        values: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Ids: _TypeAlias = Ids  # noqa: Y015
+
+@_typing.final
+class Alternatives(_message.Message):
+    """Filters, of which one must hold."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILTERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def filters(self) -> _containers.RepeatedCompositeFieldContainer[Global___Filter]:
+        """With none, nothing passes."""
+
+    def __init__(
+        self,
+        *,
+        filters: _abc.Iterable[Global___Filter] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filters", b"filters"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Alternatives: _TypeAlias = Alternatives  # noqa: Y015
+
+@_typing.final
 class Range(_message.Message):
-    """Bounds that are all numbers or all strings. Strings compare by code point, which suits ISO 8601 dates."""
+    """Bounds that are all numbers or all strings. Unless they are all dates or times, strings compare by code point."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1001,6 +1086,7 @@ class Report(_message.Message):
     CACHED_COUNT_FIELD_NUMBER: _builtins.int
     MEMORY_VERSION_FIELD_NUMBER: _builtins.int
     VARIANT_FIELD_NUMBER: _builtins.int
+    UNKNOWN_FILTER_FIELDS_FIELD_NUMBER: _builtins.int
     retrieved_count: _builtins.int
     """Candidates from the first stage."""
     cheap_count: _builtins.int
@@ -1043,6 +1129,10 @@ class Report(_message.Message):
     def budget(self) -> _duration_pb2.Duration:
         """The budget in force: the lesser of the option and the gRPC deadline."""
 
+    @_builtins.property
+    def unknown_filter_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Fields that the filter tests and no document has, which usually means a misspelling."""
+
     def __init__(
         self,
         *,
@@ -1061,10 +1151,11 @@ class Report(_message.Message):
         cached_count: _builtins.int = ...,
         memory_version: _builtins.str = ...,
         variant: Global___Variant.ValueType = ...,
+        unknown_filter_fields: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "margins", b"margins", "plan", b"plan", "target", b"target", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "cached_count", b"cached_count", "cheap_count", b"cheap_count", "degradations", b"degradations", "fingerprint", b"fingerprint", "margins", b"margins", "memory_version", b"memory_version", "plan", b"plan", "request_id", b"request_id", "retrieved_count", b"retrieved_count", "strong_count", b"strong_count", "target", b"target", "timings", b"timings", "truncated_count", b"truncated_count", "variant", b"variant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "cached_count", b"cached_count", "cheap_count", b"cheap_count", "degradations", b"degradations", "fingerprint", b"fingerprint", "margins", b"margins", "memory_version", b"memory_version", "plan", b"plan", "request_id", b"request_id", "retrieved_count", b"retrieved_count", "strong_count", b"strong_count", "target", b"target", "timings", b"timings", "truncated_count", b"truncated_count", "unknown_filter_fields", b"unknown_filter_fields", "variant", b"variant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,5 +1,6 @@
 """Builds an index's next generation: stages the corpus, writes the embedded arms from that, and publishes."""
 
+from rerankd.index.protocols import LoadEmbedder
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ def build_index(
     documents: Iterable[Document],
     path: Path,
     settings: Settings,
-    load_embedder: Callable[[str], Embedder],
+    load_embedder: LoadEmbedder,
     load_window: Callable[[str], tuple[Tokenizer, int]],
     *,
     precomputed: bool = False,
@@ -77,7 +78,7 @@ def build_index(
         staged = stage_corpus(documents, draft, settings, load_embedder, load_window, precomputed, workers, progress)
         _write_arms(staged, draft, lexical, exact_max_passages, workers, progress)
         counts, files = (staged.document_count, staged.passage_count), checksum_files(draft.folder)
-        manifest = Manifest(FORMAT_VERSION, *counts, settings, staged.chunking, lexical, staged.dense, files)
+        manifest = Manifest(FORMAT_VERSION, *counts, settings, staged.chunking, lexical, staged.dense, files, staged.fields)
         write_manifest(draft.folder, manifest)
         draft.publish(spared)
     return Built(draft.generation, manifest, staged.embedded_count, staged.resumed_count)

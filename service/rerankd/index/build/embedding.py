@@ -40,11 +40,13 @@ class KnownVectors:
         return known
 
 
-def known_vectors(folder: Path, spec: DenseSpec) -> KnownVectors | None:
-    """None if the generation is damaged, or its vectors came from another model."""
+def known_vectors(folder: Path, spec: DenseSpec, precision: str) -> KnownVectors | None:
+    """None if the generation is damaged, or its vectors came from another model or a coarser precision."""
     try:
         manifest = read_manifest(folder)
         if manifest.dense is None or manifest.dense.vector_recipe() != spec.vector_recipe():
+            return None
+        if precision == "fp32" and manifest.settings.precision != "fp32":
             return None
         return KnownVectors(verified(folder, manifest, HASHES_FILE), verified(folder, manifest, DENSE_FILE))
     except BadIndexError:

@@ -22,8 +22,9 @@ _CHECK_BYTES = 8
 class Journal:
     """For the holder of the build lock. Memory holds only the hashes. `resumed_count` is how many `fill` gave."""
 
-    def __init__(self, folder: Path, spec: DenseSpec) -> None:
-        self._model = hashlib.sha256(repr((_VERSION, spec.vector_recipe())).encode()).digest()
+    def __init__(self, folder: Path, spec: DenseSpec, precision: str = "int8") -> None:
+        recipe = spec.vector_recipe() + ((precision,) if precision == "fp32" else ())
+        self._model = hashlib.sha256(repr((_VERSION, recipe)).encode()).digest()
         self._path = folder / f"{self._model.hex()[:16]}.vectors"
         self._record_bytes = HASH.itemsize + spec.dimension * np.dtype(STORED).itemsize + _CHECK_BYTES
         whole = np.fromiter(self._whole_records(), [("hash", HASH), ("row", np.int64)])

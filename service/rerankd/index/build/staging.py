@@ -3,6 +3,8 @@
 The corpus is read once, into SQLite, so a bad row is found before any time is spent on embedding.
 """
 
+from rerankd.index.embedded.opening import embedder_of
+from rerankd.index.protocols import LoadEmbedder
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -43,7 +45,8 @@ class Staged:
     dense: DenseSpec | None
     vectors: VectorFile | None
     embedded_count: int
-    resumed_count: int = 0
+    resumed_count: int
+    fields: tuple[str, ...] | None
 
     def passages(self) -> Iterator[tuple[str, str]]:
         """Each passage's document id, and its text with its title."""
@@ -54,13 +57,13 @@ def stage_corpus(
     documents: Iterable[Document],
     draft: Draft,
     settings: Settings,
-    load_embedder: Callable[[str], Embedder],
+    load_embedder: LoadEmbedder,
     load_window: Callable[[str], tuple[Tokenizer, int]],
     precomputed: bool,
     workers: int,
     progress: Progress,
 ) -> Staged:
-    embedder = load_embedder(settings.embedding_model) if settings.dense else None
+    embedder = embedder_of(settings, load_embedder, settings.embedding_model) if settings.dense else None
     dense = _dense_spec(settings, embedder) if embedder else None
     chunker = None
     if settings.chunking:
@@ -72,7 +75,7 @@ def stage_corpus(
     store_path, vectors_path = draft.folder / STORE_FILE, draft.scratch / "vectors"
     if embedder and dense and precomputed:
         documents = keeping_vectors(documents, dense, embedder, vectors_path)
-    document_count, passage_count = _store(documents, chunker, draft, progress("Reading documents", None))
+    document_count, passage_count, fields = _store(documents, chunker, draft, progress("Reading documents", None))
 
     vectors, embedded_count, resumed_count = None, 0, 0
     if embedder and dense:
@@ -80,15 +83,15 @@ def stage_corpus(
         write_hashes(_passages(store_path), dense, draft.folder / HASHES_FILE)
         if not precomputed:
             previous = generation_folder(draft.path, draft.generation - 1)
-            known = known_vectors(previous, dense) if draft.generation > 1 else None
-            journal = Journal(draft.resume, dense)
+            known = known_vectors(previous, dense, settings.precision) if draft.generation > 1 else None
+            journal = Journal(draft.resume, dense, settings.precision)
             advance = progress("Embedding passages", passage_count)
             embedded_count = embed_passages(
                 _passages(store_path), dense, embedder, known, vectors_path, workers, advance, journal
             )
             resumed_count = journal.resumed_count
     chunking = chunker.spec if chunker else None
-    return Staged(store_path, document_count, passage_count, chunking, dense, vectors, embedded_count, resumed_count)
+    return Staged(store_path, document_count, passage_count, chunking, dense, vectors, embedded_count, resumed_count, fields)
 
 
 def _dense_spec(settings: Settings, embedder: Embedder) -> DenseSpec:
@@ -100,11 +103,12 @@ def _dense_spec(settings: Settings, embedder: Embedder) -> DenseSpec:
         similarity=embedder.similarity,
         query_prefix=embedder.query_prefix if settings.query_prefix is None else settings.query_prefix,
         passage_prefix=embedder.passage_prefix if settings.passage_prefix is None else settings.passage_prefix,
+        precision=embedder.precision,
     )
 
 
-def _store(documents: Iterable[Document], chunker: Chunker | None, draft: Draft, advance: Advance) -> tuple[int, int]:
-    """Returns the counts of documents and passages."""
+def _store(documents: Iterable[Document], chunker: Chunker | None, draft: Draft, advance: Advance) -> tuple[int, int, tuple[str, ...] | None]:
+    """Returns the counts of documents and passages, and the metadata's fields."""
     with (
         closing(create_database(draft.folder / STORE_FILE)) as database,
         closing(create_database(draft.scratch / "metadata.sqlite")) as scratch,
@@ -125,7 +129,7 @@ def _store(documents: Iterable[Document], chunker: Chunker | None, draft: Draft,
             raise InputError("the corpus has no documents")
         metadata.write(database, draft.folder / POSTINGS_FILE)
         database.commit()
-    return store.document_count, store.passage_count
+    return store.document_count, store.passage_count, metadata.fields
 
 
 def _passages(store_path: Path) -> Iterator[tuple[str, str]]:

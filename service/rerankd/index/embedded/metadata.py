@@ -1,13 +1,16 @@
 """Turns a filter into a mask over passage rows, without reading any document.
 
-One array lists documents in order of (field, kind, value), and a table gives each value's span of that array. An
+One array lists documents in order of (field, kind, key), and a table gives each key's span of that array. An
 equality or a range, however wide, is then one slice.
 """
 
 import hashlib
 import sqlite3
+import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,27 +21,33 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from rerankd.index.embedded.arrays import save_array
+from rerankd.index.embedded.connections import Connections
 from rerankd.index.embedded.rows import Rows
-from rerankd.index.embedded.store import open_database
-from rerankd.index.filters import AnyOf, Condition, Equals, Filter, Range, Scalar, kind_of
+from rerankd.index.embedded.store import STORE_FILE, create_database
+from rerankd.index.filter_keys import Among, Between, keys_of, lookup
+from rerankd.index.filters import Condition, Either, Filter, Ids, Not
 
 POSTINGS_FILE = "metadata.npy"
+# An index with more does not list them, and so cannot tell that a filter's field is unknown.
+MAX_LISTED_FIELDS = 500
 
 _CACHED_MASKS = 32
-_VALUES_PER_QUERY = 500
+_KEYS_PER_QUERY = 2000
 _OPERATORS = {"gte": ">=", "gt": ">", "lte": "<=", "lt": "<"}
+
+Passing = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, slots=True)
 class Mask:
     """The rows that pass a filter: as booleans, as the bitmap that faiss takes, and how many."""
 
-    allowed: NDArray[np.bool_]
+    allowed: Passing
     bitmap: NDArray[np.uint8]
     count: int
 
     @classmethod
-    def of(cls, allowed: NDArray[np.bool_]) -> "Mask":
+    def of(cls, allowed: Passing) -> "Mask":
         return cls(allowed, np.packbits(allowed, bitorder="little"), int(np.count_nonzero(allowed)))
 
 
@@ -46,19 +55,21 @@ class MetadataWriter:
     """Sorts on disk, in a scratch database, so that memory does not grow with the corpus."""
 
     def __init__(self, scratch: sqlite3.Connection) -> None:
-        self._scratch = scratch
+        self._scratch, self._fields = scratch, set[str]()
         scratch.execute(
             "CREATE TABLE entries (field, kind, value, document, PRIMARY KEY (field, kind, value, document)) "
             "WITHOUT ROWID"
         )
 
+    @property
+    def fields(self) -> tuple[str, ...] | None:
+        return tuple(sorted(self._fields)) if len(self._fields) <= MAX_LISTED_FIELDS else None
+
     def add(self, document: int, metadata: Mapping[str, Any]) -> None:
-        entries = [
-            (_stored(field), kind, _stored(value), document)
-            for field, held in metadata.items()
-            for value in (held if isinstance(held, list) else [held])
-            if (kind := kind_of(value))
-        ]
+        keys = [(field, *key) for field, held in metadata.items() for key in keys_of(held)]
+        if len(self._fields) <= MAX_LISTED_FIELDS:
+            self._fields.update(field for field, _, _ in keys)
+        entries = [(_stored(field), kind, _stored(key), document) for field, kind, key in keys]
         self._scratch.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?)", entries)
 
     def write(self, database: sqlite3.Connection, postings_path: Path) -> None:
@@ -80,72 +91,98 @@ class MetadataWriter:
 
 
 class MetadataIndex:
-    """Safe to call from several threads. It has its own connection, so a slow filter does not hold up fetches."""
+    """Safe to call from several threads. It has its own connections, so a slow filter does not hold up fetches."""
 
-    def __init__(self, database_path: Path, postings_path: Path, rows: Rows) -> None:
-        self._database = open_database(database_path)
+    def __init__(self, database_path: Path, postings_path: Path, rows: Rows, fields: Iterable[str] | None) -> None:
+        self.fields = None if fields is None else frozenset(fields)
+        self._connections = Connections(database_path, mapped=True)
         self._postings = np.asarray(np.load(postings_path, mmap_mode="r"))
         self._rows = rows
-        self._cache: LRUCache[bytes, Mask] = LRUCache(_CACHED_MASKS)
+        self._cache: LRUCache[bytes, Future[Mask]] = LRUCache(_CACHED_MASKS)
         self._lock = threading.Lock()
 
+    @classmethod
+    def of(cls, documents: Iterable[Mapping[str, Any]], rows: Rows) -> "MetadataIndex":
+        """From each document's metadata, in temporary files that last as long as it has them open."""
+        with tempfile.TemporaryDirectory(prefix="rerankd-") as name:
+            folder = Path(name)
+            with (
+                closing(create_database(folder / STORE_FILE)) as database,
+                closing(create_database(folder / "scratch")) as scratch,
+            ):
+                writer = MetadataWriter(scratch)
+                for position, metadata in enumerate(documents):
+                    writer.add(position, metadata)
+                writer.write(database, folder / POSTINGS_FILE)
+                database.commit()
+            return cls(folder / STORE_FILE, folder / POSTINGS_FILE, rows, writer.fields)
+
     def mask(self, where: Filter) -> Mask | None:
-        """None if there is nothing to test."""
+        """None if there is nothing to test. Only a thread that wants the same filter waits for another."""
         if not where:
             return None
         # Not the filter itself, since Python holds True equal to 1, and a filter can be large.
-        key = hashlib.sha256(repr(where).encode()).digest()
+        key, mine = hashlib.sha256(repr(where).encode()).digest(), Future[Mask]()
         with self._lock:
-            mask = self._cache[key] = self._cache.get(key) or self._evaluate(where)
-        return mask
+            mask = self._cache[key] = self._cache.get(key, mine)
+        if mask is mine:
+            try:
+                mine.set_result(Mask.of(self._all(where).repeat(self._rows.passage_counts)))
+            except Exception as error:
+                with self._lock:
+                    self._cache.pop(key, None)
+                mine.set_exception(error)
+        return mask.result()
 
     def close(self) -> None:
-        with self._lock:
-            self._database.close()
+        self._connections.close()
 
-    def _evaluate(self, where: Filter) -> Mask:
+    def _all(self, where: Filter) -> Passing:
         passing = np.ones(len(self._rows.doc_ids), np.bool_)
         for condition in where:
-            matches = np.zeros_like(passing)
-            for start, stop in self._spans(condition):
-                matches[self._postings[start:stop]] = True
-            passing &= matches
-        return Mask.of(passing.repeat(self._rows.passage_counts))
+            passing &= self._passing(condition)
+        return passing
 
-    def _spans(self, condition: Condition) -> list[tuple[int, int]]:
-        match condition:
-            case Equals(field, value):
-                return self._spans_of_values(field, (value,))
-            case AnyOf(field, values):
-                return self._spans_of_values(field, values)
-            case Range():
-                return self._span_of_range(condition)
+    def _passing(self, condition: Condition) -> Passing:
+        if isinstance(condition, Not):
+            return ~self._all(condition.where)
+        passing = np.zeros(len(self._rows.doc_ids), np.bool_)
+        if isinstance(condition, Either):
+            for where in condition.filters:
+                passing |= self._all(where)
+        elif isinstance(condition, Ids):
+            positions = self._rows.positions
+            passing[[positions[doc_id] for doc_id in condition.values if doc_id in positions]] = True
+        elif isinstance(wanted := lookup(condition), Among):
+            for places in self._places(wanted):
+                passing[self._postings[places]] = True
+        else:
+            passing[self._postings[self._span(wanted)]] = True
+        return passing
 
-    def _spans_of_values(self, field: str, values: tuple[Scalar, ...]) -> list[tuple[int, int]]:
-        spans = []
-        for kind in {kind_of(value) for value in values}:
-            stored = list({_stored(value) for value in values if kind_of(value) == kind})
-            for first in range(0, len(stored), _VALUES_PER_QUERY):
-                batch = stored[first : first + _VALUES_PER_QUERY]
-                [(found,)] = self._database.execute(
-                    "SELECT json_group_array(json_array(start, stop)) FROM metadata_values "
+    def _places(self, wanted: Among) -> Iterator[NDArray[np.int64]]:
+        for kind, keys in wanted.keys.items():
+            stored = sorted(map(_stored, keys))
+            for first in range(0, len(stored), _KEYS_PER_QUERY):
+                batch = stored[first : first + _KEYS_PER_QUERY]
+                found = self._connections.row(
+                    "SELECT json_group_array(start), json_group_array(stop - start) FROM metadata_values "
                     f"WHERE field = ? AND kind = ? AND value IN ({', '.join('?' * len(batch))})",
-                    [_stored(field), kind, *batch],
+                    [_stored(wanted.field), kind, *batch],
                 )
-                spans += msgspec.json.decode(found)
-        return spans
+                starts, sizes = (np.array(msgspec.json.decode(column), np.int64) for column in found)
+                yield np.arange(sizes.sum()) + (starts - (sizes.cumsum() - sizes)).repeat(sizes)
 
-    def _span_of_range(self, condition: Range) -> list[tuple[int, int]]:
-        bounds = list(condition.bounds.values())
-        tests = " AND ".join(f"value {_OPERATORS[name]} ?" for name in condition.bounds)
+    def _span(self, wanted: Between) -> slice:
+        tests = " AND ".join(f"value {_OPERATORS[name]} ?" for name in wanted.bounds)
         within = f"FROM metadata_values WHERE field = ? AND kind = ? AND {tests} ORDER BY value"
-        [(start, stop)] = self._database.execute(
+        start, stop = self._connections.row(
             f"SELECT (SELECT start {within} LIMIT 1), (SELECT stop {within} DESC LIMIT 1)",
-            [_stored(condition.field), kind_of(bounds[0]), *map(_stored, bounds)] * 2,
+            [_stored(wanted.field), wanted.kind, *map(_stored, wanted.bounds.values())] * 2,
         )
-        return [] if start is None else [(start, stop)]
+        return slice(start or 0, stop or 0)
 
 
-def _stored(value: Scalar) -> bytes | float:
+def _stored(key: str | float) -> bytes | float:
     """Strings as UTF-8, whose byte order is code point order, and which may hold a NUL."""
-    return value.encode(errors="surrogatepass") if isinstance(value, str) else float(value)
+    return key.encode(errors="surrogatepass") if isinstance(key, str) else key

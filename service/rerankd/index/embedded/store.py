@@ -1,13 +1,14 @@
 """The passages, titles and metadata, in SQLite."""
 
 import sqlite3
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from rerankd.index.embedded.connections import Connections, open_database
 from rerankd.index.embedded.rows import Rows
 from rerankd.index.protocols import Passage
 
@@ -20,8 +21,6 @@ CREATE TABLE documents (
 );
 CREATE TABLE passages (row INTEGER PRIMARY KEY, document INTEGER NOT NULL, text TEXT NOT NULL);
 """
-# One result row for the whole call: Python's sqlite3 gives up the GIL at each row, and on a busy server each
-# wait to get it back can take milliseconds.
 _FETCH = """
 SELECT json_group_array(json_array(row, title, text, json(metadata)))
 FROM passages JOIN documents ON position = document WHERE row IN (SELECT value FROM json_each(?))
@@ -33,11 +32,6 @@ def create_database(path: Path) -> sqlite3.Connection:
     database = sqlite3.connect(path)
     database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536;")
     return database
-
-
-def open_database(path: Path) -> sqlite3.Connection:
-    """Takes no locks, so it works on a read-only volume, and after the file is deleted."""
-    return sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True, check_same_thread=False)
 
 
 class StoreWriter:
@@ -67,9 +61,8 @@ class SqliteStore:
     """A `PassageStore`. Only the ids are held in memory."""
 
     def __init__(self, path: Path) -> None:
-        self._database = open_database(path)
-        self._lock = threading.Lock()
-        [(listed,)] = self._database.execute(
+        self.connections = Connections(path)
+        [listed] = self.connections.row(
             "SELECT json_array(json_group_array(id), json_group_array(passage_count)) "
             "FROM (SELECT id, passage_count FROM documents ORDER BY position)"
         )
@@ -78,8 +71,7 @@ class SqliteStore:
 
     def fetch(self, keys: Sequence[tuple[str, int]]) -> list[Passage]:
         rows = self.rows.of(keys)
-        with self._lock:
-            [(fetched,)] = self._database.execute(_FETCH, [str(rows)])
+        [fetched] = self.connections.row(_FETCH, [str(rows)])
         found = {row: fields for row, *fields in msgspec.json.decode(fetched)}
         return [Passage(*key, *found[row]) for key, row in zip(keys, rows, strict=True)]
 
@@ -87,9 +79,14 @@ class SqliteStore:
         count = self.rows.passage_counts[self.rows.positions[doc_id]] if doc_id in self else 0
         return self.fetch([(doc_id, number) for number in range(count)])
 
+    def all_metadata(self) -> Iterator[dict[str, Any]]:
+        """Each document's, in order."""
+        with self.connections.one() as database:
+            for (text,) in database.execute("SELECT metadata FROM documents ORDER BY position"):
+                yield msgspec.json.decode(text)
+
     def __contains__(self, doc_id: str) -> bool:
         return doc_id in self.rows.positions
 
     def close(self) -> None:
-        with self._lock:
-            self._database.close()
+        self.connections.close()

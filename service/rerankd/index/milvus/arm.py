@@ -42,7 +42,7 @@ class MilvusArm:
             self._breaker.trip(error)
 
     def search(self, query: str, depth: int, where: Filter) -> ArmHits:
-        if (passing := expression(where, self._edition.list_lengths)) is None:
+        if (passing := expression(where, self._edition)) is None:
             return ArmHits([], [])
         self._breaker.check()
         [vector] = query_vector(self._embedder, self._spec, query)

@@ -1,15 +1,15 @@
 """How a generation is laid out in Milvus: an entity for each passage, with its vector and its filter terms."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pymilvus import DataType, MilvusClient
 
-from rerankd.index.filters import Filter
+from rerankd.index.filters import Condition, Either, Filter, Not
 from rerankd.index.remote.edition import Edition, decode_edition
 from rerankd.index.remote.export import Row
-from rerankd.index.remote.filter_terms import Interval, condition_terms
+from rerankd.index.remote.filter_terms import Interval, terms_for
 from rerankd.index.remote.passage_keys import MAX_ID_BYTES, passage_key
 
 PROPERTY = "rerankd.edition"
@@ -53,21 +53,30 @@ def keys_expression(keys: Sequence[str]) -> str:
     return f"key in [{', '.join(literals)}]"
 
 
-def expression(where: Filter, list_lengths: Mapping[str, int]) -> str | None:
-    """None if nothing can pass. Every literal in it is letters and digits."""
-    clauses = []
-    for condition in where:
-        wanted = condition_terms(condition)
-        if isinstance(wanted, Interval):
-            # Milvus cannot ask whether any element of a list is in a range, so each position is tested.
-            options = [
-                " and ".join(
-                    f'filters["{wanted.slot}"][{position}] {_OPERATORS[name]} "{term}"'
-                    for name, term in wanted.bounds.items()
-                )
-                for position in range(list_lengths.get(wanted.slot, 1))
-            ]
-        else:
-            options = [f'json_contains_any(filters["{slot}"], {json.dumps(terms)})' for slot, terms in wanted.items()]
-        clauses.append(" or ".join(f"({option})" for option in options))
-    return " and ".join(f"({clause})" for clause in clauses) if all(clauses) else None
+def expression(where: Filter, edition: Edition) -> str | None:
+    """None if nothing can pass, and empty if everything does. Every literal in it is letters and digits."""
+    return _all([_clause(condition, edition) for condition in where])
+
+
+def _clause(condition: Condition, edition: Edition) -> str | None:
+    if isinstance(condition, Not):
+        inner = expression(condition.where, edition)
+        return "" if inner is None else f"not ({inner})" if inner else None
+    if isinstance(condition, Either):
+        return _any([expression(where, edition) for where in condition.filters])
+    # A test of something that is missing may be neither true nor false in Milvus, and then so would its negation be.
+    if not isinstance(wanted := terms_for(condition, edition.manifest), Interval):
+        lists = {f'filters["{slot}"]': json.dumps(terms) for slot, terms in wanted.items()}
+        return _any([f"exists {held} and json_contains_any({held}, {terms})" for held, terms in lists.items()])
+    # Milvus cannot ask whether any element of a list is in a range, so each position is tested.
+    elements = [f'filters["{wanted.slot}"][{at}]' for at in range(edition.list_lengths.get(wanted.slot, 1))]
+    tests = [f'{_OPERATORS[name]} "{term}"' for name, term in wanted.bounds.items()]
+    return _any([" and ".join([f"exists {one}", *(f"{one} {test}" for test in tests)]) for one in elements])
+
+
+def _all(clauses: Sequence[str | None]) -> str | None:
+    return None if None in clauses else " and ".join(f"({clause})" for clause in clauses if clause)
+
+
+def _any(clauses: Sequence[str | None]) -> str | None:
+    return "" if "" in clauses else " or ".join(f"({clause})" for clause in clauses if clause) or None

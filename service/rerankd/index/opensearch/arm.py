@@ -1,6 +1,7 @@
 """The lexical arm and the passage store, on a generation that `rerankd index` loaded."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from rerankd.common.errors import UnavailableError
@@ -8,7 +9,7 @@ from rerankd.index.analyser import Analyser
 from rerankd.index.filters import Filter
 from rerankd.index.manifest import Manifest
 from rerankd.index.opensearch.cluster import MAX_HITS, Reply, Searcher
-from rerankd.index.opensearch.layout import filter_clause, passage_of, row_id
+from rerankd.index.opensearch.layout import Clause, filter_clauses, passage_of, row_id, terms_clause
 from rerankd.index.protocols import PartialHits, Passage
 from rerankd.index.remote.passage_keys import best_documents
 from rerankd.ranking.fusion import ArmHits
@@ -23,7 +24,7 @@ class OpenSearchArm:
         self._analyser = Analyser(manifest.lexical.analyser)
 
     def search(self, query: str, depth: int, where: Filter) -> ArmHits:
-        filters = [filter_clause(condition) for condition in where]
+        filters = self._clauses(where)
         if not (words := " ".join(self._analyser.terms(query)[:_MAX_QUERY_TERMS])):
             return ArmHits([], [])
         body = {
@@ -44,8 +45,11 @@ class OpenSearchArm:
 
     def passing(self, doc_ids: Sequence[str], where: Filter) -> set[str]:
         rows = {row_id(doc_id, 0): doc_id for doc_id in doc_ids}
-        reply = by_ids(self._searcher, list(rows), False, filters=[filter_clause(condition) for condition in where])
+        reply = by_ids(self._searcher, list(rows), False, filters=self._clauses(where))
         return {rows[hit["_id"]] for hit in whole_hits(reply)}
+
+    def _clauses(self, where: Filter) -> list[Clause]:
+        return filter_clauses(where, partial(terms_clause, self._manifest))
 
 
 class OpenSearchStore:

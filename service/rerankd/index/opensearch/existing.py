@@ -13,6 +13,7 @@ from rerankd.index.filters import Filter
 from rerankd.index.opensearch.arm import by_ids, whole_hits
 from rerankd.index.opensearch.cluster import MAX_HITS, RefusedQueryError, Searcher, connect, translated
 from rerankd.index.opensearch.existing_filters import Filters
+from rerankd.index.opensearch.layout import filter_clauses
 from rerankd.index.protocols import PartialHits, Passage, rounded
 from rerankd.index.remote.timeouts import LOOKUP_S
 from rerankd.ranking.fusion import ArmHits
@@ -51,7 +52,7 @@ class ExistingIndex:
         self._filters = Filters(self._metadata, types)
 
     def search(self, query: str, depth: int, where: Filter) -> ArmHits:
-        filters = [self._filters.clause(condition) for condition in where]
+        filters = filter_clauses(where, self._filters.clause)
         excess = next(islice(_WORD.finditer(query), _MAX_CLAUSES // len(self.searched), None), None)
         words = query[: excess.start()] if excess else query
         match = {"multi_match": {"query": words, "fields": self.searched, "type": "most_fields", "lenient": True}}
@@ -68,7 +69,7 @@ class ExistingIndex:
         return (ArmHits if reply.whole else PartialHits)(list(scores), [0] * len(scores), rounded([*scores.values()]))
 
     def passing(self, doc_ids: Sequence[str], where: Filter) -> set[str]:
-        filters = [self._filters.clause(condition) for condition in where]
+        filters = filter_clauses(where, self._filters.clause)
         return {hit["_id"] for hit in whole_hits(by_ids(self._searcher, doc_ids, False, False, filters))}
 
     def fetch(self, keys: Sequence[tuple[str, int]]) -> list[Passage]:

@@ -1,19 +1,21 @@
 """A filter on an index of the user's own, whose mapping gives each field one type."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from rerankd.common.errors import InputError
-from rerankd.index.filters import AnyOf, Condition, Kind, Range, kind_of
-from rerankd.index.remote.filter_terms import tightest
+from rerankd.index.filter_keys import is_moment, tightest
+from rerankd.index.filters import AnyOf, Exists, Ids, Range, Scalar, Test, kind_of
+from rerankd.index.opensearch.layout import NOTHING, Clause
 
 _NUMBERS = ("byte", "short", "integer", "long", "unsigned_long", "half_float", "float", "scaled_float", "double")
-_KINDS: dict[str, Kind] = {
-    **dict.fromkeys(("keyword", "constant_keyword", "date", "date_nanos"), "string"),
+_KINDS = {
+    **dict.fromkeys(("keyword", "constant_keyword"), "string"),
+    **dict.fromkeys(("date", "date_nanos"), "date"),
     **dict.fromkeys(_NUMBERS, "number"),
     "boolean": "boolean",
 }
-_NOTHING: dict[str, Any] = {"match_none": {}}
 
 
 class Filters:
@@ -22,23 +24,41 @@ class Filters:
     def __init__(self, fields: Collection[str], types: Mapping[str, Mapping[str, Any]]) -> None:
         self._exact = {field: _exact_field(field, types) for field in fields}
 
-    def clause(self, condition: Condition) -> dict[str, Any]:
-        if condition.field not in self._exact:
-            return _NOTHING
-        if not (exact := self._exact[condition.field]):
-            raise InputError(f"filter on {condition.field!r}: it is not a keyword, number, boolean or date")
+    def clause(self, test: Test) -> Clause:
+        if isinstance(test, Ids):
+            return {"ids": {"values": list(test.values)}}
+        if test.field not in self._exact:
+            return NOTHING
+        if isinstance(test, Exists):
+            return {"exists": {"field": test.field}}
+        if not (exact := self._exact[test.field]):
+            raise InputError(f"filter on {test.field!r}: it is not a keyword, number, boolean or date")
         field, kind = exact
-        # OpenSearch would convert a value of another kind, and "1" must not match 1.
-        if not isinstance(condition, Range):
-            values = condition.values if isinstance(condition, AnyOf) else [condition.value]
-            return {"terms": {field: [value for value in values if kind_of(value) == kind]}}
-        bounds = condition.bounds
-        if kind_of(next(iter(bounds.values()))) != kind:
-            return _NOTHING
-        return {"range": {field: tightest(bounds)}}
+        if not isinstance(test, Range):
+            values = (_as(kind, value) for value in (test.values if isinstance(test, AnyOf) else [test.value]))
+            return {"terms": {field: [value for value in values if value is not None]}}
+        bounds = {name: _as(kind, bound) for name, bound in test.bounds.items()}
+        if None in bounds.values():
+            return NOTHING
+        # OpenSearch compares dates as instants, so which of two is the tighter is for it to say.
+        parts = [{name: bound} for name, bound in bounds.items()]
+        together = kind != "date" or len(tightest(bounds)) == len(bounds)
+        return {"bool": {"filter": [{"range": {field: one}} for one in ([tightest(bounds)] if together else parts)]}}
 
 
-def _exact_field(field: str, types: Mapping[str, Mapping[str, Any]]) -> tuple[str, Kind] | None:
+def _as(kind: str, value: Scalar) -> Scalar | None:
+    """None for a value of another kind, which OpenSearch would convert: "1" must not match 1."""
+    if isinstance(value, str):
+        if kind == "number" and re.fullmatch(r"-?[1-9][0-9]{15,19}", value) and abs(int(value)) > 2**53:
+            return int(value)
+        if kind == "date":
+            return (
+                value.upper().replace(" ", "T", 1).replace(" ", "").replace("UTC", "Z") if is_moment(value) else value
+            )
+    return value if kind_of(value) == kind else None
+
+
+def _exact_field(field: str, types: Mapping[str, Mapping[str, Any]]) -> tuple[str, str] | None:
     """The field, or for text the keyword that OpenSearch maps beside it by default."""
     for name in (field, f"{field}.keyword"):
         kinds = {_KINDS.get(mapped) for mapped in types.get(name, ())}

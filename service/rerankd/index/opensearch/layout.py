@@ -1,20 +1,24 @@
 """How a generation is laid out in OpenSearch: a document for each passage."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from rerankd.index.analyser import Analyser
 from rerankd.index.build.chunking import with_title
-from rerankd.index.filters import Condition
+from rerankd.index.filters import Condition, Either, Filter, Not, Test
+from rerankd.index.manifest import Manifest
 from rerankd.index.protocols import Passage
 from rerankd.index.remote.edition import Edition
 from rerankd.index.remote.export import Row
-from rerankd.index.remote.filter_terms import Interval, condition_terms
+from rerankd.index.remote.filter_terms import Interval, terms_for
 from rerankd.index.remote.passage_keys import passage_key, split_key
 
 META_KEY = "rerankd"
+Clause = dict[str, Any]
+NOTHING: Clause = {"match_none": {}}
 
 
 def index_body(edition: Edition, shards: int, replicas: int) -> dict[str, Any]:
@@ -64,8 +68,24 @@ def passage_of(source: dict[str, Any]) -> Passage:
     return Passage(*split_key(source["key"]), source["title"], source["text"], msgspec.json.decode(source["metadata"]))
 
 
-def filter_clause(condition: Condition) -> dict[str, Any]:
-    wanted = condition_terms(condition)
+def filter_clauses(where: Filter, clause: Callable[[Test], Clause]) -> list[Clause]:
+    """`clause` gives the one for a single test."""
+
+    def of(condition: Condition) -> Clause:
+        if isinstance(condition, Not):
+            return {"bool": {"must_not": all_of(condition.where)}}
+        if isinstance(condition, Either):
+            return {"bool": {"should": [NOTHING, *map(all_of, condition.filters)], "minimum_should_match": 1}}
+        return clause(condition)
+
+    def all_of(inner: Filter) -> Clause:
+        return {"bool": {"filter": [*map(of, inner)]}} if inner else {"match_all": {}}
+
+    return [*map(of, where)]
+
+
+def terms_clause(manifest: Manifest, test: Test) -> Clause:
+    wanted = terms_for(test, manifest)
     if not isinstance(wanted, Interval):
         return {"terms": {"filters": [slot + term for slot, terms in wanted.items() for term in terms]}}
     bounds = dict(wanted.bounds)

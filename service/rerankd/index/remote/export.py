@@ -9,10 +9,11 @@ from pathlib import Path
 import msgspec
 
 from rerankd.common.errors import InputError
-from rerankd.index.embedded.store import STORE_FILE, open_database
+from rerankd.index.embedded.connections import open_database
+from rerankd.index.embedded.store import STORE_FILE
 from rerankd.index.manifest import Manifest, verified
 from rerankd.index.protocols import Passage
-from rerankd.index.remote.filter_terms import Terms, metadata_terms
+from rerankd.index.remote.filter_terms import Terms, document_terms
 from rerankd.index.remote.passage_keys import MAX_ID_BYTES
 from rerankd.index.vectors import Vectors
 
@@ -42,7 +43,7 @@ def read_rows(folder: Path, manifest: Manifest, with_vectors: bool) -> Iterator[
         ):
             if not number:
                 metadata = msgspec.json.decode(metadata_json)
-                terms = metadata_terms(metadata)
+                terms = document_terms(doc_id, metadata)
             yield Row(Passage(doc_id, number, title, text, metadata), count, terms, next(vectors))
             number = (number + 1) % count
 
@@ -56,7 +57,7 @@ def survey(folder: Path, for_milvus: bool) -> dict[str, int]:
                 raise InputError(f"document {doc_id[:80]!r} has an id of more than {MAX_ID_BYTES:,} bytes")
             if not for_milvus:
                 continue
-            terms = metadata_terms(msgspec.json.decode(metadata_json))
+            terms = document_terms(doc_id, msgspec.json.decode(metadata_json))
             if len(msgspec.json.encode(terms)) > MAX_TERMS_BYTES:
                 raise InputError(
                     f"document {doc_id[:80]!r} has more metadata than the {MAX_TERMS_BYTES:,} bytes that Milvus takes "

@@ -12,9 +12,9 @@ import numpy as np
 from rerankd.common.cores import usable_cores
 from rerankd.index.vectors import for_similarity
 from rerankd.offline.learning.click_model import ClickModel, fit_click_model
-from rerankd.offline.learning.click_steps import ClickGain, ClickTrial
+from rerankd.offline.learning.click_steps import UNCHANGED, ClickGain, ClickTrial
 from rerankd.offline.learning.remembering import Rememberer, Useful
-from rerankd.offline.learning.shown_pages import NAMES, ShownPages
+from rerankd.offline.learning.shown_pages import ShownPages
 from rerankd.offline.learning.tallies import PERIODS, KeptRequest, tally
 from rerankd.offline.traffic.impressions import SIGNALS, Shown
 from rerankd.offline.traffic.ledger import Fate, Ledger
@@ -23,7 +23,6 @@ from rerankd.ranking.ranker import Ranker, Spreads, Weights
 
 # A weaker entry would only take a place among a query's nearest from one that has something to say.
 _LEAST_STRENGTH = 0.05
-_UNCHANGED = {name: float(name != "memory") for name in NAMES}
 
 
 @dataclass(frozen=True)
@@ -67,14 +66,14 @@ class ClickedTraffic:
         if not samples:
             return found(changes=[], estimates={"all": ClickGain(0, None)})
         votes = [one for period in range(PERIODS) for one in self._votes(period, rememberer, scratch)]
-        pages, held = ShownPages(samples, votes), np.arange(len(samples)) >= len(samples) - len(tallies.samples[-1])
-        trial, parts = ClickTrial(pages, held, self.model), pages.parts(partial(_starting_ranker, judged))
+        pages, periods = ShownPages(samples, votes), np.arange(PERIODS).repeat([*map(len, tallies.samples)])
+        trial, parts = ClickTrial(pages, periods, self.model), pages.parts(partial(_starting_ranker, judged))
         settled = judged is not None and judged.uses("memory")
-        factors = _UNCHANGED | {"memory": 1.0} if settled else trial.factors(parts, remembers=bool(self.useful))
+        factors = UNCHANGED | {"memory": 1.0} if settled else trial.factors(parts, remembers=bool(self.useful))
 
-        default = trial.expected(pages.parts(partial(_starting_ranker, None)), _UNCHANGED)
+        default = trial.expected(pages.parts(partial(_starting_ranker, None)), UNCHANGED)
         gain: Callable[..., ClickGain] = partial(trial.gain, trial.expected(parts, factors), default)
-        repeated, estimates = np.array([one.repeated for one in samples]), {"all": gain(held)}
+        repeated, estimates = np.array([one.repeated for one in samples]), {"all": gain(periods == PERIODS - 1)}
         if tallies.query_count:
             estimates |= {"repeated": gain(repeated), "new": gain(~repeated)}
         differs = {"memory": factors["memory"] > 0, "weights": any(factors[name] != 1 for name in SIGNALS)}

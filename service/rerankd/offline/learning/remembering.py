@@ -1,7 +1,7 @@
 """Builds a learning's memories, with the embedding model that the server already runs if it has one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import cast
 
@@ -27,7 +27,7 @@ Useful = Mapping[str, Mapping[str, float]]
 
 
 def embedder_loader(settings: Config) -> Callable[[str], Embedder]:
-    return lambda name: load_embedder(name, settings.engine, settings.device, settings.precision)
+    return partial(load_embedder, engine=settings.engine, device=settings.device, precision=settings.precision)
 
 
 class Rememberer:

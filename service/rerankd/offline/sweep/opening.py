@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rerankd.config.settings import Config
 from rerankd.index.opening import open_first_stage
-from rerankd.models.loading import load_embedder
+from rerankd.models.loading import embedder_loader
 from rerankd.offline.sweep.sources import CandidateSource, IndexSource, RunSource
 from rerankd.pipeline.setups import load_memory
 
@@ -25,5 +25,5 @@ def open_source(
         yield RunSource(run, queries, corpus, depth, load_memory(settings))
         return
     engine = (settings.engine, settings.device, settings.precision)
-    with closing(open_first_stage(settings, lambda name: load_embedder(name, *engine))) as index:
+    with closing(open_first_stage(settings, embedder_loader(*engine))) as index:
         yield IndexSource(index, settings, load_memory(settings, index.embedder), other_fusions)

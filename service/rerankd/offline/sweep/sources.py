@@ -17,6 +17,7 @@ from rerankd.inputs.lines import shown
 from rerankd.pipeline.budget import UNLIMITED
 from rerankd.pipeline.first_stage import FirstStage, arm_weights, fetch_candidates, vectors_of
 from rerankd.pipeline.outcome import Candidate, Retrieved, Span
+from rerankd.pipeline.pace import Turn
 from rerankd.pipeline.pipeline import arms_of
 from rerankd.pipeline.request import Request
 from rerankd.ranking.fusion import ArmHits, ArmName, fuse
@@ -59,7 +60,9 @@ class IndexSource:
 
     async def find(self, request: Request, target: Target) -> Found:
         store, config = self.index.store, self._config
-        retrieved = await self._first_stage.retrieve(self._arms, store, request, target, config, UNLIMITED)
+        retrieved = await self._first_stage.retrieve(
+            self._arms, store, request, target, config, Turn(UNLIMITED, contended=False)
+        )
         if retrieved.failed_arms:
             raise UnavailableError(f"the {retrieved.failed_arms[0]} arm failed on query {shown(request.request_id)}")
         # An arm that the settings leave out is searched too, since the analysis may find that it should not be.
@@ -131,7 +134,7 @@ class RunSource:
         pool = given = Retrieved(candidates, Span(now, now))
         if self.memory:
             arm = MemoryArm(self.memory, measuring=True)
-            pool = await self._first_stage.recall(arm, request.query, given, UNLIMITED)
+            pool = await self._first_stage.recall(arm, request.query, given, Turn(UNLIMITED, contended=False))
             if pool.failed_arms:
                 raise UnavailableError(f"the memory arm failed on query {shown(request.request_id)}")
         arms = {"run": ArmRecord(ids, [0] * len(ids)), **_lists(pool.arms)}

@@ -10,7 +10,8 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.struct_pb2 import Struct, Value
 
 from rerankd.common.errors import InputError
-from rerankd.index.filters import AnyOf, Condition, Equals, Filter, Range
+from rerankd.index.filters import AnyOf, Condition, Either, Equals, Exists, Filter, Ids, Not, Range
+from rerankd.inputs.values import exact
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.request import GivenDocument, check_boost_count, check_filter_size
 from rerankd.ranking.boosts import Boost
@@ -103,8 +104,12 @@ def write_boost(message: pb.Boost, boost: Boost) -> None:
 class Documents(Collection[GivenDocument]):
     """A Rerank's documents, each read only when it is wanted."""
 
-    def __init__(self, messages: Sequence[pb.Document]) -> None:
-        self._messages = messages
+    def __init__(self, messages: Sequence[pb.Document], max_chars: int | None = None) -> None:
+        """With `max_chars` each text is cut, since Python may take four bytes for each of its characters."""
+        self._messages, self._max_chars = messages, max_chars
+
+    def text(self, number: int) -> str:
+        return self._messages[number].text
 
     def __len__(self) -> int:
         return len(self._messages)
@@ -117,7 +122,11 @@ class Documents(Collection[GivenDocument]):
             if (score := one.score if one.HasField("score") else None) is not None and not math.isfinite(score):
                 raise InputError(f"documents[{number}].score must be a finite number, not {score}")
             yield GivenDocument(
-                one.id, one.text, one.title, _Metadata(one.metadata) if one.HasField("metadata") else {}, score
+                one.id,
+                one.text[: self._max_chars],
+                one.title,
+                _Metadata(one.metadata) if one.HasField("metadata") else {},
+                score,
             )
 
 
@@ -141,24 +150,53 @@ class _Metadata(Mapping[str, Any]):
 
 
 def read_filter(message: pb.Filter) -> Filter:
-    check_filter_size(len(message.conditions), 0)
-    check_filter_size(0, sum(len(condition.any_of.values) for condition in message.conditions))
+    _check_size(message)
+    return _filter(message)
+
+
+def _check_size(message: pb.Filter) -> None:
+    """Before any value is read."""
+    waiting, conditions, values = [(message, 1)], 0, 0
+    while waiting:
+        inner, depth = waiting.pop()
+        check_filter_size(conditions := conditions + max(len(inner.conditions), depth > 1), values, depth)
+        for one in inner.conditions:
+            values += len(one.any_of.values) + len(one.ids.values)
+            check_filter_size(len(one.alternatives.filters), values)
+            nested = [one.negation] if one.HasField("negation") else one.alternatives.filters
+            waiting += [(where, depth + 1) for where in nested]
+
+
+def _filter(message: pb.Filter) -> Filter:
     return tuple(_condition(condition) for condition in message.conditions)
 
 
 def _condition(message: pb.Condition) -> Condition:
-    match message.WhichOneof("test"):
+    if (test := message.WhichOneof("test")) in ("ids", "negation", "alternatives") and message.field:
+        raise InputError(f"filter on {message.field[:80]!r}: {test} takes no field")
+    match test:
         case "equals":
             return Equals(message.field, _value(message.equals))
         case "any_of":
-            return AnyOf(message.field, tuple(_value(value) for value in message.any_of.values))
+            return AnyOf(message.field, tuple([one.string_value or _value(one) for one in message.any_of.values]))
         case "range":
             bounds = {field.name: _value(value) for field, value in message.range.ListFields()}
             for name, bound in bounds.items():
                 if bound is None:  # read as no bound, a caller's missing value would widen the search
                     raise InputError(f"filter on {message.field[:80]!r}: {name} is null; leave it out for no bound")
             return Range(message.field, **bounds)
-    raise InputError(f"filter on {message.field[:80]!r} needs one of equals, any_of and range")
+        case "exists":
+            return Exists(message.field) if message.exists else Not((Exists(message.field),))
+        case "ids":
+            return Ids(tuple(message.ids.values))
+        case "negation":
+            return Not(_filter(message.negation))
+        case "alternatives":
+            if not all(one.conditions for one in message.alternatives.filters):
+                raise InputError("filter: one of the alternatives is empty, and would let every document pass")
+            return Either(tuple(map(_filter, message.alternatives.filters)))
+    tests = "equals, any_of, range, exists, ids, negation and alternatives"
+    raise InputError(f"filter on {message.field[:80]!r} needs one of {tests}")
 
 
 def _value(message: Value) -> Any:
@@ -168,6 +206,7 @@ def _value(message: Value) -> Any:
 
 def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) -> None:
     scoring, ranking = outcome.scoring, outcome.scoring.ranking
+    given = outcome.request.documents
     explained = ranking.contributions(outcome.page) if outcome.request.options.explain else [None] * len(outcome.page)
     cheap_ranks = {number: rank for rank, number in enumerate(ranking.cheap.order, 1) if number in ranking.cheap.keys}
     for number, score, contributions in zip(outcome.page, ranking.scores(outcome.page), explained, strict=True):
@@ -176,7 +215,7 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
             id=candidate.id,
             index=number,
             score=score,
-            text=candidate.text,
+            text=given.text(number) if isinstance(given, Documents) else candidate.text,
             title=candidate.title,
             stage=_STAGES[ranking.stage(number)],
             lexical_rank=candidate.arm_ranks.get(ArmName.LEXICAL),
@@ -197,7 +236,7 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
         if isinstance(candidate.metadata, _Metadata):
             hit.metadata.CopyFrom(candidate.metadata.message)
         elif candidate.metadata:
-            hit.metadata.update(candidate.metadata)
+            hit.metadata.update(exact(candidate.metadata))
     _write_report(reply.report, outcome)
 
 
@@ -211,6 +250,7 @@ def _write_report(report: pb.Report, outcome: Outcome) -> None:
     report.degradations.extend(_DEGRADATIONS[reason] for reason in outcome.degradations)
     report.fingerprint = outcome.fingerprint.digest
     report.memory_version = memory.version if (memory := outcome.retrieved.memory) else ""
+    report.unknown_filter_fields.extend(outcome.unknown_filter_fields)
     if outcome.variant:
         report.variant = _VARIANTS[outcome.variant]
     report.request_id = outcome.request.request_id

@@ -3,92 +3,100 @@
 import asyncio
 import time
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
 
-from rerankd.common.errors import UnavailableError
-from rerankd.config.settings import Config
 from rerankd.pipeline import budget
-from rerankd.pipeline.request import MAX_REQUEST_ID_CHARS, Request, check_size
-from rerankd.pipeline.runtime import Runtime
+from rerankd.pipeline.outcome import Outcome
+from rerankd.pipeline.pipeline import Pipeline
+from rerankd.pipeline.request import LARGE_BYTES, MAX_REQUEST_ID_CHARS, Request, check_size
 from rerankd.server.failures import Failure, failure
-from rerankd.server.feedback import FeedbackDesk
 from rerankd.server.grpc.backlog import Backlog
 from rerankd.server.grpc.info import describe
 from rerankd.server.grpc.messages import Documents, not_valid, parsed, read_filter, read_options, write_reply
-from rerankd.server.keys import Keys
-from rerankd.server.outline import check_protobuf
-from rerankd.telemetry.call import Call, new_request_id
-from rerankd.telemetry.observer import Observer
+from rerankd.server.grpc.outline import checked_pieces
+from rerankd.server.grpc.uploads import Uploads
+from rerankd.server.shared import Shared
+from rerankd.telemetry.call import Call, Method, new_request_id
 from rerankd_client.v1 import search_pb2 as pb
 
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["SearchService"].full_name
+
+# A filter's values take far longer to read than as many bytes of text.
+_LARGE_FILTER_BYTES = 8192
+_STALLING_BYTES = 4 * 2**20
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
 class Rpc:
-    def __init__(self, keys: Keys, observer: Observer, backlog: Backlog, desk: FeedbackDesk) -> None:
-        self._keys, self._observer, self._backlog, self._desk = keys, observer, backlog, desk
-        self.runtime: Runtime | None = None
+    def __init__(self, shared: Shared, backlog: Backlog) -> None:
+        self._shared, self._backlog, self._uploads = shared, backlog, Uploads(shared.config.max_bytes_in_flight)
         self._unfinished = 0
 
     def handler(self) -> Any:
+        """To a caller these are unary calls. As streams, they begin before their messages have arrived."""
         calls: dict[str, Any] = {
-            "Search": self.search,
-            "Rerank": self.rerank,
-            "GetInfo": self.get_info,
-            "Feedback": self.feedback,
+            "Search": partial(self._rank, "search"),
+            "Rerank": partial(self._rank, "rerank"),
+            "GetInfo": self._get_info,
+            "Feedback": self._feedback,
         }
-        handlers: dict[str, Any] = {name: grpc.unary_unary_rpc_method_handler(call) for name, call in calls.items()}
+        handlers: dict[str, Any] = {name: grpc.stream_unary_rpc_method_handler(call) for name, call in calls.items()}
         return grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)
 
-    async def search(self, data: bytes, context: Context) -> bytes:
-        answer = await self._answer(data, context, pb.SearchRequest(), pb.SearchResponse())
-        del data  # gRPC keeps an aborted call's frames until the next full collection
-        return answer if isinstance(answer, bytes) else await _abort(context, answer)
+    async def _rank(self, method: Method, _: object, context: Context) -> bytes:
+        answer = await self._answer(method, context)
+        return answer if isinstance(answer, bytes) else _refuse(context, answer)
 
-    async def rerank(self, data: bytes, context: Context) -> bytes:
-        answer = await self._answer(data, context, pb.RerankRequest(), pb.RerankResponse())
-        del data
-        return answer if isinstance(answer, bytes) else await _abort(context, answer)
-
-    async def get_info(self, _: bytes, context: Context) -> bytes:
+    async def _get_info(self, _: object, context: Context) -> bytes:
         try:
-            return describe(self.ready()).SerializeToString()
+            await self._uploads.read(context)
+            return describe(self._shared.ready()).SerializeToString()
         except Exception as error:
-            await _abort(context, failure(error, new_request_id()))
+            failed = failure(error, new_request_id())
+        return _refuse(context, failed)
 
-    async def feedback(self, data: bytes, context: Context) -> bytes:
-        caller = self._keys.check(headers_of(context.invocation_metadata()).get("authorization", ""))
-        failed = self._desk.take(caller, len(data), partial(parsed, data, pb.FeedbackRequest()))
-        del data
-        return await _abort(context, failed) if failed else b""
+    async def _feedback(self, _: object, context: Context) -> bytes:
+        failed = await self._take_feedback(context)
+        return _refuse(context, failed) if failed else b""
 
-    async def _answer(
-        self,
-        data: bytes,
-        context: Context,
-        message: pb.SearchRequest | pb.RerankRequest,
-        reply: pb.SearchResponse | pb.RerankResponse,
-    ) -> bytes | Failure:
+    async def _take_feedback(self, context: Context) -> Failure | None:
+        try:
+            caller = self._shared.keys.check(headers_of(context.invocation_metadata()).get("authorization", ""))
+            data = await self._uploads.read(context)
+        except Exception as error:
+            return self._shared.desk.refuse(error)
+        return self._shared.desk.take(caller, len(data), partial(parsed, data, pb.FeedbackRequest()))
+
+    async def _answer(self, method: Method, context: Context) -> bytes | Failure:
         self._unfinished += 1
         context.add_done_callback(self._finished)  # type: ignore[arg-type]
-        now, remaining_s = time.monotonic(), context.time_remaining()
+        now, headers = time.monotonic(), headers_of(context.invocation_metadata())
         waited_s = self._backlog.waited_s(now)
-        call = Call("search" if isinstance(message, pb.SearchRequest) else "rerank", new_request_id(), now - waited_s)
-        timeout_s = budget.timeout_s(waited_s, remaining_s)
-        headers = headers_of(context.invocation_metadata())
-        with self._observer.observing(call, headers):
+        call, timeout_s = Call(method, new_request_id(), now - waited_s), None
+        with self._shared.observer.observing(call, headers), self._shared.allowance.holding() as hold:
             try:
-                pipeline, caller = self.ready().pipeline, self._keys.check(headers.get("authorization", ""))
-                known = {"timeout_s": timeout_s, "backlog_s": waited_s, "caller": caller}
-                request = _read(data, message, call, pipeline.config, **known)
-                outcome = await pipeline.serving(request.session_id, request.request_id).run(request)
-                write_reply(reply, outcome)
-                answer, call.outcome = reply.SerializeToString(), outcome
+                timeout_s = budget.timeout_s(waited_s, context.time_remaining())
+                runtime, data = self._shared.ready(), await self._uploads.read(context)
+                # The budget starts once the whole request is here.
+                now, timeout_s = time.monotonic(), budget.timeout_s(waited_s, context.time_remaining())
+                call.arrived = now - waited_s
+                if len(data) > _STALLING_BYTES:
+                    runtime.load.saw_large(now)
+                check_size(len(data), self._shared.config)
+                self._shared.allowance.grow(hold, len(data))
+                caller = self._shared.keys.check(headers.get("authorization", ""))
+                known = {"timeout_s": timeout_s, "backlog_s": waited_s, "caller": caller, "peer": context.peer()}
+                read = partial(_read, data, call, runtime.pipeline, **known)
+                large = len(data) > (LARGE_BYTES if method == "rerank" else _LARGE_FILTER_BYTES)
+                request = await asyncio.to_thread(read) if large else read()
+                del data, read
+                outcome = await runtime.pipeline.serving(request.session_id, request.request_id).run(request)
+                answer = await asyncio.to_thread(_reply, outcome) if large else _reply(outcome)
+                call.outcome = outcome
                 return answer
             except asyncio.CancelledError:
                 # A deadline that passes cancels the call, just as a caller that changes its mind does.
@@ -97,7 +105,7 @@ class Rpc:
                 raise
             except Exception as error:
                 failed = failure(error, call.request_id)
-                call.code, call.error = failed.code.name, error
+                call.code, call.error = failed.code.name, error.with_traceback(None)
                 return failed
 
     async def drain(self, timeout_s: float) -> None:
@@ -109,27 +117,30 @@ class Rpc:
     def _finished(self, _: object) -> None:
         self._unfinished -= 1
 
-    def ready(self) -> Runtime:
-        if self.runtime is None:
-            raise UnavailableError("the server is still loading its models")
-        return self.runtime
+
+def _reply(outcome: Outcome) -> bytes:
+    reply = pb.SearchResponse() if outcome.request.documents is None else pb.RerankResponse()
+    write_reply(reply, outcome)
+    return reply.SerializeToString()
 
 
-def _read(
-    data: bytes, message: pb.SearchRequest | pb.RerankRequest, call: Call, config: Config, **known: Any
-) -> Request:
-    check_size(len(data), config)
+def _read(data: bytes, call: Call, pipeline: Pipeline, **known: Any) -> Request:
+    message = pb.SearchRequest() if call.method == "search" else pb.RerankRequest()
     try:
-        check_protobuf(data, message.DESCRIPTOR, config)
+        for piece in checked_pieces(data, message.DESCRIPTOR, pipeline.config):
+            message.MergeFromString(piece)  # type: ignore[arg-type]
     except DecodeError as error:
         raise not_valid(message) from error
-    parsed(data, message)
     request_id = message.options.request_id or call.request_id
     call.request_id = request_id[:MAX_REQUEST_ID_CHARS]
+    # Counting tokens for the cut needs the whole of each text.
+    configs = [one.config for one in (pipeline, pipeline.candidate) if one]
+    counts = message.options.HasField("max_context_tokens") or any(one.max_context_tokens for one in configs)
+    max_chars = pipeline.cascade.max_chars if len(data) > LARGE_BYTES and not counts else None
     job: dict[str, Any] = (
         {"where": read_filter(message.filter)}
         if isinstance(message, pb.SearchRequest)
-        else {"documents": Documents(message.documents), "ranked": message.ranked}
+        else {"documents": Documents(message.documents, max_chars), "ranked": message.ranked}
     )
     options = read_options(message.options)
     known |= {"size_bytes": len(data), "session_id": message.options.session_id}
@@ -140,6 +151,10 @@ def headers_of(metadata: Any) -> dict[str, str]:
     return {name: value for name, value in metadata or () if isinstance(value, str)}
 
 
-async def _abort(context: Context, failed: Failure) -> NoReturn:
-    hint = () if failed.retry_after_s is None else (("grpc-retry-pushback-ms", f"{failed.retry_after_s * 1000:.0f}"),)
-    await context.abort(failed.code, failed.message, hint)
+def _refuse(context: Context, failed: Failure) -> bytes:
+    """gRPC sends no message with a status that is not OK. Unlike an abort, this keeps no frames and raises nothing."""
+    context.set_code(failed.code)
+    context.set_details(failed.message)
+    if failed.retry_after_s is not None:
+        context.set_trailing_metadata((("grpc-retry-pushback-ms", f"{failed.retry_after_s * 1000:.0f}"),))
+    return b""

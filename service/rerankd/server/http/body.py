@@ -1,17 +1,15 @@
 """A JSON request body, and its fields by type."""
 
 import json
+import secrets
 from typing import Any, TypeVar
 
-from google.protobuf import json_format
-from google.protobuf.message import Message
-
 from rerankd.common.errors import InputError
-from rerankd.config.server import LimitSettings
-from rerankd.server.outline import check_json
 
 T = TypeVar("T")
-Parsed = TypeVar("Parsed", bound=Message)
+
+_STRUCTURE_BYTES_PER_DOCUMENT = 200
+_MIN_STRUCTURE_BYTES = 10**6
 
 _KINDS: dict[type, str] = {
     str: "a string",
@@ -27,32 +25,39 @@ _KINDS: dict[type, str] = {
 class Body:
     """Unknown fields are ignored and null is unset, as in the services whose routes these are."""
 
-    def __init__(self, data: bytes | bytearray, config: LimitSettings) -> None:
-        check_json(data, config)
+    def __init__(self, data: bytes, max_documents: int) -> None:
+        _check_outline(data, max_documents)
         try:
             # Unlike the faster parsers, this one takes a lone surrogate, so that it need not fail every document.
-            self._fields: dict[str, Any] = expect("request", json.loads(data.decode("utf-8-sig")), dict)
+            self.fields: dict[str, Any] = expect("request", json.loads(data.decode("utf-8-sig")), dict)
         except ValueError as error:
             raise InputError(f"request is not JSON in UTF-8: {error}") from None
         except RecursionError:
             raise InputError("request is nested too deeply") from None
 
     def optional(self, name: str, kind: type[T]) -> T | None:
-        value = self._fields.get(name)
+        value = self.fields.get(name)
         return None if value is None else expect(name, value, kind)
-
-    def as_message(self, message: Parsed) -> Parsed:
-        """By protobuf's JSON mapping, in which an unknown field is an error."""
-        try:
-            return json_format.ParseDict(self._fields, message)
-        except json_format.ParseError as error:
-            raise InputError(" ".join(str(error).split())[:500]) from None
 
     def required(self, name: str, kind: type[T]) -> T:
         value = self.optional(name, kind)
         if value is None:
             raise InputError(f"{name} is missing")
         return value
+
+
+def _check_outline(data: bytes, max_documents: int) -> None:
+    """Every value takes some bytes that are not within a string, so a limit on those bounds the values."""
+    limit = max(max_documents * _STRUCTURE_BYTES_PER_DOCUMENT, _MIN_STRUCTURE_BYTES)
+    if len(data) <= limit:
+        return
+    plain = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b'\\"' in data else data
+    quotes = plain.count(b'"')
+    if quotes > limit or quotes + sum(map(len, plain.split(b'"')[::2])) > limit:
+        raise InputError(
+            f"request holds too many values: over {limit} bytes of JSON apart from its text, "
+            f"where max_documents is {max_documents}"
+        )
 
 
 def expect(name: str, value: Any, kind: type[T]) -> T:
@@ -74,3 +79,15 @@ def dump(reply: object) -> bytes:
         return json.dumps(reply, separators=(",", ":"), allow_nan=False).encode()
     except (RecursionError, ValueError):
         raise InputError("a document is nested too deeply to return, or holds NaN or Infinity") from None
+
+
+def dump_in_pieces(reply: object) -> list[bytes]:
+    """Any bytes in the reply are JSON already, and are passed on without being copied."""
+    ready, mark = list[bytes](), secrets.token_hex(16)
+
+    def keep(piece: bytes) -> str:
+        ready.append(piece)
+        return mark
+
+    between = json.dumps(reply, separators=(",", ":"), default=keep).encode().split(f'"{mark}"'.encode())
+    return [piece for pair in zip(between, [*ready, b""], strict=True) for piece in pair]

@@ -4,13 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from grpc import StatusCode
-
 from rerankd.common.errors import InputError
-from rerankd.pipeline.pipeline import Pipeline
-from rerankd.pipeline.request import check_document_count
-from rerankd.server.http.body import Body, expect
-from rerankd.server.http.dialect import Answer, Question
+from rerankd.server.http.body import Body, dump, expect
+from rerankd.server.http.dialect import Answer, Question, ReadLimits
 
 MAX_RANK_FIELDS = 64
 
@@ -20,9 +16,9 @@ class Cohere:
     version: str
     invalid_status: int = 400
 
-    def read(self, body: Body, pipeline: Pipeline) -> Question:
+    def read(self, body: Body, limits: ReadLimits) -> Question:
         documents = body.required("documents", list)
-        check_document_count(len(documents), pipeline.config)
+        limits.check_count(len(documents))
         fields = body.optional("rank_fields", list) or ["text"]
         if len(fields) > MAX_RANK_FIELDS:
             raise InputError(f"rank_fields has {len(fields)} items; the limit is {MAX_RANK_FIELDS}")
@@ -34,12 +30,12 @@ class Cohere:
         warnings = []
         if lacking := texts.count(None):
             warnings.append(f"{lacking} documents have none of rank_fields and were scored as blank")
-        max_tokens, window = body.optional("max_tokens_per_doc", int), pipeline.cascade.strong.model.encoder.max_tokens
+        max_tokens, window = body.optional("max_tokens_per_doc", int), limits.window_tokens
         if max_tokens is not None and max_tokens < window:
             warnings.append(f"max_tokens_per_doc is ignored: the model reads up to {window} tokens")
         echoes = None
         if body.optional("return_documents", bool):
-            echoes = [{"text": one} if isinstance(one, str) else one for one in documents]
+            echoes = [dump({"text": one} if isinstance(one, str) else one) for one in documents]
         query, top_n = body.required("query", str), body.optional("top_n", int)
         return Question(query, [text or "" for text in texts], top_n, echoes=echoes, warnings=warnings)
 
@@ -57,7 +53,7 @@ class Cohere:
         }
         return {"id": answer.request_id, "results": results, "meta": meta}
 
-    def error(self, code: StatusCode, message: str, request_id: str) -> object:
+    def error(self, code: str, message: str, request_id: str) -> object:
         return {"id": request_id, "message": message}
 
 

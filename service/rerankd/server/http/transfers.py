@@ -1,67 +1,81 @@
 """Moves bodies in and out, within limits that hold before a request is admitted and after it is answered."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from aiohttp import web
 
-from rerankd.common.errors import InputError, OverloadedError, Refusal
-from rerankd.config.server import LimitSettings
+from rerankd.common.errors import InputError
+from rerankd.server.allowance import Allowance, Hold
 
-# For a whole body, in either direction. A peer that has stalled must not hold its share of memory for ever.
-TIMEOUT_S = 60.0
+# A peer that has stalled must not hold its share of memory for ever. In either direction, a whole body has the first
+# of these times, and each piece of it the second.
+TIMEOUT_S, PIECE_TIMEOUT_S = 60.0, 10.0
 _PIECE_BYTES = 2**16
 
 
 class Transfers:
-    def __init__(self, config: LimitSettings) -> None:
-        self._config = config
-        self._held_bytes: dict[int, int] = {}
-        self._total_bytes = 0
-
-    @property
-    def in_flight(self) -> int:
-        return len(self._held_bytes)
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance = allowance
+        self.in_flight = 0
 
     @contextmanager
-    def holding(self, request: web.Request) -> Iterator[None]:
-        self._held_bytes[id(request)] = 0
+    def holding(self) -> Iterator[Hold]:
+        self.in_flight += 1
         try:
-            yield
+            with self._allowance.holding() as hold:
+                yield hold
         finally:
-            self._total_bytes -= self._held_bytes.pop(id(request))
+            self.in_flight -= 1
 
-    async def receive(self, request: web.Request, check_size: Callable[[int], None]) -> bytearray:
+    async def receive(self, request: web.Request, hold: Hold, check_size: Callable[[int], None]) -> list[bytes]:
+        """In pieces, since joining a large body would hold up the event loop."""
         check_size(request.content_length or 0)
-        data = bytearray()
+        self._allowance.check(hold, request.content_length or 0)
+        pieces, piece, clock = list[bytes](), bytearray(), asyncio.get_running_loop().time
         try:
-            async with asyncio.timeout(TIMEOUT_S):
-                async for piece in request.content.iter_any():
-                    data += piece
-                    check_size(len(data))  # again, for a body that is chunked or compressed
-                    self._hold(request, len(piece))
+            async with asyncio.timeout(TIMEOUT_S) as whole, asyncio.timeout(PIECE_TIMEOUT_S) as slow:
+                async for data in request.content.iter_any():
+                    check_size(hold.size_bytes + len(data))  # again, for a body that is chunked or compressed
+                    self._allowance.grow(hold, hold.size_bytes + len(data))
+                    piece += data
+                    if len(piece) >= _PIECE_BYTES:
+                        pieces.append(bytes(piece))
+                        piece.clear()
+                        slow.reschedule(clock() + PIECE_TIMEOUT_S)
         except TimeoutError:
-            raise InputError(f"request did not all arrive within {TIMEOUT_S:g} s") from None
+            if whole.expired():
+                raise InputError(f"request did not all arrive within {TIMEOUT_S:g} s") from None
+            raise InputError(
+                f"request stalled: under {_PIECE_BYTES // 1024} KiB came in {PIECE_TIMEOUT_S:g} s"
+            ) from None
         except web.RequestPayloadError:
             raise InputError("request does not match its Content-Encoding or Transfer-Encoding") from None
-        return data
+        return [*pieces, bytes(piece)]
 
-    async def send(self, request: web.Request, response: web.StreamResponse, data: bytes) -> None:
-        """In pieces, so that this returns only once the caller has taken nearly all of it."""
-        response.content_type, response.content_length = "application/json", len(data)
+    async def send(self, request: web.Request, response: web.StreamResponse, pieces: Sequence[bytes]) -> None:
+        """It returns only once the caller has taken nearly all of them."""
+        response.content_type, response.content_length = "application/json", sum(map(len, pieces))
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 await response.prepare(request)
-                for start in range(0, len(data), _PIECE_BYTES):
-                    await response.write(data[start : start + _PIECE_BYTES])
+                for piece in _evened(pieces):
+                    async with asyncio.timeout(PIECE_TIMEOUT_S):
+                        await response.write(piece)
+                    if len(piece) >= _PIECE_BYTES:
+                        await asyncio.sleep(0)  # a quick reader would otherwise keep the event loop to itself
         except (ConnectionError, TimeoutError):
             if request.transport:
                 request.transport.abort()
 
-    def _hold(self, request: web.Request, size_bytes: int) -> None:
-        self._held_bytes[id(request)] += size_bytes
-        self._total_bytes += size_bytes
-        limit = self._config.max_bytes_in_flight
-        if self._total_bytes > max(limit, self._held_bytes[id(request)]):
-            raise OverloadedError(f"max_bytes_in_flight ({limit}) reached", Refusal.BYTES_IN_FLIGHT)
+
+def _evened(pieces: Sequence[bytes]) -> Iterator[bytes]:
+    waiting = bytearray()
+    for piece in pieces:
+        for start in range(0, len(piece), _PIECE_BYTES):
+            waiting += piece[start : start + _PIECE_BYTES]
+            if len(waiting) >= _PIECE_BYTES:
+                yield bytes(waiting)
+                waiting.clear()
+    yield bytes(waiting)

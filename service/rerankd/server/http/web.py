@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
-import socket
 import ssl
 import time
 from collections.abc import Callable
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
+from rerankd.server.http.connections import Connections
 from rerankd.server.http.routes import Routes
 
 log = logging.getLogger(__name__)
@@ -28,20 +29,18 @@ log.addFilter(_is_the_servers_fault)
 class Web:
     def __init__(self, registry: CollectorRegistry, serving: Callable[[], bool], routes: Routes) -> None:
         self._registry, self._serving, self._routes = registry, serving, routes
-        app = web.Application()
+        self._connections: Connections | None = None
+        app = web.Application(middlewares=[self._noted])
         app.add_routes([web.get("/metrics", self._metrics), web.get("/health", self._health), *routes.table()])
         # Cancelling a handler whose caller has gone is what drops its remaining pairs.
         self._runner = web.AppRunner(app, logger=log, access_log=None, shutdown_timeout=1, handler_cancellation=True)
 
-    async def start(self, host: str, port: int, tls: ssl.SSLContext | None) -> int:
+    async def start(self, host: str, port: int, tls: ssl.SSLContext | None, max_connections: int) -> int:
         """Returns the port that it bound."""
         await self._runner.setup()
-        if host == "::":  # gRPC takes IPv4 callers there too, and asyncio would not
-            both = socket.create_server((host, port), family=socket.AF_INET6, dualstack_ipv6=True)
-            await web.SockSite(self._runner, both, ssl_context=tls).start()
-        else:
-            await web.TCPSite(self._runner, host, port, ssl_context=tls).start()
-        return int(self._runner.addresses[0][1])
+        assert self._runner.server
+        self._connections = Connections(self._runner.server, max_connections, tls)
+        return self._connections.listen(host, port)
 
     async def drain(self, timeout_s: float) -> None:
         """Waits for requests that are still arriving, and for replies that are still leaving."""
@@ -50,7 +49,16 @@ class Web:
             await asyncio.sleep(0.01)
 
     async def stop(self) -> None:
+        if self._connections:
+            await self._connections.close()
         await self._runner.cleanup()
+        self._routes.close()
+
+    @web.middleware
+    async def _noted(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        assert self._connections
+        with self._connections.serving(request):
+            return await handler(request)
 
     def _unsent_bytes(self) -> int:
         connections = self._runner.server.connections if self._runner.server else []

@@ -1,7 +1,7 @@
 """Refuses a request that would be far larger parsed than sent, such as millions of empty documents, unparsed."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
 
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
@@ -15,19 +15,21 @@ MAX_PART_BYTES = 2 * 2**20
 _HARMLESS_BYTES = 2**18
 _OTHER_FIELDS = 64
 _MAX_BYTES_PER_CHAR = 4
-_STRUCTURE_BYTES_PER_DOCUMENT = 200
-_MIN_STRUCTURE_BYTES = 10**6
 _VARINT, _LENGTH = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
-def check_protobuf(data: bytes, message: Descriptor, config: LimitSettings) -> None:
+def checked_pieces(data: bytes, message: Descriptor, config: LimitSettings) -> Sequence[bytes | memoryview]:
+    """The request in runs of whole fields, since the parser holds the interpreter's lock until it has ended one."""
     if len(data) <= _HARMLESS_BYTES:
-        return
+        return [data]
+    cuts = [0]
     documents, part_bytes = 0, {"filter": 0, "options": 0, "metadata": 0}
     names = {field.number: field.name for field in message.fields}
     for count, (number, start, size) in enumerate(_fields(data, 0, len(data))):
         name = names.get(number, "")
+        if start + size - cuts[-1] > _HARMLESS_BYTES:
+            cuts.append(start + size)
         documents += name == "documents"
         if documents > config.max_documents:
             raise InputError(f"documents has more items than max_documents, which is {config.max_documents}")
@@ -41,6 +43,7 @@ def check_protobuf(data: bytes, message: Descriptor, config: LimitSettings) -> N
             part_bytes[name] += size
             if part_bytes[name] > MAX_PART_BYTES:
                 raise InputError(f"{name} has {part_bytes[name]} bytes; the limit is {MAX_PART_BYTES}")
+    return [memoryview(data)[start:end] for start, end in pairwise([*cuts, len(data)])]
 
 
 def _metadata_bytes(data: bytes, start: int, size: int) -> int:
@@ -72,17 +75,3 @@ def _varint(data: bytes, position: int) -> tuple[int, int]:
         if byte < 0x80:
             return value, position + count + 1
     raise DecodeError("unfinished number")
-
-
-def check_json(data: bytes | bytearray, config: LimitSettings) -> None:
-    """Every value takes some bytes that are not within a string, so a limit on those bounds the values."""
-    limit = max(config.max_documents * _STRUCTURE_BYTES_PER_DOCUMENT, _MIN_STRUCTURE_BYTES)
-    if len(data) <= limit:
-        return
-    plain = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b'\\"' in data else data
-    quotes = plain.count(b'"')
-    if quotes > limit or quotes + sum(map(len, plain.split(b'"')[::2])) > limit:
-        raise InputError(
-            f"request holds too many values: over {limit} bytes of JSON apart from its text, "
-            f"where max_documents is {config.max_documents}"
-        )

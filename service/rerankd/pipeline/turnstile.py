@@ -1,0 +1,75 @@
+"""Holds back a burst until all of it has been seen, and then answers as many as leave time to refuse the rest.
+
+gRPC hands over one call at a time. If each were served as it came, the last would be seen only after their budgets.
+"""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+
+from rerankd.common.errors import OverloadedError, Refusal
+from rerankd.pipeline.budget import Budget
+
+# So many arrivals in so little time may be the start of a burst, which has ended when there is a gap like the last.
+_BURST_CALLS, _BURST_S, _GAP_S = 5, 0.025, 0.004
+_CROWD = 10
+_WEIGHT = 0.1
+# gRPC sends a refusal after the part of its cost that is timed here.
+_CAUTION = 1.6
+
+
+class Turnstile:
+    """Used from the event loop only."""
+
+    def __init__(self, pause_workers: Callable[[bool], None]) -> None:
+        self._pause_workers = pause_workers
+        self._arrivals = deque([-math.inf] * _BURST_CALLS, maxlen=_BURST_CALLS)
+        self._waiting: deque[tuple[Budget, asyncio.Future[bool]]] = deque()
+        # The event loop's time for a request that is let through, and for one that is not.
+        self._costs_s = {True: 0.002, False: 0.0005}
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def queue_s(self) -> float:
+        """How long it would take to let through all that are waiting."""
+        return len(self._waiting) * self._costs_s[True]
+
+    async def wait(self, budget: Budget) -> None:
+        self._arrivals.append(now := time.monotonic())
+        if not self._waiting and now - self._arrivals[0] > _BURST_S:
+            return
+        turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._waiting.append((budget, turn))
+        if len(self._waiting) == _CROWD:
+            # Each time that gRPC lets go of the interpreter, the loop would have to wait for a worker to give it back.
+            self._pause_workers(True)
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._run())
+        if not await turn:
+            raise OverloadedError("more requests came at once than can be answered in time", Refusal.EVENT_LOOP_LAG)
+
+    async def _run(self) -> None:
+        try:
+            await self._empty()
+        finally:
+            self._pause_workers(False)
+
+    async def _empty(self) -> None:
+        # Those that were seen last may well have been sent with the first.
+        quiet_since, began = math.nan, self._waiting[0][0].arrived
+        while self._waiting:
+            now, (budget, turn) = time.monotonic(), self._waiting[0]
+            needed_s = self._costs_s[True] + len(self._waiting) * self._costs_s[False] * _CAUTION
+            last_moment = budget.work_by - needed_s - (budget.arrived - began) * (len(self._waiting) >= _CROWD)
+            # Only a gap in which the event loop was free shows that no more are waiting inside gRPC.
+            if quiet_since != self._arrivals[-1] and now < budget.held_by(last_moment):
+                quiet_since = self._arrivals[-1]
+                await asyncio.sleep(_GAP_S)
+                continue
+            self._waiting.popleft()
+            if not turn.done():
+                turn.set_result(passes := now < last_moment or not self._waiting)
+                await asyncio.sleep(0)
+                self._costs_s[passes] += (min(time.monotonic() - now, 0.01) - self._costs_s[passes]) * _WEIGHT

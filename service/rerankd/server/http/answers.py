@@ -1,0 +1,56 @@
+"""Between a rerank route's question and answer, and the pipeline's own types."""
+
+from rerankd.config.settings import Config
+from rerankd.pipeline.outcome import Outcome
+from rerankd.pipeline.pipeline import Pipeline
+from rerankd.ranking.ranker import Stage
+from rerankd.ranking.target import Mode, Options
+from rerankd.server.http.dialect import Answer, Question, ReadLimits
+from rerankd.server.http.scores import scores
+
+
+def limits_of(pipeline: Pipeline) -> ReadLimits:
+    config, cascade = pipeline.config, pipeline.cascade
+    window_tokens = cascade.strong.model.encoder.max_tokens
+    return ReadLimits(config.max_documents, config.max_query_chars, window_tokens, cascade.max_chars)
+
+
+def options_of(job: Question, config: Config, budget_s: float | None) -> Options:
+    """The best document may be anywhere, so the first model aims at them all, whatever depths are configured."""
+    count = len(job.texts)
+    return Options(
+        cheap_k=count,
+        strong_k=count if config.mode is Mode.STRONG_ONLY else None,
+        top_n=count if job.top_n is None else job.top_n,
+        budget_s=budget_s,
+        prior_weight=0,  # callers sort by the logit's score, and their documents have no ids to remember
+    )
+
+
+def answer_of(job: Question, outcome: Outcome, pipeline: Pipeline) -> Answer:
+    ranking, cascade = outcome.scoring.ranking, pipeline.cascade
+    tiers = ((cascade.cheap, ranking.cheap), (cascade.strong, ranking.strong))
+    return Answer(
+        request_id=outcome.request.request_id,
+        results=list(zip(outcome.page, scores(ranking, outcome.page, job.raw_scores), strict=True)),
+        models=[scorer.model.name for scorer, tier in tiers if tier.logits],
+        warnings=[*_warnings(outcome), *job.warnings],
+    )
+
+
+def _warnings(outcome: Outcome) -> list[str]:
+    scoring, warnings = outcome.scoring, [f"degraded: {reason}" for reason in outcome.degradations]
+    stages = {hit: scoring.ranking.stage(hit) for hit in scoring.ranking.order}
+    # Said even if none of them is returned, since one of them may be the best.
+    if unscored := list(stages.values()).count(Stage.FIRST_STAGE):
+        advice = "; send fewer or raise X-Rerankd-Budget-Ms" if scoring.plan != scoring.target else ""
+        warnings.append(
+            f"{unscored} of {len(stages)} documents were not scored and keep the order given, "
+            f"with scores that say nothing of relevance{advice}"
+        )
+    cheap = sum(stages[hit] is Stage.CHEAP for hit in outcome.page)
+    if cheap and scoring.ranking.strong.logits:
+        warnings.append(f"{cheap} results were scored only by the cheap model and are scaled to lie beneath the others")
+    if truncated := sum(map(scoring.truncated, stages)):
+        warnings.append(f"{truncated} documents were scored on their beginning alone, to fit the model's window")
+    return warnings

@@ -1,0 +1,22 @@
+"""version-1/filters-index is what release 0.1.0 made of version-1/filters.jsonl, with no dense arm."""
+
+from contextlib import closing
+from pathlib import Path
+
+from rerankd.index.embedded.opening import open_index
+from rerankd_client import Exists, Ids, Not, Range
+
+
+def test_the_first_releases_index_filters_exactly_and_says_what_it_cannot(start_server, caplog):
+    with closing(open_index(Path(__file__).parent / "version-1/filters-index", None)) as index:
+        client = start_server(index=index, mode="first-stage").client
+        assert "filters may be inexact until you run `rerankd index` again" in caplog.text
+        for where, expected in [
+            ({"tenant": 2**53}, {"a": 2**53}),
+            ({"tenant": 2**53 + 1}, {"b": str(2**53 + 1)}),
+            ({"at": Range(gte="2024-06-01T00:00Z")}, {"b": str(2**53 + 1)}),
+            ({"at": Not(Exists())}, {"c": 7}),
+            (Ids(["c"]), {"c": 7}),
+        ]:
+            assert {hit.id: hit.metadata["tenant"] for hit in client.search("report", filter=where).hits} == expected
+        assert client.search("report", filter={"At": 1}).report.unknown_filter_fields == ("At",)
