@@ -33,17 +33,17 @@ _BUDGET_MS, _DEPTH = 200, 30
 _LARGE_BYTES, _LARGE_DOCUMENTS = 30 * 2**20, 1000
 _FILLINGS = {"quotes": 'say "yes" ', "newlines": "a line\n", "emoji": "fine \N{THUMBS UP SIGN} "}
 _FILTERED_DOCUMENTS, _FILTER_VALUES = 200_000, 10_000
-_BURST, _BURSTS, _AT_ONCE = 300, 3, 32
+_BURSTS, _AT_ONCE = 3, 32
 _TIMEOUT_S = 60
 
 
-def neighbours(only: str = "", seconds: int = 15, rate: float = 8) -> None:
+def neighbours(only: str = "", seconds: int = 15, rate: float = 8, burst: int = 300) -> None:
     """A small caller's latency and depth beside each neighbour. --only: bodies, flood, filters, burst, memory."""
     parts: dict[str, Callable[[], None]] = {
         "bodies": partial(_bodies, seconds, rate, large=True),
         "flood": partial(_bodies, seconds, rate, large=False),
         "filters": partial(_filters, seconds),
-        "burst": _burst,
+        "burst": partial(_burst, burst),
         "memory": _memory,
     }
     for name, part in parts.items():
@@ -99,9 +99,9 @@ def _filters(seconds: int) -> None:
             row(name, *_percentiles(samples, 95, 99), f"{np.mean([not one.answered for one in samples]):.0%}")
 
 
-def _burst() -> None:
+def _burst(count: int) -> None:
     """A health check does no work, so its row is the least that gRPC takes for so many calls."""
-    header(f"{_BURST} at once", "budget ms", "answered", "refused", "slowest ms", "after the budget")
+    header(f"{count} at once", "budget ms", "answered", "refused", "slowest ms", "after the budget")
     with (
         running_server(index=DL19.index(chunking=False), http_port=0) as server,
         grpc.insecure_channel(server.address) as channel,
@@ -112,13 +112,13 @@ def _burst() -> None:
             for one in (reranks, workload.search(DL19.queries, budget_ms=budget_ms)):
                 cases.append((f"/rerankd.v1.SearchService/{one.call}", budget_ms, [data for _, data in one.requests]))
         for path, budget_ms, requests in cases:
-            ends = [end for _ in range(_BURSTS) for end in _at_once(channel.unary_unary(path), requests)]
+            ends = [end for _ in range(_BURSTS) for end in _at_once(channel.unary_unary(path), requests, count)]
             answered, times_ms = sum(ok for ok, _ in ends) // _BURSTS, np.array([ms for _, ms in ends])
             late = f"{np.mean(times_ms > budget_ms):.0%}"
-            row(path.rpartition("/")[2], budget_ms, answered, _BURST - answered, f"{times_ms.max():.0f}", late)
+            row(path.rpartition("/")[2], budget_ms, answered, count - answered, f"{times_ms.max():.0f}", late)
 
 
-def _at_once(method: Any, requests: Sequence[bytes]) -> list[tuple[bool, float]]:
+def _at_once(method: Any, requests: Sequence[bytes], count: int) -> list[tuple[bool, float]]:
     """Whether each was answered, and when. The load generator would take longer over this many than the server."""
     ends: list[tuple[bool, float]] = []
 
@@ -126,11 +126,11 @@ def _at_once(method: Any, requests: Sequence[bytes]) -> list[tuple[bool, float]]
         ends.append((call.code() is grpc.StatusCode.OK, (time.monotonic() - sent) * 1000))
 
     calls = []
-    for data in islice(cycle(requests), _BURST):
+    for data in islice(cycle(requests), count):
         note = partial(ended, time.monotonic())
         calls.append(method.future(data, timeout=_TIMEOUT_S))
         calls[-1].add_done_callback(note)
-    while len(ends) < _BURST:
+    while len(ends) < count:
         time.sleep(0.1)
     time.sleep(1.2)
     return ends

@@ -115,9 +115,12 @@ class Budget:
         return self.arrived + min((last_moment - self.arrived) * _HOLDING_SHARE, _MAX_HOLDING_S)
 
     def behind(self, queue_s: float) -> "Budget":
-        """For a request with others waiting after it. If they will take long, the models must leave them the cores."""
+        """For a request with others waiting after it. If they will take long, the models must leave them the cores.
+
+        Holding them back is what made the event loop look late, so little is kept for that.
+        """
         crowded = self.reserve_s is not None and queue_s > self.total_s * _CROWDED_SHARE
-        return replace(self, scores=False) if crowded else self
+        return replace(self, scores=False, lag_s=self.lag_s / 4) if crowded else self
 
     def passed(self, now: float) -> bool:
         """Whether the first stage's time is up."""

@@ -171,7 +171,7 @@ class FirstStage:
         pace, can_skip = self.pace if embeds else self.lexical_pace, embeds and ArmName.LEXICAL in weights
         if (turn.budget.scores or not can_skip) and pace.admits(now, may_queue_s, request.backlog_s):
             return pace, weights, set()
-        if can_skip and self.lexical_pace.admits(now, may_queue_s, request.backlog_s):
+        if can_skip and self.lexical_pace.admits(now, may_queue_s, request.backlog_s * turn.budget.scores):
             slow_backend = any(self._arms[name].watch.remote and self._stuck(name, turn, now) for name in weights)
             reasons = {Degradation.DENSE_ARM_SKIPPED, *([] if slow_backend else [Degradation.LOAD_SHED])}
             return self.lexical_pace, {ArmName.LEXICAL: weights[ArmName.LEXICAL]}, reasons

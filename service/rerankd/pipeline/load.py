@@ -59,9 +59,9 @@ class Load:
             self._stalls.popleft()
         return max((late_s for _, late_s in self._stalls), default=0.0)
 
-    async def wait(self, budget: Budget, config: Config) -> None:
+    async def wait(self, request: Request, budget: Budget, config: Config) -> None:
         if config.adaptive:
-            await self._turnstile.wait(budget.enforced(config.reply_reserve_ms / 1000))
+            await self._turnstile.wait(budget.enforced(config.reply_reserve_ms / 1000), request.backlog_s)
 
     @contextmanager
     def admit(self, request: Request, budget: Budget, config: Config) -> Iterator[tuple[Claim, Budget]]:

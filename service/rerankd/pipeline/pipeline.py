@@ -92,7 +92,7 @@ class Pipeline:
         target = resolve(request.options, request.defaults(self.config), self.config.plans, given, request.ranked)
         asked = Budget.of(request.arrived, target.budget_s, request.timeout_s)
 
-        await self.load.wait(asked, self.config)
+        await self.load.wait(request, asked, self.config)
         with self.load.admit(request, asked, self.config) as (claim, budget):
             retrieved = await self._retrieve(request, target, budget, self.load.contended(claim))
             ranking = await self._order(request, retrieved, target)

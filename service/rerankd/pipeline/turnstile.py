@@ -14,7 +14,7 @@ from rerankd.pipeline.budget import Budget
 
 # So many arrivals in so little time may be the start of a burst, which has ended when there is a gap like the last.
 _BURST_CALLS, _BURST_S, _GAP_S = 5, 0.025, 0.004
-_CROWD = 10
+_CROWD, _BACKLOG_S = 10, 0.015
 _WEIGHT = 0.1
 # gRPC sends a refusal after the part of its cost that is timed here.
 _CAUTION = 1.6
@@ -36,13 +36,14 @@ class Turnstile:
         """How long it would take to let through all that are waiting."""
         return len(self._waiting) * self._costs_s[True]
 
-    async def wait(self, budget: Budget) -> None:
+    async def wait(self, budget: Budget, backlog_s: float) -> None:
+        """`backlog_s` is how long it waited inside gRPC."""
         self._arrivals.append(now := time.monotonic())
-        if not self._waiting and now - self._arrivals[0] > _BURST_S:
+        if not self._waiting and now - self._arrivals[0] > _BURST_S and backlog_s < _BACKLOG_S:
             return
         turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._waiting.append((budget, turn))
-        if len(self._waiting) == _CROWD:
+        if len(self._waiting) >= _CROWD or backlog_s >= _BACKLOG_S:
             # Each time that gRPC lets go of the interpreter, the loop would have to wait for a worker to give it back.
             self._pause_workers(True)
         if self._task is None or self._task.done():
@@ -66,7 +67,7 @@ class Turnstile:
             # Only a gap in which the event loop was free shows that no more are waiting inside gRPC.
             if quiet_since != self._arrivals[-1] and now < budget.held_by(last_moment):
                 quiet_since = self._arrivals[-1]
-                await asyncio.sleep(_GAP_S)
+                await asyncio.sleep(_GAP_S if len(self._waiting) < _CROWD / 2 else 3 * _GAP_S)
                 continue
             self._waiting.popleft()
             if not turn.done():
