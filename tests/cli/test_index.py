@@ -32,11 +32,12 @@ def run(*arguments):
     return CliRunner().invoke(app, ["index", *map(str, arguments)], catch_exceptions=False).stdout
 
 
-def test_it_is_a_plain_function_that_prints_one_line(corpus, tmp_path, capsys):
+def test_it_is_a_plain_function_that_prints_a_summary(corpus, tmp_path, capsys):
     out = tmp_path / "[red]index"
     index(corpus, out=out)
     index(corpus, out=out)
-    first, second = capsys.readouterr().out.splitlines()
+    first, second, changes = capsys.readouterr().out.splitlines()
+    assert changes == "Since the last build: 0 added, 0 changed, 0 removed."
     assert first.startswith("Indexed 2 documents as 2 passages (2 embedded, 0 reused)")
     assert "(0 embedded, 2 reused)" in second
     assert second.endswith(f"{out}, generation 2")

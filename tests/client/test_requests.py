@@ -26,6 +26,9 @@ def test_every_option_reaches_the_server(client, service):
         "request_id": "r-1",
         "explain": True,
         "session_id": "s",
+        "scored_passages": 2,
+        "returned_passages": 3,
+        "neighbours": 1,
     }
     arms, boost = ["dense", Arm.LEXICAL, "memory"], Boost("views", 0.5, log=True)
     client.search("réfund 退款", **same, budget_ms=1250.5, mode="strong-only", arms=arms, boosts=boost)

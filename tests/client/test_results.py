@@ -35,6 +35,10 @@ def test_a_full_reply(client, service):
         "memory_rank": 1,
         "memory_score": 0.75,
         "contributions": {"logit": -1.5, "boost:plan": 5.0},
+        "citation": (
+            at := {"headings": ("A",), "anchor": "a", "page": 2, "start_offset": 0, "end_offset": 9, "url": "u"}
+        ),
+        "other_passages": ({"number": 8, "text": "next", "citation": at},),
     }
     report = {
         "retrieved_count": 100,
@@ -48,6 +52,7 @@ def test_a_full_reply(client, service):
         "truncated_count": 1,
         "cached_count": 2,
         "memory_version": "m",
+        "further_passage_count": 4,
         "unknown_filter_fields": ("Brand",),
     }
     timings = {"queue": ms(1), "first_stage": ms(2), "cheap": ms(30), "strong": ms(1200), "total": ms(1234)}
@@ -81,7 +86,7 @@ def test_unset_fields_are_none(client, service):
     result = client.search("q")
     unset = {name for name, value in asdict(result.hits[0]).items() if value is None}
     of_arms = {f"{arm}_{kind}" for arm in ("lexical", "dense", "memory") for kind in ("rank", "score")}
-    assert unset == {*of_arms, "cheap_rank", "cheap_logit", "strong_logit", "relevance"}
+    assert unset == {*of_arms, "cheap_rank", "cheap_logit", "strong_logit", "relevance", "citation"}
     assert asdict(result.report.margins) == {"top": None, "cut": None, "shortlist": None}
 
 

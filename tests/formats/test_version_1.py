@@ -111,11 +111,28 @@ def test_a_server_takes_the_index_and_the_tuned_config_together(start_server, lo
     assert result.hits[0].relevance == pytest.approx(expit(0.1566 * result.hits[0].strong_logit - 0.5124))
 
 
-def test_the_tuned_config_has_not_drifted_from_a_new_index_or_the_kept_one(sample_index, load_embedder):
+def test_the_tuned_config_has_not_drifted_until_the_index_is_upgraded(copy, load_embedder, capsys):
     tuned = load_config(FOLDER / "tuned.toml").tuned_fingerprint
-    first_stage = {part: tuned[part] for part in ("chunking", "lexical", "dense")}
-    with closing(open_index(FOLDER / "index", load_embedder)) as kept:
-        assert kept.fingerprint_parts() == sample_index.fingerprint_parts() == first_stage
+
+    def drifted():
+        with closing(open_index(copy, load_embedder)) as opened:
+            return {part for part, value in opened.fingerprint_parts().items() if tuned[part] != value}
+
+    assert drifted() == set()
+    index(FOLDER / "corpus.jsonl", out=copy)
+    assert drifted() == set() and "0 added, 0 changed, 0 removed" in (said := capsys.readouterr().out)
+    index(FOLDER / "corpus.jsonl", out=copy, upgrade=True)
+    assert drifted() == {"chunking", "lexical"} and "add --upgrade" in said and "upgrade" not in capsys.readouterr().out
+
+
+def test_an_update_reads_the_file_types_that_the_index_did_and_in_the_same_way(copy, tmp_path, capsys):
+    (folder := tmp_path / "pages").mkdir()
+    (folder / "a.md").write_text("# Pumps\n\nOil them.\n\n## Seals\n\nChange them.")
+    (folder / "private.html").write_text("<p>Not for searching.")
+    index(folder, out=copy, dense=False)
+    assert "Indexed 1 document as 1 passage" in (said := capsys.readouterr().out) and "1 .html" in said
+    index(folder, out=copy, upgrade=True)
+    assert "Indexed 2 documents as 3 passages" in capsys.readouterr().out
 
 
 def test_the_tuned_config_keeps_its_order_if_it_left_out_the_prior_weight(tmp_path):

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from rerankd.common.errors import InputError
 from rerankd.inputs import lines
 from rerankd.inputs.corpus import Columns, Document, read_corpus
+from rerankd.inputs.folder import Selection
 
 ROWS = [
     {"id": "007", "title": "Café", "text": 'Say "hi",\nthen go', "year": 2021, "price": 0.1, "public": True},
@@ -151,13 +152,14 @@ def test_quotes_in_unquoted_tsv_are_text(save, header):
     assert read(path) == [Document(str(n), "", text, {}) for n, text in enumerate(texts)]
 
 
-def test_folder(save):
+def test_a_folder_as_index_format_1_reads_it(save):
     save("docs/b/guide.md", "# Set up C# #\r\n\r\nBody\r\n")
     save("docs/code.md", "```\n# comment\n```\n## Real\n")
     save("docs/under.md", "Title\n=====\nBody")
     save("docs/.git/x.txt", "hidden")
     save("docs/logo.png", b"\xff")
-    assert read(save("docs/my notes.TXT", "one\ntwo\n# three").parent) == [
+    folder = save("docs/my notes.TXT", "one\ntwo\n# three").parent
+    assert list(read_corpus(folder, selection=Selection(structured=False))) == [
         Document("code.md", "Real", "```\n# comment\n```\n## Real", {}),
         Document("my notes.TXT", "my notes", "one\ntwo\n# three", {}),
         Document("under.md", "Title", "Body", {}),
@@ -174,7 +176,7 @@ BAD = [
     ("a.jsonl", '{"id": 7, "text": ""}\n\n{"id": "7", "text": ""}', "line 3: duplicate id '7', first used on line 1"),
     ("a.csv", 'id,text\n1,"a\nb"\n1,c\n', "line 4: duplicate id '1', first used on line 2"),
     ("a.jsonl", '{"id": 1, "text": ""}\n{"id": 2, "te', "line 2: not valid JSON"),
-    ("a.jsonl", '[{"id": 1, "text": ""}]', "line 1: each line must be one JSON object"),
+    ("a.jsonl", '[[{"id": 1, "text": ""}]]', "line 1: each row must be one JSON object"),
     ("a.jsonl", '{"id": 1, "text": ""}\n{"id": 2}', "line 2: no text column"),
     ("a.jsonl", '{"id": null, "text": ""}', "line 1: the id is empty"),
     ("a.jsonl", '{"id": 1e20, "text": ""}', "too large to be exact"),
@@ -182,20 +184,17 @@ BAD = [
     ("a.jsonl", '{"id": 1, "text": "", "x": {"\\udc00": 1}}', "lone surrogate"),
     ("a.jsonl", '{"id": "a\\u0000", "text": ""}', "control character"),
     ("a.jsonl", '{"id": 1, "text": "", "x": ' + "[" * 50 + "]" * 50 + "}", "limit of 20 levels"),
-    ("a.jsonl", "[" * 100_000, "nested too deeply"),
+    ("a.jsonl", "[" * 100_000 + "]", "nested too deeply"),
     ("a.csv", 'id,text\n1,"open\n2,b\n', "line 2: a quote"),
     ("a.csv", 'id,text\n1,"open\n2,"b"\n', "line 2: a quote"),
     ("a.csv", 'id,text\n1,"open\n2,b\n3,5"\n', "line 2: .*rows down to line 4"),
     ("a.csv", "id,text\n1,a,b\n", "line 2: expected 2 cells .* found 3"),
     ("a.csv", "1,a\nid,text\n2,b\n", "line 1: a row above the header"),
     ("a.csv", "id,text,text\n1,a,b\n", "two columns are named 'text'"),
-    ("a.csv", "sku,text\n1,a\n", "line 1: no id column: .*'sku'"),
     ("a.tsv", "sku\tblurb\n1\ta b\n", "line 1: no text column: .*'blurb'"),
     ("a.tsv", "1 lost its tab\n2\tb\n3\tc\n", "no text column"),
     ("a.csv", "id,text,day\n1,a,1/2/2024\n", "line 2: .*'day' may mean 2024-02-01 or 2024-01-02"),
     ("a.csv", "id;text;n\n1;a;1.250\n", "line 2: .*may mean 1.25 or 1250"),
-    ("a.csv", "id,text\n1,café\n".encode("cp1252"), "save it as UTF-8"),
-    ("a.csv", "id,text\n1,a\n".encode("utf-16"), "save it as UTF-8"),
     ("a.csv", "id;text\n1;a\n9,78031E+12;b\n", r"line 3: the id '9,78031E\+12' .* format the column as text"),
     ("a.csv", "id,text\n#REF!,a\n", "line 2: the id '#REF!' is a spreadsheet's error"),
     ("a.csv", "id,text\n", "no documents"),

@@ -103,7 +103,6 @@ def test_a_person_overrules_a_model_whose_share_is_noted(save, order):
         (b"q,a,1.5,1", "line 2: the grade 1.5 is not a whole number"),
         (b"q,a,1,2", "line 2: the row has sheet_format '2', and this release reads 1"),
         (b"q,,1,1", "line 2: the document id is empty"),
-        (b"q,caf\xe9,1,1", "line 2: an id is not UTF-8"),
         (b"q,#NAME?,1,1", "a spreadsheet's error"),
         (b"q,a,b,2,1", "line 2: expected 4 cells, found 5"),
         (b"q,a,,1", "every grade is blank"),

@@ -17,6 +17,7 @@ import numpy as np
 
 from rerankd.common.errors import OverloadedError
 from rerankd.config.settings import Config
+from rerankd.index.manifest import Settings
 from rerankd.index.protocols import Passage
 from rerankd.pipeline import cascade, first_stage, load, pace, pipeline, turnstile
 from rerankd.pipeline.request import GivenDocument, Request
@@ -124,7 +125,7 @@ class Scheduler(scheduler.Scheduler):
 class Index:
     """Both arms and the store."""
 
-    generation = 1
+    generation, manifest = 1, SimpleNamespace(settings=Settings())
 
     def __init__(self):
         self.arms, self.store = dict.fromkeys([ArmName.LEXICAL, ArmName.DENSE], self), self

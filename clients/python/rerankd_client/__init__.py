@@ -16,7 +16,7 @@ from rerankd_client._info import (
     ModelInfo,
 )
 from rerankd_client._requests import Boost, Document, Event, Options
-from rerankd_client._results import Hit, Margins, Plan, Report, Result, Timings
+from rerankd_client._results import Citation, Hit, Margins, Passage, Plan, Report, Result, Timings
 from rerankd_client._tls import Tls
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "Arm",
     "AsyncClient",
     "Boost",
+    "Citation",
     "Client",
     "Defaults",
     "Degradation",
@@ -48,6 +49,7 @@ __all__ = [
     "ModelInfo",
     "Not",
     "Options",
+    "Passage",
     "Plan",
     "Range",
     "Report",

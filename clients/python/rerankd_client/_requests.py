@@ -49,6 +49,9 @@ class Options(TypedDict, total=False):
     boosts: Boost | Sequence[Boost] | None
     explain: bool | None
     session_id: str | None
+    scored_passages: int | None
+    returned_passages: int | None
+    neighbours: int | None
     timeout_s: float | None
     traceparent: str | None
 

@@ -10,6 +10,27 @@ from rerankd_client.v1 import search_pb2 as pb
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Citation:
+    """Where a passage is in its document."""
+
+    headings: tuple[str, ...]
+    anchor: str
+    page: int | None
+    start_offset: int | None
+    end_offset: int | None
+    url: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Passage:
+    """Another passage of a hit's document."""
+
+    number: int
+    text: str
+    citation: Citation
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Hit:
     """A document and its journey. Ranks count from 1, `index` and `passage` from 0; None means a step skipped it."""
 
@@ -34,6 +55,8 @@ class Hit:
     memory_rank: int | None = None
     memory_score: float | None = None
     contributions: dict[str, float] = field(default_factory=dict)
+    citation: Citation | None = None
+    other_passages: tuple[Passage, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +107,7 @@ class Report:
     memory_version: str = ""
     variant: Variant | None = None
     unknown_filter_fields: tuple[str, ...] = ()
+    further_passage_count: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +150,21 @@ def _hit(hit: pb.Hit) -> Hit:
         memory_rank=optional(hit, "memory_rank"),
         memory_score=optional(hit, "memory_score"),
         contributions=dict(sorted(hit.contributions.items())),
+        citation=_citation(hit.citation) if hit.HasField("citation") else None,
+        other_passages=tuple(
+            Passage(number=one.number, text=one.text, citation=_citation(one.citation)) for one in hit.other_passages
+        ),
+    )
+
+
+def _citation(citation: pb.Citation) -> Citation:
+    return Citation(
+        headings=tuple(citation.headings),
+        anchor=citation.anchor,
+        page=optional(citation, "page"),
+        start_offset=optional(citation, "start_offset"),
+        end_offset=optional(citation, "end_offset"),
+        url=citation.url,
     )
 
 
@@ -155,5 +194,6 @@ def _report(report: pb.Report) -> Report:
         cached_count=report.cached_count,
         memory_version=report.memory_version,
         unknown_filter_fields=tuple(report.unknown_filter_fields),
+        further_passage_count=report.further_passage_count,
         variant=from_wire(Variant, report.variant) if report.variant else None,
     )

@@ -6,6 +6,7 @@ from rerankd.common.errors import RerankdError
 from rerankd_loadtest.bench.backends import engines
 from rerankd_loadtest.bench.budgets import budgets
 from rerankd_loadtest.bench.clicks import clicks
+from rerankd_loadtest.bench.documents import documents, terms
 from rerankd_loadtest.bench.finetune import finetune
 from rerankd_loadtest.bench.headroom import headroom
 from rerankd_loadtest.bench.indexing import indexing
@@ -47,6 +48,8 @@ for command in (
     finetune,
     judging,
     indexing,
+    documents,
+    terms,
     engines,
     scale_build,
     scale,

@@ -7,6 +7,8 @@ data:
   rerankd.toml: |
     budget_ms = 400
     log_format = "json"
+    # Requests take up to five times this, which must fit in the pod's memory beside the models.
+    max_bytes_in_flight = 134217728
     # Time for clients to hear that the pod is going, and then for its requests to end.
     drain_delay_s = 10
     drain_timeout_s = 25

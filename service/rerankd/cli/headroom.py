@@ -94,6 +94,10 @@ def headroom(
         Path | None,
         Option(help="Write the unjudged pairs that reach a page, as CSV.", metavar="FILE", rich_help_panel=_OUTPUT),
     ] = None,
+    ignore_identical_ids: Annotated[
+        bool,
+        Option("--ignore-identical-ids", help="Leave out of a run the document with its query's id, as BEIR does."),
+    ] = False,
     examples: Annotated[
         int, Option(min=0, help="How many of each kind to show.", metavar="N", rich_help_panel=_OUTPUT)
     ] = 3,
@@ -137,6 +141,7 @@ def headroom(
         context_tokens=context_tokens,
         window_tokens=window_tokens,
         to_judge=to_judge is not None,
+        own_documents=not ignore_identical_ids,
     )
     settings = load_config(config, index=index) if config else Config.model_construct(index=index)
     if config and (corpus or not settings.searches):

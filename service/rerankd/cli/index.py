@@ -32,7 +32,10 @@ def _column(text: str, default: str = "by its header") -> Any:
 
 def index(
     corpus: Annotated[
-        Path, Argument(help="A BEIR folder; a .jsonl, .csv, .tsv or .parquet file; or a folder of .txt and .md files.")
+        Path,
+        Argument(
+            help="A folder of documents or shards, a BEIR folder, or a .jsonl, .json, .csv, .tsv or .parquet file."
+        ),
     ],
     out: Annotated[
         Path | None, Option(help="The index: a new or empty folder, or an index to update.", metavar="DIR")
@@ -40,6 +43,14 @@ def index(
     config: Annotated[
         Path | None, Option(help="The server's TOML file, to load its index, OpenSearch or Milvus.", metavar="FILE")
     ] = None,
+    include: Annotated[
+        list[str] | None, _option("Folders", "Read only these files. Repeatable.", metavar="GLOB")
+    ] = None,
+    exclude: Annotated[list[str] | None, _option("Folders", "Leave these out. Repeatable.", metavar="GLOB")] = None,
+    base_url: Annotated[str | None, _option("Folders", "Where the documents are published.", metavar="URL")] = None,
+    upgrade: Annotated[
+        bool, Option("--upgrade", help="Read, split and analyse an earlier release's index by the newest rules.")
+    ] = False,
     id_column: Annotated[str | None, _column("The column of unique ids.")] = None,
     title_column: Annotated[str | None, _column("The column of titles.")] = None,
     text_column: Annotated[list[str] | None, _column("A column of text. Repeat it to join several.")] = None,
@@ -64,6 +75,12 @@ def index(
     language: Annotated[
         str | None,
         _option("Arms", "For stemming and stopwords: a name, a code such as de, or none.", "english", "NAME"),
+    ] = None,
+    field_weight: Annotated[
+        list[str] | None,
+        _option(
+            "Arms", "How much the title, or a field of the metadata, counts in BM25. Repeatable.", "title=2", "NAME=N"
+        ),
     ] = None,
     dense: Annotated[bool | None, _option("Arms", "Build the dense arm as well as the lexical.", "dense")] = None,
     embedding_model: Annotated[
@@ -92,12 +109,16 @@ def index(
 
     An update embeds only what changed, and keeps the last build's value for each option that is not given.
     """
+    from rerankd.cli.index_flags import column_types, field_weights
+    from rerankd.cli.index_summary import summary
     from rerankd.config.loading import load_config
     from rerankd.index.build.build import build_index, kept_settings
     from rerankd.index.embedded.dense import EXACT_MAX_PASSAGES
     from rerankd.index.generations import generation_folder
+    from rerankd.index.manifest import RULES
     from rerankd.index.remote.publishing import publish
     from rerankd.inputs.corpus import Columns, read_corpus
+    from rerankd.inputs.folder import Census, Selection
     from rerankd.inputs.vectors import with_vectors
     from rerankd.models.loading import load_embedder, load_window
 
@@ -116,6 +137,10 @@ def index(
         "query_prefix": query_prefix,
         "passage_prefix": passage_prefix,
         "vector_column": vector_column,
+        "include": tuple(filter(None, include)) if include else None,
+        "exclude": tuple(filter(None, exclude)) if exclude else None,
+        "base_url": base_url and base_url.rstrip("/") + "/",
+        "rules": RULES if upgrade else None,
         "precision": precision.lower() if precision else "fp32" if engine == "torch" else None,
     }
     if given["precision"] not in (None, "int8", "fp32"):
@@ -138,7 +163,10 @@ def index(
     if vectors or vector_column:
         settings = replace(settings, chunking=False, vector_column=None)
     settings = replace(settings, **{name: value for name, value in given.items() if value is not None})
-    settings = replace(settings, column_types=_column_types(settings.column_types, column_type or []))
+    settings = replace(settings, column_types=column_types(settings.column_types, column_type or []))
+    settings = replace(settings, field_weights=field_weights(settings.field_weights, field_weight or []))
+    if field_weight and settings.rules < RULES:
+        raise InputError("--field-weight needs the newest rules; add --upgrade")
     precomputed = bool(vectors or settings.vector_column)
     if precomputed and (chunking or chunk_tokens is not None):
         raise InputError("a precomputed vector stands for a whole document; leave out --chunking and --chunk-tokens")
@@ -155,7 +183,8 @@ def index(
         settings.vector_column or None,
         settings.column_types,
     )
-    documents = read_corpus(corpus, columns)
+    selection, census = Selection(settings.include, settings.exclude, settings.base_url, settings.rules > 1), Census()
+    documents = read_corpus(corpus, columns, selection, census)
     if vectors:
         documents = with_vectors(documents, vectors)
     # Reading one document now reports a wrong path or column before a folder is made or a model is loaded.
@@ -181,30 +210,7 @@ def index(
             names = ["OpenSearch"] * bool(backends.opensearch_urls) + ["Milvus"] * bool(backends.milvus_url)
             places.append(f"{backends.index_alias} in {' and '.join(names)}, generation {edition.generation}")
 
-    manifest = built.manifest
-    reused_count = manifest.passage_count - built.embedded_count
-    dense_arm = f"{built.embedded_count:,} embedded, {reused_count:,} reused" if manifest.dense else "no dense arm"
-    if built.resumed_count:
-        dense_arm += f", {built.resumed_count:,} of them from an interrupted build"
-    if precomputed:
-        dense_arm = "precomputed vectors"
-    print(
-        f"Indexed {_count(manifest.document_count, 'document')} as {_count(manifest.passage_count, 'passage')} "
-        f"({dense_arm}) in {time.monotonic() - started_s:.1f} s: {'; '.join(places)}"
-    )
-
-
-def _column_types(kept: tuple[tuple[str, str], ...], flags: list[str]) -> tuple[tuple[str, str], ...]:
-    from rerankd.inputs.cell_types import TYPES
-    from rerankd.inputs.table import find_name
-
-    types = dict(kept)
-    for flag in flags:
-        name, _, kind = (part.strip() for part in flag.rpartition("="))
-        if not name or kind.lower() not in (*TYPES, "auto"):
-            raise InputError(f"--column-type {flag!r} must be NAME=TYPE, with one of {', '.join(TYPES)} and auto")
-        types[find_name(types, [name]) or name] = kind.lower()
-    return tuple((name, kind) for name, kind in types.items() if kind != "auto")
+    print("\n".join(summary(built, census, precomputed, time.monotonic() - started_s, places, served)))
 
 
 def _settings_for_backends(config: "Config", dense: bool | None) -> "tuple[Settings, Manifest | None]":
@@ -226,10 +232,6 @@ def _settings_for_backends(config: "Config", dense: bool | None) -> "tuple[Setti
 def located(model: str | None) -> str | None:
     """A model's folder is stored as an absolute path, since the server may start somewhere else."""
     return str(folder.absolute()) if model and (folder := Path(model).expanduser()).is_dir() else model
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @contextmanager

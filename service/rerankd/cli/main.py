@@ -1,5 +1,6 @@
 """The entry point: gathers the commands, and turns an expected failure into one line."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from rerankd import __version__
 from rerankd.cli.demo import demo
+from rerankd.cli.encoding import with_encoding
 from rerankd.cli.experiment import experiment
 from rerankd.cli.feedback import feedback
 from rerankd.cli.finetune import finetune
@@ -39,7 +41,7 @@ for command in (
     finetune,
     loadtest,
 ):
-    app.command()(command)
+    app.command()(command if command in (demo, serve, search, feedback) else with_encoding(command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -58,6 +60,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that cannot show a character
     try:
         app(prog_name="rerankd")
     except (RerankdError, OSError) as error:

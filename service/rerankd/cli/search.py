@@ -56,6 +56,11 @@ def search(
     arms: Annotated[str | None, typer.Option(help="Any of lexical, dense and memory, with commas between.")] = None,
     min_relevance: Annotated[float | None, typer.Option(help="Drop hits below this relevance, from 0 to 1.")] = None,
     max_context_tokens: Annotated[int | None, typer.Option(help="End the list before this many tokens.")] = None,
+    scored_passages: Annotated[int | None, typer.Option(help="How many of a document's passages to score.")] = None,
+    returned_passages: Annotated[
+        int | None, typer.Option(help="How many of each hit's best passages to return.")
+    ] = None,
+    neighbours: Annotated[int | None, typer.Option(help="Also return this many passages on each side.")] = None,
     bypass_cache: Annotated[bool, typer.Option("--bypass-cache", help="Score every pair afresh.")] = False,
     request_id: Annotated[str | None, typer.Option(help="A name for the request, repeated in the logs.")] = None,
     session_id: Annotated[str | None, typer.Option(help="A name for the user or the visit.")] = None,
@@ -84,6 +89,9 @@ def search(
             arms=arm_names,
             min_relevance=min_relevance,
             max_context_tokens=max_context_tokens,
+            scored_passages=scored_passages,
+            returned_passages=returned_passages,
+            neighbours=neighbours,
             bypass_cache=bypass_cache or None,
             request_id=request_id,
             session_id=session_id,

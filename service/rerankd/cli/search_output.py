@@ -72,8 +72,13 @@ def _table(result: Result, width: int) -> Iterator[Text]:
         logits = ("-" if logit is None else f"{logit:.2f}" for logit in (hit.cheap_logit, hit.strong_logit))
         yield Text.assemble((f"{final_rank:5}  ", "bold"), name, ranks, _LOGITS.format(*logits))
         # A text may be megabytes long, and only its start is shown.
-        title, text = printable(hit.title[:2000]), printable(hit.text[:2000])
+        path = [hit.title[:2000], *(hit.citation.headings if hit.citation else ())]
+        title, text = printable(" > ".join(filter(None, path))), printable(hit.text[:2000])
         yield Text.assemble(_INDENT, title, (f" | {text}" if title and text else text, "dim"))
+        if hit.citation and (where := hit.citation.url or (hit.citation.page and f"page {hit.citation.page}")):
+            yield Text(_INDENT + printable(where), "blue")
+        for other in hit.other_passages:
+            yield Text(f"{_INDENT}passage {other.number}: {printable(other.text[:2000])}", "dim")
         if hit.contributions:
             yield from _explanation(hit.contributions, width)
 
@@ -112,6 +117,7 @@ def _summary(report: Report, hit_count: int) -> Iterator[Text]:
     yield Text(f"Time: {_ms(times.total_s)} ms of a {_ms(report.budget_s)} ms budget" + (spent and f" ({spent})"))
 
     notes = {"from the cache": report.cached_count, "cut to fit a model's window": report.truncated_count}
+    notes["for further passages"] = report.further_passage_count
     if any(notes.values()):
         yield Text("Pairs: " + ", ".join(f"{count} {note}" for note, count in notes.items() if count))
     if report.request_id:

@@ -38,6 +38,9 @@ def sweep(
     ] = None,
     cheap_model: Annotated[str | None, Option(help="By name or path.", metavar="MODEL")] = None,
     strong_model: Annotated[str | None, Option(help="By name or path.", metavar="MODEL")] = None,
+    ignore_identical_ids: Annotated[
+        bool, Option("--ignore-identical-ids", help="Leave out a document that has its query's id, as BEIR does.")
+    ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Start again instead of resuming.")] = False,
 ) -> None:
     """Score each query's candidates once, for `rerankd headroom` to replay at any depth."""
@@ -64,7 +67,7 @@ def sweep(
     texts = read_queries_or_log(queries)
     if qrels:
         texts = _only(texts, queries, read_qrels(qrels), qrels)
-    ranked = read_run(run, max(depth, settings.arm_depth)) if run else {}
+    ranked = read_run(run, max(depth, settings.arm_depth), not ignore_identical_ids) if run else {}
     if run:
         answered = _only(texts, queries, ranked, run)
         # A judged query that the run lacks gets an empty record, so that it scores 0 and is not overlooked.
@@ -78,7 +81,9 @@ def sweep(
     try:
         with (
             open_source(settings, ranked, texts, corpus, depth) as source,
-            closing(Sweeper(source, settings, mode, depth, strong_depth or depth)) as sweeper,
+            closing(
+                Sweeper(source, settings, mode, depth, strong_depth or depth, own_documents=not ignore_identical_ids)
+            ) as sweeper,
         ):
             swept = run_sweep(sweeper, texts, out, overwrite)
     except KeyboardInterrupt:

@@ -14,7 +14,7 @@ from rerankd.ranking.cut import Calibration
 from rerankd.ranking.fusion import ArmName, Fusion
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.ranker import Stage, Weights
-from rerankd.ranking.target import BUDGET_S, PRIOR_WEIGHT, Mode, Options
+from rerankd.ranking.target import BUDGET_S, MAX_PASSAGES, PRIOR_WEIGHT, Mode, Options
 
 # What `learn` and `tune` write, and what would set their ladder or their weights aside.
 ORDER_KEYS = frozenset(
@@ -71,6 +71,7 @@ class RankingSettings(Group):
     arms: Annotated[tuple[ArmName, ...] | None, NoDecode, Words] = None
     min_relevance: float | None = Field(None, ge=0, le=1)
     max_context_tokens: Count | None = None
+    scored_passages: int | None = Field(None, ge=1, le=MAX_PASSAGES)
 
     arm_depth: int = Field(1000, ge=1, le=100_000)
     lexical_weight: Weight = 1.0
@@ -118,6 +119,7 @@ class RankingSettings(Group):
             arms=self.arms,
             min_relevance=self.min_relevance,
             max_context_tokens=self.max_context_tokens,
+            scored_passages=self.scored_passages,
             boosts=tuple(one.boost for one in self.boosts),
             weights=weights,
         )

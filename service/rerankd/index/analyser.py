@@ -8,6 +8,7 @@ import threading
 import unicodedata
 from functools import lru_cache
 from itertools import pairwise
+from typing import Literal
 
 import regex
 import Stemmer
@@ -43,11 +44,18 @@ _OPTIONAL = regex.compile(
     r"(?V1)[\p{Default_Ignorable_Code_Point}--\u200b]|[\p{Mn}&&[\u0591-\u05c7\u064b-\u0670]]|\u0640|(?<=i)\u0307"
 )
 _LATIN_ACCENTS = regex.compile(r"(?<=\p{Latin})\p{Mn}+")
+_ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{Mn}+")
+_DIGIT = regex.compile(r"(?V1)[\p{Nd}--[0-9]]")
+# Letters that Unicode does not take apart into a plain one and a mark.
+_UNMARKED = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "ð": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe", "þ": "th"})
+# Russian's optional dots, and the Persian and Arabic keyboards' forms of two letters.
+_EITHER_WAY = str.maketrans({"\u0451": "\u0435", "\u06cc": "\u064a", "\u06a9": "\u0643"})
+STOP = "~"
 _MAX_WORD_CHARS = 100
 _CACHED_WORDS = 50_000
 
 
-def analyser_spec(language: str) -> AnalyserSpec:
+def analyser_spec(language: str, version: Literal[1, 2] = 2) -> AnalyserSpec:
     """`language` is an English name or an ISO 639-1 code, with or without a region."""
     name = regex.split("[-_]", language.strip().lower())[0]
     names = _STEMMED | _UNSTEMMED
@@ -55,16 +63,16 @@ def analyser_spec(language: str) -> AnalyserSpec:
     if name not in names.values():
         raise InputError(f"unknown language {language!r}; use one of {', '.join(sorted(names.values()))}")
     if name in _UNSTEMMED.values():
-        return AnalyserSpec(name, stopwords=(), stemmer_release="")
+        return AnalyserSpec(name, stopwords=(), stemmer_release="", version=version)
     words = getattr(stopwords, f"STOPWORDS_{'EN' if name == 'english' else name.upper()}", ())
-    return AnalyserSpec(name, tuple(sorted({_normalise(word, name) for word in words})), Stemmer.version())
+    return AnalyserSpec(name, tuple(sorted({_normalise(word, name) for word in words})), Stemmer.version(), version)
 
 
 class Analyser:
     """Safe to call from several threads."""
 
     def __init__(self, spec: AnalyserSpec) -> None:
-        self._language = spec.language
+        self._language, self._folds = spec.language, spec.version > 1
         self._stopwords = frozenset(spec.stopwords)
         self._stemmer = None
         if spec.stemmer_release:
@@ -76,26 +84,37 @@ class Analyser:
         self._stemmer_lock = threading.Lock()  # a stemmer has state
         self._stem = lru_cache(_CACHED_WORDS)(self._stem_word)
 
-    def terms(self, text: str) -> list[str]:
-        text = _normalise(text, self._language)
+    def terms(self, text: str, stopwords: bool = False) -> list[str]:
+        """With `stopwords` they are kept, each behind STOP."""
+        text, dropped = _normalise(text, self._language), frozenset() if stopwords else self._stopwords
+        if self._folds and not text.isascii():
+            text = _DIGIT.sub(lambda digit: str(unicodedata.decimal(digit[0])), text).translate(_EITHER_WAY)
         if text.isascii():
             words = text.translate(_ASCII_SPACES).split()
-            return [self._stem(word[:_MAX_WORD_CHARS]) for word in words if word not in self._stopwords]
+            return [self._stem(word[:_MAX_WORD_CHARS]) for word in words if word not in dropped]
         terms = []
         for run, word in _WORDS.findall(text):
             if run:
                 terms += _grams(run)
-            elif word not in self._stopwords:
+            elif word not in dropped:
                 terms.append(self._stem(word[:_MAX_WORD_CHARS]))
         return terms
 
     def _stem_word(self, word: str) -> str:
+        if word in self._stopwords:
+            return STOP + word
         if self._stemmer is None:
             return word
         # Other languages' stemmers need the accents, which the English one does not know.
         with self._stemmer_lock:
-            stem = self._stemmer.stemWord(_without_accents(word) if self._language == "english" else word)
-        return _without_accents(stem) or word
+            stem = self._stemmer.stemWord(self._plain(word) if self._language == "english" else word)
+        return self._plain(stem) or word
+
+    def _plain(self, word: str) -> str:
+        if word.isascii():
+            return word
+        letters = (_ACCENTS if self._folds else _LATIN_ACCENTS).sub("", unicodedata.normalize("NFD", word))
+        return unicodedata.normalize("NFC", letters.translate(_UNMARKED) if self._folds else letters)
 
 
 def _normalise(text: str, language: str) -> str:
@@ -104,12 +123,6 @@ def _normalise(text: str, language: str) -> str:
     if text.isascii():
         return text.lower()
     return unicodedata.normalize("NFKC", _OPTIONAL.sub("", unicodedata.normalize("NFKC", text).casefold()))
-
-
-def _without_accents(word: str) -> str:
-    if word.isascii():
-        return word
-    return unicodedata.normalize("NFC", _LATIN_ACCENTS.sub("", unicodedata.normalize("NFD", word)))
 
 
 def _grams(run: str) -> list[str]:

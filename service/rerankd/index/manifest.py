@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from rerankd.common.errors import BadIndexError
 from rerankd.models import defaults
 
 FORMAT_VERSION = 2
+RULES = 2
 MANIFEST_FILE = "manifest.json"
 
 
@@ -39,6 +40,12 @@ class Settings:
     column_types: tuple[tuple[str, str], ...] = ()
     # The fastest that the embedder may use.
     precision: str = "int8"
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    base_url: str | None = None
+    field_weights: tuple[tuple[str, int], ...] = ()
+    # How files are read, split and analysed. An update keeps these, so that what was tuned on the index still holds.
+    rules: int = RULES
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class ChunkingSpec:
 
     max_tokens: int
     tokenizers: str
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ class AnalyserSpec:
     language: str
     stopwords: tuple[str, ...]
     stemmer_release: str
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,8 @@ class LexicalSpec:
     k1: float = 1.5
     b: float = 0.75
     backend: Literal["bm25s"] = "bm25s"
+    # How many times the terms of the title, and of fields of the metadata, are counted.
+    field_weights: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -101,13 +110,17 @@ class Manifest:
     # None if there are too many to list, and in version 1.
     metadata_fields: tuple[str, ...] | None = None
 
+    def __post_init__(self) -> None:
+        if self.format_version == 1:
+            object.__setattr__(self, "settings", replace(self.settings, rules=1))
+
     def fingerprint_parts(self) -> dict[str, str]:
         """What makes a tuned depth stale. It leaves out the corpus, and where the models are kept."""
         chunking, lexical, analyser, dense = self.chunking, self.lexical, self.lexical.analyser, self.dense
         parts = {"chunking": "off", "dense": "off"}
         if chunking:
             parts["chunking"] = f"{chunking.max_tokens} tokens {digest(chunking.version, chunking.tokenizers)}"
-        rules = digest(analyser.version, analyser.stopwords, lexical.k1, lexical.b)
+        rules = digest(analyser.version, analyser.stopwords, lexical.k1, lexical.b, *lexical.field_weights)
         parts["lexical"] = f"{lexical.backend} {analyser.language} {rules}"
         if dense:
             recipe = digest(dense.max_tokens, dense.similarity, dense.query_prefix, dense.passage_prefix)

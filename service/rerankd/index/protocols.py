@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from tokenizers import Tokenizer
@@ -17,6 +18,25 @@ from rerankd.ranking.fusion import ArmHits
 DEADLINE: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
+class Place(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where a passage is in its document, for citing it. Indexes store this, so fields may only be added."""
+
+    headings: tuple[str, ...] = ()
+    anchor: str = ""
+    page: int | None = None
+    start: int | None = None
+    end: int | None = None
+    url: str = ""
+
+    def scored(self, title: str, text: str) -> str:
+        """A passage as the arms and the models read it."""
+        above = " > ".join(filter(None, (title, *self.headings))) if self.headings else title
+        return f"{above} {text}" if above and text else above or text
+
+
+NOWHERE = Place()
+
+
 @dataclass(frozen=True, slots=True)
 class Passage:
     """Part `number` (from 0) of a document, with the document's title and metadata."""
@@ -26,6 +46,9 @@ class Passage:
     title: str
     text: str
     metadata: Mapping[str, Any]
+    place: Place = field(default=NOWHERE, compare=False)
+    # How many the document has.
+    count: int = field(default=1, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

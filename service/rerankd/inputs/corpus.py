@@ -1,33 +1,32 @@
 """A corpus, from any of its formats, as a stream of documents."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
 from rerankd.common.errors import InputError
 from rerankd.inputs import table
 from rerankd.inputs.cell_types import Parser, column_parsers
-from rerankd.inputs.folder import text_files, title_and_text
+from rerankd.inputs.document import Document
+from rerankd.inputs.documents.reading import FORMATS, PLAIN_FORMATS, read_document, url_of
+from rerankd.inputs.folder import Census, Selection, corpus_files
 from rerankd.inputs.lines import bad_row, format_of, shown
 from rerankd.inputs.table import Row, find_name, missing_column
 from rerankd.inputs.values import BadValueError, as_id, as_json, as_text, as_vector, check_id_cell
 
+__all__ = ["Columns", "Document", "read_corpus"]
+
+log = logging.getLogger(__name__)
+
+_EVERYTHING = Selection()
 ID_NAMES = ("_id", "id", "doc_id", "document_id", "docno", "corpus_id", "passage_id", "pid")
 TITLE_NAMES = ("title",)
 TEXT_NAMES = ("text", "body", "content", "contents", "passage")
-
-
-@dataclass(frozen=True, slots=True)
-class Document:
-    id: str
-    title: str
-    text: str
-    metadata: dict[str, Any]
-    vector: NDArray[Any] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +50,7 @@ class Columns:
 class _Roles:
     """`Columns` as one row spells them."""
 
-    id: str
+    id: str | None
     title: str | None
     text: tuple[str, ...]
     vector: str | None
@@ -59,53 +58,82 @@ class _Roles:
     others: tuple[str, ...]
 
 
-def read_corpus(path: Path, columns: Columns = Columns()) -> Iterator[Document]:
-    """Each document in file order. A fault raises InputError when the stream reaches it."""
+def read_corpus(
+    path: Path, columns: Columns = Columns(), selection: Selection = _EVERYTHING, census: Census | None = None
+) -> Iterator[Document]:
+    """Each document in file order. A fault raises InputError when the stream reaches it.
+
+    In a folder, a PDF that cannot be read is only named, in the log and in `census`.
+    """
+    census = census or Census()
     try:
-        source = (table.find_table(path, "corpus") or path) if path.is_dir() else path
+        source = (table.find_table(path, "corpus") or path) if path.is_dir() and not selection.include else path
         source.stat()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if columns.vector and (source.is_dir() or format_of(source) in table.DELIMITED_FORMATS):
+    files = corpus_files(source, selection, census) if source.is_dir() else [source]
+    if columns.vector and not all(format_of(file) in (*table.JSON_FORMATS, ".parquet") for file in files):
         raise InputError(f"{source}: only .jsonl and .parquet files can have a vector column; use --vectors")
+    if files and format_of(files[0]) in FORMATS:
+        documents = _from_files(source if source.is_dir() else source.parent, files, selection, census)
+    else:
+        documents = _from_tables(files, columns, selection.base_url, census)
     empty = True
-    for document in _from_folder(source) if source.is_dir() else _from_table(source, columns):
+    for document in documents:
         empty = False
+        census.blank += not (document.outline.blocks if document.outline else document.text)
         yield document
     if empty:
-        hint = " (no corpus.jsonl, and no .txt or .md file)" if source.is_dir() else ""
+        kinds = ", ".join(FORMATS if selection.structured else PLAIN_FORMATS)
+        hint = f" (no corpus.jsonl, and no file that was chosen and could be read is {kinds})" * source.is_dir()
         raise InputError(f"{source}: the corpus has no documents{hint}")
 
 
-def _from_folder(folder: Path) -> Iterator[Document]:
-    for path in text_files(folder):
+def _from_files(folder: Path, files: Sequence[Path], selection: Selection, census: Census) -> Iterator[Document]:
+    for path in files:
         try:
             doc_id = as_id(path.relative_to(folder).as_posix())
         except BadValueError as error:
             raise InputError(f"{str(path)!r}: rename this file: {error}") from None
-        yield Document(doc_id, *title_and_text(path), {})
-
-
-def _from_table(path: Path, columns: Columns) -> Iterator[Document]:
-    rows = _open(path, columns)
-    _check_named(path, rows(), columns)
-    seen: dict[str, int] = {}
-    is_delimited = format_of(path) in table.DELIMITED_FORMATS
-    for number, row in rows():
         try:
-            document = _document(row, columns)
-            if is_delimited:
-                check_id_cell(document.id)
+            yield read_document(path, doc_id, selection.structured, selection.base_url)
         except BadValueError as error:
-            raise bad_row(path, number, error) from None
-        table.note_id(seen, document.id, path, number)
-        yield document
+            # Any other file can be mended in an editor, and leaving it out would remove it from the index.
+            if format_of(path) != ".pdf" or len(files) == 1:
+                raise InputError(f"{path}: {error}") from None
+            log.warning("%s is left out: %s", path, error)
+            census.unreadable.append(doc_id)
+
+
+def _from_tables(files: Sequence[Path], columns: Columns, base_url: str | None, census: Census) -> Iterator[Document]:
+    in_earlier: dict[str, Path] = {}
+    copies = Counter[str]()
+    for path in files:
+        rows, seen, has_ids = _open(path, columns), dict[str, int](), None
+        _check_named(path, rows(), columns)
+        for number, row in rows():
+            try:
+                roles = _roles(tuple(row), columns)
+                if (has_ids := bool(roles.id) if has_ids is None else has_ids) != bool(roles.id):
+                    raise BadValueError("some rows have an id column and others do not")
+                document = _document(row, roles, columns, copies, base_url)
+                if format_of(path) in table.DELIMITED_FORMATS:
+                    check_id_cell(document.id)
+                if document.id in in_earlier:
+                    raise BadValueError(f"duplicate id {shown(document.id)}, first used in {in_earlier[document.id]}")
+            except BadValueError as error:
+                raise bad_row(path, number, error) from None
+            table.note_id(seen, document.id, path, number)
+            census.made_ids += not has_ids
+            yield document
+        if path != files[-1]:
+            in_earlier |= dict.fromkeys(seen, path)
 
 
 def _open(path: Path, columns: Columns) -> Callable[[], Iterator[Row]]:
     """A way to read the rows from the top, with their metadata typed."""
     if format_of(path) not in table.TABLE_FORMATS:
-        raise InputError(f"{path}: a corpus is a .jsonl, .csv, .tsv or .parquet file, or a folder")
+        raise InputError(f"{path}: a corpus is a .jsonl, .json, .csv, .tsv or .parquet file, a document, or a folder")
     if format_of(path) not in table.DELIMITED_FORMATS:
         return lambda: table.read_records(path)
     head = table.read_head(path)
@@ -114,7 +142,9 @@ def _open(path: Path, columns: Columns) -> Callable[[], Iterator[Row]]:
     header = table.find_header(path, head, _id_names(columns), columns.text or TEXT_NAMES)
     if header is None and columns == Columns(metadata=columns.metadata, types=columns.types):
         header = table.find_pairs(head, table.SEPARATORS, (*ID_NAMES, *TITLE_NAMES, *TEXT_NAMES))
-    header = header or table.likely_header(head)
+    header = header or table.find_header(path, head, columns.text or TEXT_NAMES) or table.likely_header(head)
+    if not find_name(header.names, _id_names(columns)):
+        header = table.with_pandas_index(header, head)
     try:
         roles = _roles(tuple(filter(None, header.names)), columns)
     except BadValueError as error:
@@ -165,8 +195,8 @@ def _roles(names: tuple[str, ...], columns: Columns) -> _Roles:
     if not text:
         cause = missing_column("text", columns.text or TEXT_NAMES, names)
         raise BadValueError(f"{cause}; say which column holds the text")
-    id_name = find_name(names, _id_names(columns))
-    if id_name is None:
+    id_name = find_name(names, _id_names(columns)) or (None if columns.id else find_name(names, table.PANDAS_INDEX))
+    if columns.id and id_name is None:
         raise BadValueError(f"{missing_column('id', _id_names(columns), names)}; say which column holds the id")
     if columns.title:
         title = find_name(names, [columns.title])
@@ -180,12 +210,23 @@ def _roles(names: tuple[str, ...], columns: Columns) -> _Roles:
     return _Roles(id_name, title, text, vector, nested, tuple(name for name in others if name != nested))
 
 
-def _document(row: Mapping[str, Any], columns: Columns) -> Document:
-    roles = _roles(tuple(row), columns)
+def _document(
+    row: Mapping[str, Any], roles: _Roles, columns: Columns, copies: Counter[str], base_url: str | None
+) -> Document:
     title = as_text(row[roles.title]).strip() if roles.title else ""
     text = "\n\n".join(filter(None, (as_text(row[name]).strip() for name in roles.text)))
     vector = as_vector(row[roles.vector]) if roles.vector else None
-    return Document(as_id(row[roles.id]), title, text, _metadata(row, roles, columns.metadata), vector)
+    doc_id = as_id(row[roles.id]) if roles.id else _made_id(title, text, copies)
+    metadata = _metadata(row, roles, columns.metadata)
+    url = url_of(doc_id, metadata, base_url, is_path=False) if metadata or base_url else ""
+    return Document(doc_id, title, text, metadata, vector, url=url)
+
+
+def _made_id(title: str, text: str, copies: Counter[str]) -> str:
+    """From its words, so that it stays the same when other rows come and go."""
+    name = "d-" + hashlib.sha256(f"{title}\0{text}".encode()).hexdigest()[:16]
+    copies[name] += 1
+    return name if copies[name] == 1 else f"{name}-{copies[name]}"
 
 
 def _metadata(row: Mapping[str, Any], roles: _Roles, wanted: tuple[str, ...] | None) -> dict[str, Any]:

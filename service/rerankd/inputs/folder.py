@@ -1,44 +1,75 @@
-"""A folder of text and Markdown files."""
+"""Which files of a folder are a corpus, and a count of all that are not."""
 
 import os
-import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
+from pathspec import GitIgnoreSpec
+
 from rerankd.common.errors import InputError
-from rerankd.inputs.lines import format_of, read_lines
+from rerankd.inputs.documents.plain import name_of
+from rerankd.inputs.documents.reading import FORMATS, PLAIN_FORMATS
+from rerankd.inputs.lines import format_of
+from rerankd.inputs.table import TABLE_FORMATS
 
-_FORMATS = (".txt", ".md", ".markdown")
-_FRONT_MATTER = re.compile(r"---\n.*?\n---\n", re.DOTALL)
+_SHARD_FORMATS = (".jsonl", ".ndjson", ".parquet")
+# What is kept beside a data set.
+_ABOUT = ("readme", "license", "licence", "changelog", "notice")
 
 
-def text_files(folder: Path) -> Iterator[Path]:
-    """Every text file below the folder, in name order, except hidden ones."""
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """The globs are as in .gitignore. Without `structured`, a folder is read as release 0.1.0 read it."""
+
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    base_url: str | None = None
+    structured: bool = True
+
+
+@dataclass
+class Census:
+    """What a reading left out or made up, filled in as it goes."""
+
+    skipped_types: Counter[str] = field(default_factory=Counter)
+    excluded: int = 0
+    hidden: int = 0
+    linked_folders: int = 0
+    unreadable: list[str] = field(default_factory=list)
+    blank: int = 0
+    made_ids: int = 0
+
+
+def corpus_files(folder: Path, selection: Selection, census: Census) -> list[Path]:
+    """Either files that are each a document, or shards of a table, in name order."""
+    try:
+        include, exclude = (GitIgnoreSpec.from_lines(globs) for globs in (selection.include, selection.exclude))
+    except ValueError as error:
+        raise InputError(f"--include and --exclude take globs as in .gitignore: {error}") from None
+    found = {path: path.relative_to(folder).as_posix() for path in _files(folder, census)}
+    files = [
+        path
+        for path, name in found.items()
+        if (not selection.include or include.match_file(name)) and not exclude.match_file(name)
+    ]
+    kept = [path for path in files if format_of(path) in (FORMATS if selection.structured else PLAIN_FORMATS)]
+    shards = [path for path in files if format_of(path) in (TABLE_FORMATS if selection.include else _SHARD_FORMATS)]
+    if shards and selection.structured and all(name_of(path).lower() in _ABOUT for path in kept):
+        kept = shards
+    census.excluded += len(found) - len(files)
+    census.skipped_types.update(format_of(path) or "no extension" for path in {*files} - {*kept})
+    return kept
+
+
+def _files(folder: Path, census: Census) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder, onerror=_refuse):
+        census.hidden += sum(name.startswith(".") for name in (*folders, *names))
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-        yield from (path for path in paths if format_of(path) in _FORMATS)
-
-
-def title_and_text(path: Path) -> tuple[str, str]:
-    """The first heading, else the file's name. A heading that opens the file is not repeated in the text."""
-    text = "".join(line for _, line in read_lines(path)).strip()
-    front_matter = _FRONT_MATTER.match(text)
-    lines = text[front_matter.end() if front_matter else 0 :].split("\n")
-    if format_of(path) == ".txt":
-        lines = lines[:2]  # further down, a # is as likely a comment or a list mark
-    in_code = False
-    for position, (line, below) in enumerate(zip(lines, [*lines[1:], ""], strict=True)):
-        if line.lstrip().startswith(("```", "~~~")):
-            in_code = not in_code
-        hashes = re.match(r"#{1,6}[ \t]+(?=\S)", line)
-        if not in_code and (hashes or (line.strip() and re.fullmatch(r"={3,}\s*", below))):
-            title = re.sub(r"\s#+$", "", line[hashes.end() if hashes else 0 :].strip()).strip()
-            if position == 0 and not front_matter:
-                text = "\n".join(text.split("\n")[1 if hashes else 2 :]).strip()
-            return title, text
-    return Path(path.stem if path.suffix.lower() == ".gz" else path.name).stem, text
+        census.linked_folders += sum(Path(parent, name).is_symlink() for name in folders)
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
 
 
 def _refuse(error: OSError) -> NoReturn:

@@ -1,34 +1,77 @@
 """Text files as numbered lines, and the errors that point into them."""
 
 import gzip
+import io
+import logging
 import os
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from contextvars import ContextVar
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import cast
 
 from rerankd.common.errors import InputError
 
+log = logging.getLogger(__name__)
+
 MAX_LINE_CHARS = 64_000_000
+# What --encoding says.
+ENCODING: ContextVar[str | None] = ContextVar("encoding", default=None)
+_SAMPLE_BYTES = 2**22
 
 
-def read_lines(path: Path, errors: str = "strict") -> Iterator[tuple[int, str]]:
-    """Each line of a UTF-8 file, gzipped if its name says so, with its number from 1."""
+def read_lines(path: Path, errors: str | None = None) -> Iterator[tuple[int, str]]:
+    """Each line of a text file, gzipped if its name says so, with its number from 1.
+
+    With `errors` it is one of our own files, which are UTF-8.
+    """
     opener = gzip.open if path.suffix.lower() == ".gz" else open
+    encoding = "utf-8"
     try:
-        with opener(path, "rt", encoding="utf-8-sig", errors=errors) as file:
+        with opener(path, "rb") as raw, io.BufferedReader(cast(io.RawIOBase, raw), _SAMPLE_BYTES) as data:
+            encoding = encoding if errors else ENCODING.get() or _encoding(path, data.peek())
+            file = io.TextIOWrapper(data, encoding, errors)
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARS + 1), ""), 1):
                 if len(line) > MAX_LINE_CHARS:
                     raise bad_row(path, number, f"longer than the limit of {MAX_LINE_CHARS:,} characters")
-                yield number, line
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+                yield number, line.removeprefix("\ufeff") if number == 1 else line
+    except UnicodeError:
+        remedy = "save it as UTF-8, or name its encoding with --encoding"
+        raise InputError(f"{path}: not {encoding.upper()} text throughout; {remedy}") from None
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path}: not a whole gzip file ({error})") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def read_text(path: Path, max_chars: int) -> str:
+    lines, size = [], 0
+    for _, line in read_lines(path):
+        if (size := size + len(line)) > max_chars:
+            raise InputError(f"{path}: longer than the limit of {max_chars:,} characters")
+        lines.append(line)
+    return "".join(lines)
+
+
+def _encoding(path: Path, sample: bytes) -> str:
+    from bs4 import UnicodeDammit
+
+    # The sample of a long file may end inside a character.
+    end = len(sample) if len(sample) < io.DEFAULT_BUFFER_SIZE // 2 else len(sample) // 4 * 4
+    while len(sample) >= io.DEFAULT_BUFFER_SIZE // 2 and end and not sample[end - 4 : end].isascii():
+        end -= 4
+    found = UnicodeDammit(sample[:end], user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"
+    if not found.startswith("utf"):
+        _warn_once(f"{path} is not UTF-8, so it is read as {found}; if that is wrong, give --encoding")
+    return found
+
+
+@lru_cache(maxsize=64)
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:

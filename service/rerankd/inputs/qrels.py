@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from rerankd.inputs.lines import bad_row, read_lines, shown
 from rerankd.inputs.sheet import VERSION_COLUMN, looks_escaped, sheet_rows
 from rerankd.inputs.table import find_name
 from rerankd.inputs.trec_lines import GRADE_NAMES, LineKind, as_number, open_lines, warn_if_floats
+from rerankd.inputs.trec_records import holds_records, open_records
 from rerankd.inputs.values import BadValueError
 
 log = logging.getLogger(__name__)
@@ -105,9 +105,8 @@ def labelled_by(model: str | None) -> str:
 
 
 def _read_file(path: Path) -> Iterator[Label]:
-    # Only a sheet's ids need be UTF-8: a spreadsheet may save the passages beside them in any encoding.
-    lines = list(read_lines(path, errors="surrogateescape"))
-    rows, escaped = sheet_rows(path, lines), None
+    lines = [] if holds_records(path) else list(read_lines(path))
+    rows, escaped = sheet_rows(path, lines) if lines else None, None
     for label, is_unescaped in _of_qrels(path, lines) if rows is None else _of_sheet(path, rows):
         escaped = escaped or (None if is_unescaped else next(filter(looks_escaped, label.key), None))
         yield label
@@ -127,9 +126,7 @@ def _of_sheet(path: Path, rows: Iterable[tuple[int, Mapping[str, str]]]) -> Iter
 
 
 def _of_qrels(path: Path, lines: list[tuple[int, str]]) -> Iterator[tuple[Label, bool]]:
-    if not all(line.isascii() or not re.search(r"[\ud800-\udfff]", line) for _, line in lines):
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8")
-    layout, parsed = open_lines(path, _QRELS, iter(lines))
+    layout, parsed = open_records(path, _QRELS) if holds_records(path) else open_lines(path, _QRELS, iter(lines))
     if find_name([layout.value_name or ""], ["score"]) and find_name(layout.header, ["rank"]):
         raise InputError(f"{path}: has ranks and scores, so it is a run; expected {_QRELS.expected}")
     for number, query, doc, grade in parsed:
@@ -147,7 +144,7 @@ def _whole(path: Path, number: int, grade: float) -> int | None:
 def _model(cell: str) -> str | None:
     if not cell.lower().startswith(MODEL_LABELLED):
         return None
-    return cell[len(MODEL_LABELLED) :].strip(": ").encode(errors="replace").decode() or "an unnamed model"
+    return cell[len(MODEL_LABELLED) :].strip(": ") or "an unnamed model"
 
 
 def _notes(name: str, graded: Mapping[PairKey, Label], blank: int) -> list[str]:

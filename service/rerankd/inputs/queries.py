@@ -7,8 +7,11 @@ from pathlib import Path
 
 from rerankd.common.errors import InputError
 from rerankd.inputs import table
+from rerankd.inputs.delimited import is_code
+from rerankd.inputs.json_values import read_json
 from rerankd.inputs.lines import bad_row, format_of, read_lines, shown
 from rerankd.inputs.table import Head, Header, Row, find_name, missing_column
+from rerankd.inputs.topics import topic_rows
 from rerankd.inputs.values import BadValueError, as_id, as_text, check_id_cell
 
 ID_NAMES = ("_id", "query_id", "qid", "id", "topic_id", "question_id")
@@ -48,16 +51,31 @@ def read_queries(path: Path) -> dict[str, str]:
 
 def _rows(path: Path) -> Iterator[Row]:
     if format_of(path) in (*table.JSON_FORMATS, ".parquet"):
-        return table.read_records(path)
+        return table.read_records(path) if format_of(path) == ".parquet" else _json_rows(path)
     head = table.read_head(path)
     if not head:
         return iter(())
     if head[0][1].startswith('{"'):
         return table.read_records(path)
-    header = table.find_header(path, head, ID_NAMES, TEXT_NAMES) or _other_layout(path, head)
-    if header:
+    header = table.find_header(path, head, ID_NAMES, TEXT_NAMES)
+    if not header and (topics := topic_rows(path, head)):
+        return topics
+    if header := header or _other_layout(path, head):
         return table.read_delimited(path, header)
     return ((number, {"text": line}) for number, line in read_lines(path) if line.strip())
+
+
+def _json_rows(path: Path) -> Iterator[Row]:
+    """Also an array of texts, or one object that maps ids to texts."""
+    for number, value in read_json(path):
+        if isinstance(value, str):
+            yield number, {"text": value}
+        elif not isinstance(value, dict):
+            raise bad_row(path, number, f"each row must be one JSON object, not {shown(value)}")
+        elif value and all(is_code(key) and isinstance(text, str) for key, text in value.items()):
+            yield from ((number, {"id": key, "text": text}) for key, text in value.items())
+        else:
+            yield number, value
 
 
 def _other_layout(path: Path, head: Head) -> Header | None:
@@ -75,6 +93,7 @@ def _other_layout(path: Path, head: Head) -> Header | None:
     if header is None:
         # Split at tabs, so that a comma stays in its query whether or not the cell is quoted.
         return Header(0, "\t", ("text",)) if is_table else None
+    header = table.with_pandas_index(header, head)
     try:
         _roles(tuple(filter(None, header.names)))
     except BadValueError as error:
@@ -84,7 +103,7 @@ def _other_layout(path: Path, head: Head) -> Header | None:
 
 @lru_cache(maxsize=256)
 def _roles(names: tuple[str, ...]) -> tuple[str | None, str]:
-    id_name, text_name = find_name(names, ID_NAMES), find_name(names, TEXT_NAMES)
+    id_name, text_name = find_name(names, (*ID_NAMES, *table.PANDAS_INDEX)), find_name(names, TEXT_NAMES)
     if text_name is None:
         raise BadValueError(missing_column("query text", TEXT_NAMES, names))
     # Numbering the rows when another column may be the id would join them to the wrong judgments.

@@ -111,8 +111,6 @@ def _id(name: str, row: Mapping[str, str]) -> str:
         raise BadValueError(f"the row has {VERSION_COLUMN} {shown(version)}, and this release reads {FORMAT_VERSION}")
     if not cell:
         raise BadValueError(f"the {'query' if name == 'query_id' else 'document'} id is empty")
-    if re.search(r"[\ud800-\udfff]", cell):
-        raise BadValueError("an id is not UTF-8 text; save the file as CSV UTF-8")
     check_id_cell(cell)
     # Some spreadsheets drop the apostrophe that was added, so one is taken off only where it was needed.
     if version:

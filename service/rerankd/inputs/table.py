@@ -1,15 +1,15 @@
 """JSON Lines, CSV, TSV and Parquet as one stream of numbered rows with named cells."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.delimited import is_code, split_line, split_rows
+from rerankd.inputs.json_values import read_json
 from rerankd.inputs.lines import bad_row, format_of, place, read_lines, shown
 
 JSON_FORMATS = (".jsonl", ".ndjson", ".json")
@@ -17,6 +17,7 @@ DELIMITED_FORMATS = (".csv", ".tsv")
 TABLE_FORMATS = (*JSON_FORMATS, *DELIMITED_FORMATS, ".parquet")
 SEPARATORS = ("\t", ";", ",", "|")
 HEAD_LINES = 30
+PANDAS_INDEX = ("Unnamed: 0", "__index_level_0__")
 
 Row = tuple[int, dict[str, Any]]
 Head = Sequence[tuple[int, str]]
@@ -55,30 +56,21 @@ def find_table(folder: Path, stem: str) -> Path | None:
 
 
 def note_id(seen: dict[str, int], key: str, path: Path, number: int) -> None:
-    first = seen.setdefault(key, number)
-    if first != number:
-        raise bad_row(path, number, f"duplicate id {shown(key)}, first used on {place(path, first)}")
+    if key in seen:
+        raise bad_row(path, number, f"duplicate id {shown(key)}, first used on {place(path, seen[key])}")
+    seen[key] = number
 
 
 def read_records(path: Path) -> Iterator[Row]:
-    """The rows of a file that names its own columns: Parquet or JSON Lines."""
+    """The rows of a file that names its own columns: Parquet, JSON Lines or a JSON array."""
     if format_of(path) == ".parquet":
         from rerankd.inputs.parquet import read_parquet  # pyarrow is slow to import
 
         yield from read_parquet(path)
         return
-    for number, line in read_lines(path):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line, strict=False)
-        except json.JSONDecodeError as error:
-            cause = f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.pos + 1})"
-            raise bad_row(path, number, f"{cause}; each line must be one JSON object") from None
-        except (ValueError, RecursionError):
-            raise bad_row(path, number, "JSON that is nested too deeply, or holds too long a number") from None
+    for number, record in read_json(path):
         if not isinstance(record, dict):
-            raise bad_row(path, number, f"each line must be one JSON object, not {shown(record)}")
+            raise bad_row(path, number, f"each row must be one JSON object, not {shown(record)}")
         yield number, record
 
 
@@ -113,6 +105,14 @@ def header_names(line: str, separator: str) -> tuple[str, ...]:
     return tuple(cell.strip() for cell in split_line(line.removeprefix("#"), separator))
 
 
+def with_pandas_index(header: Header, head: Head) -> Header:
+    """Names a first column that has cells and no name, which is how pandas saves its index."""
+    below = next((line for number, line in head if number > header.line), "")
+    if header.names[0] or not split_line(below, header.separator)[0].strip():
+        return header
+    return replace(header, names=(PANDAS_INDEX[0], *header.names[1:]))
+
+
 def likely_header(head: Head) -> Header:
     """The line that a person would take for the header, to say which columns it has."""
     choices = [Header(number, mark, header_names(line, mark)) for number, line in head for mark in SEPARATORS]
@@ -131,6 +131,8 @@ def find_pairs(head: Head, separators: Sequence[str], column_names: Sequence[str
         if separator != "\t" and not all(is_code(cells[0]) for cells in pairs if cells[0]):
             continue  # sentences hold commas too
         first, *rest = pairs
+        if not first[0] and find_name(first, column_names):
+            continue
         if first[0] and not is_code(first[0]):
             ids_differ = all(is_code(cells[0]) for cells in rest)
             texts_differ = len(first[1].split()) == 1 and all(len(cells[1].split()) > 1 for cells in rest)

@@ -10,11 +10,12 @@ from rerankd.inputs.lines import bad_row, read_lines, shown, write_lines
 from rerankd.inputs.qrels import read_grading
 from rerankd.inputs.table import note_id
 from rerankd.inputs.trec_lines import Layout, LineKind, open_lines, warn_if_floats
+from rerankd.inputs.trec_records import holds_records, open_records
 
 _RUN = LineKind(
     value="score",
     value_names=("score", "sim", "similarity", "rank"),
-    positions={3: (0, 1, 2), 5: (0, 2, 4), 6: (0, 2, 4)},
+    positions={3: (0, 1, 2), 4: (0, 1, 3), 5: (0, 2, 4), 6: (0, 2, 4)},
     expected="a run with the columns 'query Q0 document rank score tag'",
     ignores_tail=True,
 )
@@ -35,11 +36,14 @@ def read_qrels(path: Path) -> dict[str, dict[str, int]]:
     return read_grading(path).grades
 
 
-def read_run(path: Path, depth: int | None = None) -> dict[str, list[str]]:
-    """Each query's best `depth` documents in trec_eval's order: by falling score, and ties by falling id."""
+def read_run(path: Path, depth: int | None = None, own_documents: bool = True) -> dict[str, list[str]]:
+    """Each query's best `depth` documents in trec_eval's order: by falling score, and ties by falling id.
+
+    Without `own_documents`, one that has its query's id is left out.
+    """
     if depth is not None and depth < 0:
         raise InputError(f"depth must not be negative, got {depth}")
-    layout, lines = open_lines(path, _RUN, read_lines(path))
+    layout, lines = open_records(path, _RUN) if holds_records(path) else open_lines(path, _RUN, read_lines(path))
     results: dict[str, _Results] = {}
     for number, query, doc, value in lines:
         found = results.get(query) or results.setdefault(query, _Results())
@@ -50,7 +54,10 @@ def read_run(path: Path, depth: int | None = None) -> dict[str, list[str]]:
         raise InputError(f"{path}: holds no results")
     warn_if_floats(path, (doc for found in results.values() for doc in found.docs))
     by_rank = _holds_ranks(path, layout, results)
-    return {query: _ordered(path, results.pop(query), by_rank)[:depth] for query in list(results)}
+    ordered = ((query, _ordered(path, results.pop(query), by_rank)) for query in list(results))
+    return {
+        query: (docs if own_documents else [doc for doc in docs if doc != query])[:depth] for query, docs in ordered
+    }
 
 
 def write_run(path: Path, run: Mapping[str, Sequence[str]], tag: str) -> None:
@@ -78,12 +85,14 @@ def _holds_ranks(path: Path, layout: Layout, results: Mapping[str, _Results]) ->
     """Whether less is better, as in MS MARCO's `query document rank`."""
     if layout.value_name:
         return layout.value_name.lower() == "rank"
-    if layout.width > 3 or not all(value.is_integer() for found in results.values() for value in found.values):
+    if layout.positions not in ((0, 1, 2), (0, 2, 3)) or not all(
+        value.is_integer() for found in results.values() for value in found.values
+    ):
         return False
     for found in results.values():
         start = found.values[0]
         if start not in (0, 1) or any(value != start + step for step, value in enumerate(found.values)):
-            cause = "the third column may hold ranks or scores; add the header 'qid docid rank' or 'qid docid score'"
+            cause = "the last column may hold ranks or scores; add the header 'qid docid rank' or 'qid docid score'"
             raise bad_row(path, found.lines[0], cause)
     return True
 

@@ -112,12 +112,17 @@ def _header_layout(line: str, kind: LineKind) -> Layout | None:
 
 def _row_layout(line: str, kind: LineKind) -> Layout | None:
     # TREC lines may mix tabs with spaces. Elsewhere a space beside a tab is part of an id.
-    mixed = line.split()[1:2] in (["0"], ["Q0"]) and " " in line.strip()
+    mixed = line.split()[1:2] in (["0"], ["Q0"]) and (" " in line.strip() or "\t\t" in line.strip())
     for separator in (None, *_SEPARATORS) if mixed else _SEPARATORS:
         cells = _cells(line, separator)
         width = min(len(cells), max(kind.positions)) if kind.ignores_tail else len(cells)
         if width in kind.positions:
             layout = Layout(separator, width, kind.positions[width])
+            # A run of four columns is 'query document rank score' or 'query Q0 document score', and qrels are neither.
+            if layout.positions == (0, 1, 3) and cells[1] == "Q0":
+                layout = Layout(separator, width, (0, 2, 3))
+            elif layout.positions == (0, 1, 3) and (cells[1] == "0" or not cells[2].isdigit()):
+                continue
             try:
                 _fields(cells, layout, kind)
             except BadValueError:
@@ -154,7 +159,9 @@ def _odd_line(line: str, layout: Layout, kind: LineKind) -> tuple[str, str, floa
     cells = _cells(line, layout.separator)
     if _is_noise(line) or tuple(cells) == layout.header:
         return None
-    if layout.separator and len(split_line(line, layout.separator)) >= layout.width:
+    if layout.separator == "\t" and not layout.header and len(cells) > layout.width == sum(map(bool, cells)):
+        cells = [*filter(None, cells)]  # a doubled tab
+    elif layout.separator and len(split_line(line, layout.separator)) >= layout.width:
         cells += [""] * (layout.width - len(cells))  # so that an empty last cell is there
     elif layout.separator == "\t" and len(cells) < layout.width == len(line.split()):
         cells = line.split()

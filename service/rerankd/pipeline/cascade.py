@@ -5,19 +5,21 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from rerankd.config.settings import Config
 from rerankd.models.tokens import MAX_CHARS_PER_TOKEN
 from rerankd.pipeline.budget import Budget
 from rerankd.pipeline.load import Load
 from rerankd.pipeline.outcome import Candidate, Scoring, Span
 from rerankd.pipeline.request import Request
-from rerankd.ranking.ladder import FIRST_STAGE, Plan
+from rerankd.ranking.ladder import FIRST_STAGE, Plan, default_ladder
 from rerankd.ranking.order import Ranking
-from rerankd.ranking.planner import Capacity, choose, choose_again
+from rerankd.ranking.planner import Capacity, Costs, choose, choose_again
 from rerankd.ranking.ranker import Spreads
 from rerankd.ranking.reasons import Degradation, depth_reasons, failure_reasons
 from rerankd.ranking.target import Target
-from rerankd.scoring.cache import Caches
+from rerankd.scoring.cache import Caches, Scored
 from rerankd.scoring.pairs import Pairs, Scorer, Texts
 from rerankd.scoring.scheduler import Claim, Scheduler
 
@@ -120,6 +122,17 @@ class Cascade:
             token_cache_hits=texts.token_cache_hits,
             calibrations=config.calibrations,
         )
+
+    async def score_more(self, request: Request, claim: Claim, budget: Budget, passages: Sequence[str]) -> list[Scored]:
+        """With the strong model, as many from the first as are predicted to fit in the time that is left."""
+        now, window = time.monotonic(), self.strong.cost.max_tokens
+        caches = None if request.options.bypass_cache else self._caches
+        pairs = Pairs(
+            self.strong, Texts(request.query, passages, window, caches, budget.hashing_by(now)), len(passages), now
+        )
+        depths = default_ladder(Plan(0, len(passages)))
+        choice = choose(depths, Costs(np.zeros(0)), pairs.costs(now), self._load.capacity(claim, budget, now))
+        return await self._scheduler.score(pairs, range(choice.plan.strong_k), claim, budget.scoring_by)
 
     def _texts(self, request: Request, candidates: Sequence[Candidate], budget: Budget) -> Texts:
         window = max(self.cheap.cost.max_tokens, self.strong.cost.max_tokens)

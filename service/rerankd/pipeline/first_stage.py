@@ -21,7 +21,7 @@ from rerankd.common.errors import (
 from rerankd.common.throttle import Throttle
 from rerankd.config.settings import Config
 from rerankd.index.filters import Filter, value_count
-from rerankd.index.protocols import DEADLINE, Arm, DocumentArm, PartialHits, PassageStore, VectorArm
+from rerankd.index.protocols import DEADLINE, Arm, DocumentArm, PartialHits, Passage, PassageStore, VectorArm
 from rerankd.index.query_vectors import QUERY_VECTORS, QueryVectors
 from rerankd.pipeline.budget import wait_s
 from rerankd.pipeline.outcome import Candidate, Retrieved, Span
@@ -149,6 +149,19 @@ class FirstStage:
         if found is None:
             return replace(given, span=span, weights=weights, degradations=reasons)
         return Retrieved(found[1], span, {ArmName.MEMORY: found[0]}, {ArmName.MEMORY: found[2]}, weights)
+
+    async def passages(
+        self, store: PassageStore, keys: Sequence[tuple[str, int]], until: float
+    ) -> list[Passage] | None:
+        """None if they are late or the store fails, for a request that can do without them."""
+        try:
+            fetching = self._store.start(partial(store.fetch, keys), until)
+            return await asyncio.wait_for(fetching, wait_s(until, time.monotonic()))
+        except TimeoutError:
+            return None
+        except UnavailableError as error:
+            self._store.log_failure(error)
+            return None
 
     def close(self) -> None:
         for part in (*self._arms.values(), self._store, self._filters):
@@ -300,7 +313,18 @@ def fetch_candidates(store: PassageStore, fused: Sequence[Fused]) -> list[Candid
     fetched = store.fetch([(one.doc_id, one.passage) for one in fused])
     passages = {(passage.doc_id, passage.number): passage for passage in fetched}
     return [
-        Candidate(one.doc_id, passage.title, passage.text, one.passage, passage.metadata, one.ranks, one.scores)
+        Candidate(
+            one.doc_id,
+            passage.title,
+            passage.text,
+            one.passage,
+            passage.metadata,
+            one.ranks,
+            one.scores,
+            None,
+            passage.place,
+            passage.count,
+        )
         for one in fused
         if (passage := passages.get((one.doc_id, one.passage)))
     ]

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rerankd.index.protocols import MemoryHits
+import numpy as np
+
+from rerankd.index.protocols import NOWHERE, MemoryHits, Passage, Place
 from rerankd.pipeline.request import Request
 from rerankd.ranking.boosts import Boost, boosted
 from rerankd.ranking.cut import Calibration
@@ -20,6 +22,8 @@ from rerankd.records.fingerprint import Fingerprint
 from rerankd.scoring.cache import Scored
 
 _PLAIN = Calibration()
+# More than any other signal adds, since no model sees an id.
+_NAMED_BONUS = 100.0
 
 
 class Candidate(NamedTuple):
@@ -31,10 +35,16 @@ class Candidate(NamedTuple):
     arm_ranks: Mapping[ArmName, int] = {}
     arm_scores: Mapping[ArmName, float] = {}
     given_score: float | None = None
+    place: Place = NOWHERE
+    # How many passages its document has.
+    passage_count: int = 1
+
+    def at(self, passage: Passage) -> "Candidate":
+        return self._replace(text=passage.text, passage=passage.number, place=passage.place)
 
     @property
     def scored_text(self) -> str:
-        return f"{self.title} {self.text}" if self.title else self.text
+        return self.place.scored(self.title, self.text)
 
 
 class Span(NamedTuple):
@@ -61,6 +71,8 @@ class Retrieved:
     # A row for each candidate, if the ranker uses agreement and the dense arm could give them.
     vectors: Codes | None = None
     fusion: Fusion = Fusion.RRF
+    # The candidates whose id or SKU is what the query asks for.
+    named: Set[int] = frozenset()
 
     @property
     def memory(self) -> MemoryHits | None:
@@ -76,6 +88,8 @@ class Retrieved:
         scores = {str(name): [one.arm_scores.get(name) for one in candidates] for name in self.arms}
         scores["given_score"] = [one.given_score for one in candidates]
         added = boosted(boosts, [one.metadata for one in candidates], now_unix_s) if boosts else {}
+        if self.named:
+            added["boost:id"] = np.array([_NAMED_BONUS * (one in self.named) for one in range(len(candidates))])
         return Evidence.of(len(candidates), scores, self.scales, added, self.vectors)
 
     @property
@@ -114,6 +128,12 @@ class Scoring:
     workers: int
     token_cache_hits: int
     calibrations: Mapping[Stage, Calibration]
+    # For the candidates of which the strong model read several passages: those, best first. `strong` has the best's.
+    readings: Mapping[int, Sequence[Candidate]] = field(default_factory=dict)
+
+    @property
+    def further_count(self) -> int:
+        return sum(len(passages) - 1 for passages in self.readings.values())
 
     @property
     def results(self) -> list[Scored]:
@@ -149,6 +169,12 @@ class Outcome:
     experiment: Experiment | None = None
     variant: Variant | None = None
     unknown_filter_fields: Sequence[str] = ()
+    # By hit.
+    other_passages: Mapping[int, Sequence[Candidate]] = field(default_factory=dict)
+
+    def hit(self, candidate: int) -> Candidate:
+        """At its best passage."""
+        return self.scoring.readings.get(candidate, [self.retrieved.candidates[candidate]])[0]
 
     @property
     def queue_s(self) -> float:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from rerankd.common.errors import NotConfiguredError
@@ -19,6 +19,7 @@ from rerankd.pipeline.first_stage import FirstStage
 from rerankd.pipeline.load import Load
 from rerankd.pipeline.outcome import Candidate, Outcome, Retrieved, Scoring, Span
 from rerankd.pipeline.pace import Turn
+from rerankd.pipeline.passages import beside, read_further, with_named
 from rerankd.pipeline.request import LARGE_BYTES, GivenDocument, Request, check
 from rerankd.ranking.cut import cut
 from rerankd.ranking.experiment import Experiment, Variant
@@ -46,6 +47,10 @@ def arms_of(index: Index, memory: Memory | None, measuring: bool = False) -> dic
 
 def _given(documents: Iterable[GivenDocument]) -> list[Candidate]:
     return [Candidate(one.id, one.title, one.text, 0, one.metadata, given_score=one.score) for one in documents]
+
+
+def reads_names(index: Index, target: Target) -> bool:
+    return index.manifest.settings.rules > 1 and target.prior_weight is None
 
 
 def first_order(request: Request, retrieved: Retrieved, target: Target, spreads: Spreads) -> Ranking:
@@ -96,8 +101,10 @@ class Pipeline:
         with self.load.admit(request, asked, self.config) as (claim, budget):
             retrieved = await self._retrieve(request, target, budget, self.load.contended(claim))
             ranking = await self._order(request, retrieved, target)
+            budget = self._finishing(retrieved.candidates, ranking, target, budget)
             scoring = await self._score(request, retrieved.candidates, ranking, target, claim, budget)
-            page, cut_reasons = await self._cut(retrieved.candidates, scoring, target, budget)
+            scoring = await self._read_further(request, retrieved, scoring, target, claim, budget)
+            page, others, cut_reasons = await self._cut(request, retrieved, scoring, target, budget)
 
         reasons = retrieved.degradations | scoring.degradations | cut_reasons
         return Outcome(
@@ -113,6 +120,7 @@ class Pipeline:
             span=Span(request.arrived, time.monotonic()),
             generation=self.index.generation if self.index and given is None else None,
             unknown_filter_fields=self.index.unknown_fields(request.where) if self.index and request.where else (),
+            other_passages=others,
             experiment=self.experiment,
             variant=(Variant.CONTROL if self.candidate else Variant.CANDIDATE) if self.experiment else None,
         )
@@ -130,9 +138,10 @@ class Pipeline:
             return given
         if self.index is None:
             raise NotConfiguredError("this server has no index, so it offers Rerank alone; start it with --index")
-        return await self.first_stage.retrieve(
+        found = await self.first_stage.retrieve(
             self.arms, self.index.store, request, target, self.config, Turn(budget, contended)
         )
+        return with_named(found, request.query) if reads_names(self.index, target) else found
 
     async def _order(self, request: Request, retrieved: Retrieved, target: Target) -> Ranking:
         order = partial(first_order, request, retrieved, target, self.cascade.spreads)
@@ -141,6 +150,12 @@ class Pipeline:
             boosts * len(retrieved.candidates) > _MAX_INLINE_BOOSTS or boosts * request.size_bytes > _MAX_INLINE_BYTES
         )
         return await asyncio.to_thread(order) if slow else order()
+
+    def _finishing(self, candidates: Sequence[Candidate], ranking: Ranking, target: Target, budget: Budget) -> Budget:
+        each = target.returned_passages + 2 * target.neighbours
+        page = [candidates[one] for one in ranking.head(target.top_n)] * each
+        tokenising_s = counting_s(page, target.max_context_tokens, self.cascade.strong, time.monotonic())
+        return budget.finishing(len(page), sum(len(hit.text) for hit in page), tokenising_s)
 
     async def _score(
         self,
@@ -152,25 +167,49 @@ class Pipeline:
         budget: Budget,
     ) -> Scoring:
         """Each stage orders its tier as it ends, since the cheap tier's order picks the strong model's shortlist."""
-        page, now = [candidates[one] for one in ranking.head(target.top_n)], time.monotonic()
-        tokenising_s = counting_s(page, target.max_context_tokens, self.cascade.strong, now)
-        budget = budget.finishing(len(page), sum(len(hit.text) for hit in page), tokenising_s)
-        idle_first_stage_s = self.first_stage.pace.best_s(now) if request.documents is None else 0.0
+        idle_first_stage_s = self.first_stage.pace.best_s(time.monotonic()) if request.documents is None else 0.0
         return await self.cascade.run(
             request, candidates, ranking, target, claim, budget, idle_first_stage_s, self.config
         )
 
+    async def _read_further(
+        self, request: Request, retrieved: Retrieved, scoring: Scoring, target: Target, claim: Claim, budget: Budget
+    ) -> Scoring:
+        """A document is as good as its best passage. This uses only time that the target left over."""
+        if request.documents is not None or self.index is None or Degradation.LOAD_SHED in scoring.degradations:
+            return scoring
+        count, ranking = target.passages_to_score(self.index.manifest.settings.rules == 1), scoring.ranking
+        scored = {one: scoring.strong[one] for one in ranking.order[: len(scoring.strong)]}
+        fetch = partial(self.first_stage.passages, self.index.store, until=budget.scoring_by)
+        score = partial(self.cascade.score_more, request, claim, budget)
+        best, readings = await read_further(retrieved.candidates, retrieved.arms, scored, count, fetch, score)
+        if not best:
+            return scoring
+        strong, span = scoring.strong | best, Span(scoring.strong_span.start, time.monotonic())
+        ranking = ranking.with_strong([result.logit for result in strong.values()])
+        return replace(scoring, ranking=ranking, strong=strong, strong_span=span, readings=readings)
+
     async def _cut(
-        self, candidates: Sequence[Candidate], scoring: Scoring, target: Target, budget: Budget
-    ) -> tuple[list[int], set[Degradation]]:
+        self, request: Request, retrieved: Retrieved, scoring: Scoring, target: Target, budget: Budget
+    ) -> tuple[list[int], dict[int, list[Candidate]], set[Degradation]]:
+        """The hits, and the other passages of each. Those get only the tokens that the hits leave."""
         page = cut(scoring.ranking.order, scoring.relevance, target.min_relevance, target.top_n, scoring.target.depth)
-        reasons = set()
+        hits = {one: scoring.readings.get(one) or [retrieved.candidates[one]] for one in page}
+        reasons, extras = set(), list[tuple[int, Candidate]]()
+        if request.documents is None and self.index and (target.returned_passages > 1 or target.neighbours):
+            fetch = partial(self.first_stage.passages, self.index.store, until=budget.first_stage_by)
+            if (found := await beside(hits, retrieved.arms, target, fetch)) is None:
+                reasons.add(Degradation.DEADLINE_REACHED)
+            extras = found or []
         if target.max_context_tokens is not None:
-            hits = [candidates[candidate] for candidate in page]
-            kept, exact = await hits_that_fit(hits, target.max_context_tokens, self.cascade.strong, budget.work_by)
-            page = page[:kept]
+            texts = [*(read[0] for read in hits.values()), *(passage for _, passage in extras)]
+            kept, exact = await hits_that_fit(texts, target.max_context_tokens, self.cascade.strong, budget.work_by)
+            page, extras = page[:kept], extras[: max(kept - len(page), 0)]
             if not exact:
                 reasons.add(Degradation.DEADLINE_REACHED)
+        others: dict[int, list[Candidate]] = {}
+        for one, passage in sorted(extras, key=lambda extra: extra[1].passage):
+            others.setdefault(one, []).append(passage)
         if target.min_relevance and any(scoring.relevance(candidate) is None for candidate in page):
             reasons.add(Degradation.THRESHOLD_NOT_APPLIED)
-        return page, reasons
+        return page, others, reasons

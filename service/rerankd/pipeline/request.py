@@ -10,7 +10,7 @@ from rerankd.config.server import LimitSettings
 from rerankd.config.settings import Config
 from rerankd.index.filters import Filter
 from rerankd.ranking.boosts import MAX_BOOSTS
-from rerankd.ranking.target import Options
+from rerankd.ranking.target import MAX_PASSAGES, Options
 
 MAX_PRIOR_WEIGHT = 1000
 MAX_REQUEST_ID_CHARS = 256
@@ -85,6 +85,9 @@ def check(request: Request, config: Config) -> None:
     _within("top_n", options.top_n)
     _within("max_context_tokens", options.max_context_tokens)
     _within("prior_weight", options.prior_weight, MAX_PRIOR_WEIGHT)
+    _within("scored_passages", options.scored_passages, MAX_PASSAGES, least=1)
+    _within("returned_passages", options.returned_passages, MAX_PASSAGES, least=1)
+    _within("neighbours", options.neighbours, MAX_PASSAGES)
     check_boost_count(len(options.boosts))
     _within("min_relevance", options.min_relevance, 1)
     if options.budget_s is not None and not 0 < options.budget_s <= config.max_budget_ms / 1000:
@@ -113,7 +116,7 @@ def check_filter_size(conditions: int, values: int, depth: int = 1) -> None:
         raise InputError(f"filter has {values} any_of values and ids; the limit is {MAX_FILTER_VALUES}")
 
 
-def _within(name: str, value: float | None, limit: float = math.inf) -> None:
-    if value is not None and not 0 <= value <= limit:
-        allowed = "0 or more" if limit == math.inf else f"from 0 to {limit}"
+def _within(name: str, value: float | None, limit: float = math.inf, least: int = 0) -> None:
+    if value is not None and not least <= value <= limit:
+        allowed = "0 or more" if limit == math.inf else f"from {least} to {limit}"
         raise InputError(f"{name} must be {allowed}, not {value}")

@@ -1,7 +1,7 @@
 """Chooses a Search's candidates from its arms' lists."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import count
 
@@ -37,6 +37,8 @@ class ArmHits:
     doc_ids: Sequence[str]
     passages: Sequence[int]
     scores: Sequence[float] = ()
+    # Gives the passages of a document that the arm saw, best first. None if each document is one passage.
+    others: Callable[[str], Sequence[int]] | None = field(default=None, compare=False, repr=False, kw_only=True)
 
 
 @dataclass(slots=True)

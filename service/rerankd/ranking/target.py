@@ -15,6 +15,7 @@ STRONG_K = 30
 TOP_N = 10
 BUDGET_S = 0.4
 PRIOR_WEIGHT = 1.0
+SCORED_PASSAGES, MAX_PASSAGES = 3, 8
 
 T = TypeVar("T")
 
@@ -43,6 +44,9 @@ class Options:
     bypass_cache: bool = False
     boosts: tuple[Boost, ...] = ()
     explain: bool = False
+    scored_passages: int | None = None
+    returned_passages: int | None = None
+    neighbours: int | None = None
     # Only a config has these.
     weights: Mapping[Stage, Weights] = field(default_factory=dict)
 
@@ -68,6 +72,14 @@ class Target:
     boosts: tuple[Boost, ...] = ()
     # For the tiers that have them. The others go by `prior_weight`, if there is one.
     weights: Mapping[Stage, Weights] = field(default_factory=dict)
+    # None leaves it to the index and the order.
+    scored_passages: int | None = None
+    returned_passages: int = 1
+    neighbours: int = 0
+
+    def passages_to_score(self, first_rules: bool) -> int:
+        """What release 0.1.0 built or tuned keeps its order."""
+        return self.scored_passages or (1 if first_rules or self.prior_weight is not None else SCORED_PASSAGES)
 
     def weighs(self, signal: Literal["agreement", "memory"]) -> bool:
         """Whether a signal that takes work to get would count in any tier."""
@@ -133,6 +145,9 @@ def resolve(
         ranked=ranked,
         boosts=asked.boosts or (configured.boosts if asked.prior_weight is None else ()),
         weights=configured.weights if asked.prior_weight is None else {},
+        scored_passages=asked.scored_passages or configured.scored_passages,
+        returned_passages=asked.returned_passages or 1,
+        neighbours=asked.neighbours or 0,
     )
 
 

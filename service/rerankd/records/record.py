@@ -21,6 +21,8 @@ class PairRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     duration_ms: float | None
     # In this model's tier, as it was served.
     agreement: float | None = None
+    # If the model read several of the document's passages, the one that the logit is for. The time is for them all.
+    passage: int | None = None
 
 
 class CandidateRecord(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -83,6 +83,7 @@ class Instruments:
         self.target_depth = histogram("target_depth", "Candidates asked of each stage.", _DEPTHS, stage=_DEPTH_STAGES)
         self.depth = histogram("depth", "Candidates that each stage reached.", _DEPTHS, stage=_DEPTH_STAGES)
         self.rung = histogram("rung", "Steps down the ladder; 0 is the target.", (*range(11), 13, 16, 19, 25))[()]
+        self.further = counter("further_passages", "Passages beyond a candidate's first that were scored.")[()]
         self.hits = histogram("returned_hits", "Hits in an answer.", (0, 1, 2, 3, 5, 10, 20, 50, 100, 1000))[()]
 
         self.pair_duration = histogram("pair_duration_seconds", "Worker time for a pair.", _PAIR_S, model=_MODELS)

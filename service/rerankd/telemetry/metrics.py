@@ -133,6 +133,7 @@ class Metrics(Collector):
             meters.target_depth[stage].observe(target)
             meters.depth[stage].observe(reached)
         meters.rung.observe(scoring.rung)
+        meters.further.inc(scoring.further_count)
         meters.hits.observe(len(outcome.page))
         meters.cache_hits["score"].inc(scoring.cached_count)
         meters.cache_hits["token"].inc(scoring.token_cache_hits)

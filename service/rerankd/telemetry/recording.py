@@ -4,6 +4,8 @@ import math
 import time
 from itertools import count
 
+import msgspec
+
 from rerankd.pipeline.outcome import Candidate, Outcome
 from rerankd.ranking.evidence import Evidence
 from rerankd.ranking.fusion import ArmName
@@ -71,6 +73,8 @@ def _candidates(outcome: Outcome) -> list[CandidateRecord]:
     unscored, of_cheap, of_strong = (ranking.tier(stage).signal("agreement") for stage in Stage)
     cheap = {number: _pair(result, of_cheap.get(number)) for number, result in scoring.cheap.items()}
     strong = {number: _pair(result, of_strong.get(number)) for number, result in scoring.strong.items()}
+    for number, passages in scoring.readings.items():
+        strong[number] = at_passage(strong[number], passages[0].passage)
     final_ranks, evidence = dict(zip(ranking.order, count(1))), ranking.evidence
     return [
         _candidate(
@@ -84,6 +88,10 @@ def _candidates(outcome: Outcome) -> list[CandidateRecord]:
         )
         for number, one in enumerate(outcome.retrieved.candidates)
     ]
+
+
+def at_passage(pair: PairRecord | None, passage: int) -> PairRecord | None:
+    return pair and msgspec.structs.replace(pair, passage=passage)
 
 
 def boosts_of(evidence: Evidence, number: int) -> dict[str, float] | None:
@@ -111,11 +119,11 @@ def _candidate(
     agreement: float | None,
 ) -> CandidateRecord:
     """In the order of the fields, since keywords would make this the dearest part of logging a request."""
-    doc_id, title, text, passage, _, ranks, scores, given_score = candidate
+    doc_id, title, text, passage, _, ranks, scores, given_score, place, _ = candidate
     return CandidateRecord(
         doc_id,
         passage,
-        len(text) + (len(title) + 1 if title else 0),
+        len(place.scored(title, text)) if place.headings else len(text) + (len(title) + 1 if title else 0),
         fused_rank,
         final_rank,
         ranks.get(_LEXICAL),

@@ -21,6 +21,7 @@ class Table:
     vectors: np.ndarray
     similarity: str = "cosine"
     name = weights_digest = "table"
+    precision = "fp32"
     max_tokens, tokenizer, query_prefix, passage_prefix = 8, None, "", ""
 
     @property

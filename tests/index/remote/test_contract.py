@@ -11,8 +11,10 @@ from rerankd.index.filters import AnyOf, Equals, Range
 from rerankd.index.memory.folder import open_memory
 from rerankd.index.memory.memory import MemoryArm
 from rerankd.index.opening import open_first_stage
+from rerankd.index.protocols import Place
 from rerankd.inputs.corpus import Document
 from rerankd.ranking.fusion import INDEX_ARMS, ArmName
+from tests.index import test_words
 from tests.records.test_replay import replayed
 from tests.support.filters import HELD, SCALARS, passes, random_filters
 from tests.support.memories import remember
@@ -170,3 +172,16 @@ def test_the_store_knows_what_it_lacks(index):
     for key in (("absent", 0), ("otter", 1)):
         with pytest.raises(KeyError):
             index.store.fetch([key])
+
+
+def test_opensearch_has_the_same_terms_and_keeps_each_passage_s_place(lexical, build, opened):
+    build([*test_words.DOCUMENTS, Document("page", "", "Cited.", {}, url="https://x.test/")], lexical)
+    index = opened(lexical)
+    test_words.check_exact_terms(index)
+    assert index.store.fetch([("page", 0)])[0].place == Place(start=0, end=6, url="https://x.test/")
+
+
+def test_an_arm_knows_a_document_s_other_passages(arm):
+    hits = arm.search("descale the kettle with vinegar", 1000, ())
+    others = hits.others("manual")
+    assert others[0] == hits.passages[hits.doc_ids.index("manual")] and len(set(others)) == len(others) > 3

@@ -438,6 +438,9 @@ class Options(_message.Message):
     BOOSTS_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
     SESSION_ID_FIELD_NUMBER: _builtins.int
+    SCORED_PASSAGES_FIELD_NUMBER: _builtins.int
+    RETURNED_PASSAGES_FIELD_NUMBER: _builtins.int
+    NEIGHBOURS_FIELD_NUMBER: _builtins.int
     retrieve_k: _builtins.int
     """How many candidates the first stage hands on. Default: 100; for Rerank, all the documents given."""
     strong_k: _builtins.int
@@ -468,6 +471,14 @@ class Options(_message.Message):
     """Names the user or the visit. It keeps them with one variant of an experiment, and bounds their say in what is
     learned. Default: none, so that the request is a session by itself.
     """
+    scored_passages: _builtins.int
+    """For a Search: how many of a document's passages the strong model may read, time allowing. From 1 to 8. Default: 3,
+    or 1 with prior_weight and on an index that keeps the rules of release 0.1.0.
+    """
+    returned_passages: _builtins.int
+    """For a Search: the most passages to return of each hit, counting its own. From 1 to 8. Default: 1."""
+    neighbours: _builtins.int
+    """For a Search: also returns this many passages on each side of each hit's own. From 0 to 8. Default: 0."""
     @_builtins.property
     def budget(self) -> _duration_pb2.Duration:
         """The time allowed for the reply. A shorter gRPC deadline replaces it. Default: 400 ms."""
@@ -498,10 +509,13 @@ class Options(_message.Message):
         boosts: _abc.Iterable[Global___Boost] | None = ...,
         explain: _builtins.bool | None = ...,
         session_id: _builtins.str | None = ...,
+        scored_passages: _builtins.int | None = ...,
+        returned_passages: _builtins.int | None = ...,
+        neighbours: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bypass_cache: _TypeAlias = _typing.Literal["bypass_cache"]  # noqa: Y015
     _WhichOneofArgType__bypass_cache: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache"]  # noqa: Y015
@@ -515,12 +529,18 @@ class Options(_message.Message):
     _WhichOneofArgType__min_relevance: _TypeAlias = _typing.Literal["_min_relevance", b"_min_relevance"]  # noqa: Y015
     _WhichOneofReturnType__mode: _TypeAlias = _typing.Literal["mode"]  # noqa: Y015
     _WhichOneofArgType__mode: _TypeAlias = _typing.Literal["_mode", b"_mode"]  # noqa: Y015
+    _WhichOneofReturnType__neighbours: _TypeAlias = _typing.Literal["neighbours"]  # noqa: Y015
+    _WhichOneofArgType__neighbours: _TypeAlias = _typing.Literal["_neighbours", b"_neighbours"]  # noqa: Y015
     _WhichOneofReturnType__prior_weight: _TypeAlias = _typing.Literal["prior_weight"]  # noqa: Y015
     _WhichOneofArgType__prior_weight: _TypeAlias = _typing.Literal["_prior_weight", b"_prior_weight"]  # noqa: Y015
     _WhichOneofReturnType__request_id: _TypeAlias = _typing.Literal["request_id"]  # noqa: Y015
     _WhichOneofArgType__request_id: _TypeAlias = _typing.Literal["_request_id", b"_request_id"]  # noqa: Y015
     _WhichOneofReturnType__retrieve_k: _TypeAlias = _typing.Literal["retrieve_k"]  # noqa: Y015
     _WhichOneofArgType__retrieve_k: _TypeAlias = _typing.Literal["_retrieve_k", b"_retrieve_k"]  # noqa: Y015
+    _WhichOneofReturnType__returned_passages: _TypeAlias = _typing.Literal["returned_passages"]  # noqa: Y015
+    _WhichOneofArgType__returned_passages: _TypeAlias = _typing.Literal["_returned_passages", b"_returned_passages"]  # noqa: Y015
+    _WhichOneofReturnType__scored_passages: _TypeAlias = _typing.Literal["scored_passages"]  # noqa: Y015
+    _WhichOneofArgType__scored_passages: _TypeAlias = _typing.Literal["_scored_passages", b"_scored_passages"]  # noqa: Y015
     _WhichOneofReturnType__session_id: _TypeAlias = _typing.Literal["session_id"]  # noqa: Y015
     _WhichOneofArgType__session_id: _TypeAlias = _typing.Literal["_session_id", b"_session_id"]  # noqa: Y015
     _WhichOneofReturnType__strong_k: _TypeAlias = _typing.Literal["strong_k"]  # noqa: Y015
@@ -540,11 +560,17 @@ class Options(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mode) -> _WhichOneofReturnType__mode | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__neighbours) -> _WhichOneofReturnType__neighbours | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prior_weight) -> _WhichOneofReturnType__prior_weight | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__request_id) -> _WhichOneofReturnType__request_id | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__retrieve_k) -> _WhichOneofReturnType__retrieve_k | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__returned_passages) -> _WhichOneofReturnType__returned_passages | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__scored_passages) -> _WhichOneofReturnType__scored_passages | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__session_id) -> _WhichOneofReturnType__session_id | None: ...
     @_typing.overload
@@ -828,6 +854,8 @@ class Hit(_message.Message):
     MEMORY_RANK_FIELD_NUMBER: _builtins.int
     MEMORY_SCORE_FIELD_NUMBER: _builtins.int
     CONTRIBUTIONS_FIELD_NUMBER: _builtins.int
+    CITATION_FIELD_NUMBER: _builtins.int
+    OTHER_PASSAGES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The document's id."""
     index: _builtins.int
@@ -878,6 +906,14 @@ class Hit(_message.Message):
         "lexical", "dense", "given_score", "agreement", "memory", and "boost:" followed by a field's name.
         """
 
+    @_builtins.property
+    def citation(self) -> Global___Citation:
+        """Where its passage is. Unset for a Rerank."""
+
+    @_builtins.property
+    def other_passages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Passage]:
+        """What returned_passages and neighbours asked for, in the document's order, as far as max_context_tokens allows."""
+
     def __init__(
         self,
         *,
@@ -902,10 +938,12 @@ class Hit(_message.Message):
         memory_rank: _builtins.int | None = ...,
         memory_score: _builtins.float | None = ...,
         contributions: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        citation: Global___Citation | None = ...,
+        other_passages: _abc.Iterable[Global___Passage] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit", "_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_dense_score", b"_dense_score", "_lexical_rank", b"_lexical_rank", "_lexical_score", b"_lexical_score", "_memory_rank", b"_memory_rank", "_memory_score", b"_memory_score", "_relevance", b"_relevance", "_strong_logit", b"_strong_logit", "cheap_logit", b"cheap_logit", "cheap_rank", b"cheap_rank", "dense_rank", b"dense_rank", "dense_score", b"dense_score", "lexical_rank", b"lexical_rank", "lexical_score", b"lexical_score", "memory_rank", b"memory_rank", "memory_score", b"memory_score", "metadata", b"metadata", "relevance", b"relevance", "strong_logit", b"strong_logit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit", "_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_dense_score", b"_dense_score", "_lexical_rank", b"_lexical_rank", "_lexical_score", b"_lexical_score", "_memory_rank", b"_memory_rank", "_memory_score", b"_memory_score", "_relevance", b"_relevance", "_strong_logit", b"_strong_logit", "cheap_logit", b"cheap_logit", "cheap_rank", b"cheap_rank", "citation", b"citation", "dense_rank", b"dense_rank", "dense_score", b"dense_score", "lexical_rank", b"lexical_rank", "lexical_score", b"lexical_score", "memory_rank", b"memory_rank", "memory_score", b"memory_score", "metadata", b"metadata", "relevance", b"relevance", "strong_logit", b"strong_logit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit", "_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_dense_score", b"_dense_score", "_lexical_rank", b"_lexical_rank", "_lexical_score", b"_lexical_score", "_memory_rank", b"_memory_rank", "_memory_score", b"_memory_score", "_relevance", b"_relevance", "_strong_logit", b"_strong_logit", "cheap_logit", b"cheap_logit", "cheap_rank", b"cheap_rank", "contributions", b"contributions", "dense_rank", b"dense_rank", "dense_score", b"dense_score", "first_stage_rank", b"first_stage_rank", "id", b"id", "index", b"index", "lexical_rank", b"lexical_rank", "lexical_score", b"lexical_score", "memory_rank", b"memory_rank", "memory_score", b"memory_score", "metadata", b"metadata", "passage", b"passage", "relevance", b"relevance", "score", b"score", "stage", b"stage", "strong_logit", b"strong_logit", "text", b"text", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit", "_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_dense_score", b"_dense_score", "_lexical_rank", b"_lexical_rank", "_lexical_score", b"_lexical_score", "_memory_rank", b"_memory_rank", "_memory_score", b"_memory_score", "_relevance", b"_relevance", "_strong_logit", b"_strong_logit", "cheap_logit", b"cheap_logit", "cheap_rank", b"cheap_rank", "citation", b"citation", "contributions", b"contributions", "dense_rank", b"dense_rank", "dense_score", b"dense_score", "first_stage_rank", b"first_stage_rank", "id", b"id", "index", b"index", "lexical_rank", b"lexical_rank", "lexical_score", b"lexical_score", "memory_rank", b"memory_rank", "memory_score", b"memory_score", "metadata", b"metadata", "other_passages", b"other_passages", "passage", b"passage", "relevance", b"relevance", "score", b"score", "stage", b"stage", "strong_logit", b"strong_logit", "text", b"text", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cheap_logit: _TypeAlias = _typing.Literal["cheap_logit"]  # noqa: Y015
     _WhichOneofArgType__cheap_logit: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit"]  # noqa: Y015
@@ -949,6 +987,93 @@ class Hit(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__strong_logit) -> _WhichOneofReturnType__strong_logit | None: ...
 
 Global___Hit: _TypeAlias = Hit  # noqa: Y015
+
+@_typing.final
+class Citation(_message.Message):
+    """Where a passage is in its document."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADINGS_FIELD_NUMBER: _builtins.int
+    ANCHOR_FIELD_NUMBER: _builtins.int
+    PAGE_FIELD_NUMBER: _builtins.int
+    START_OFFSET_FIELD_NUMBER: _builtins.int
+    END_OFFSET_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    anchor: _builtins.str
+    """The innermost one's, without a "#". Empty if it has none."""
+    page: _builtins.int
+    """From 1, in a PDF."""
+    start_offset: _builtins.int
+    """Its first character, from 0: in a Markdown file, and otherwise in the document's text. A line break is one."""
+    end_offset: _builtins.int
+    """The character after its last."""
+    url: _builtins.str
+    """The document's address, with the anchor or page. Empty if the index knows none."""
+    @_builtins.property
+    def headings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The headings that it lies under, outermost first, without the title."""
+
+    def __init__(
+        self,
+        *,
+        headings: _abc.Iterable[_builtins.str] | None = ...,
+        anchor: _builtins.str = ...,
+        page: _builtins.int | None = ...,
+        start_offset: _builtins.int | None = ...,
+        end_offset: _builtins.int | None = ...,
+        url: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_end_offset", b"_end_offset", "_page", b"_page", "_start_offset", b"_start_offset", "end_offset", b"end_offset", "page", b"page", "start_offset", b"start_offset"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_end_offset", b"_end_offset", "_page", b"_page", "_start_offset", b"_start_offset", "anchor", b"anchor", "end_offset", b"end_offset", "headings", b"headings", "page", b"page", "start_offset", b"start_offset", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__end_offset: _TypeAlias = _typing.Literal["end_offset"]  # noqa: Y015
+    _WhichOneofArgType__end_offset: _TypeAlias = _typing.Literal["_end_offset", b"_end_offset"]  # noqa: Y015
+    _WhichOneofReturnType__page: _TypeAlias = _typing.Literal["page"]  # noqa: Y015
+    _WhichOneofArgType__page: _TypeAlias = _typing.Literal["_page", b"_page"]  # noqa: Y015
+    _WhichOneofReturnType__start_offset: _TypeAlias = _typing.Literal["start_offset"]  # noqa: Y015
+    _WhichOneofArgType__start_offset: _TypeAlias = _typing.Literal["_start_offset", b"_start_offset"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__end_offset) -> _WhichOneofReturnType__end_offset | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__page) -> _WhichOneofReturnType__page | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__start_offset) -> _WhichOneofReturnType__start_offset | None: ...
+
+Global___Citation: _TypeAlias = Citation  # noqa: Y015
+
+@_typing.final
+class Passage(_message.Message):
+    """Another passage of a hit's document."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    CITATION_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """Which one it is, from 0."""
+    text: _builtins.str
+    """Its text."""
+    @_builtins.property
+    def citation(self) -> Global___Citation:
+        """Where it is."""
+
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        text: _builtins.str = ...,
+        citation: Global___Citation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["citation", b"citation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["citation", b"citation", "number", b"number", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Passage: _TypeAlias = Passage  # noqa: Y015
 
 @_typing.final
 class Plan(_message.Message):
@@ -1087,6 +1212,7 @@ class Report(_message.Message):
     MEMORY_VERSION_FIELD_NUMBER: _builtins.int
     VARIANT_FIELD_NUMBER: _builtins.int
     UNKNOWN_FILTER_FIELDS_FIELD_NUMBER: _builtins.int
+    FURTHER_PASSAGE_COUNT_FIELD_NUMBER: _builtins.int
     retrieved_count: _builtins.int
     """Candidates from the first stage."""
     cheap_count: _builtins.int
@@ -1105,6 +1231,8 @@ class Report(_message.Message):
     """The memory that had a say in this reply. Empty if none did."""
     variant: Global___Variant.ValueType
     """Which of an experiment's two configs ranked this reply."""
+    further_passage_count: _builtins.int
+    """Further passages of its candidates that the strong model had time to read."""
     @_builtins.property
     def degradations(self) -> _containers.RepeatedScalarFieldContainer[Global___Degradation.ValueType]:
         """Empty when the target ran whole."""
@@ -1152,10 +1280,11 @@ class Report(_message.Message):
         memory_version: _builtins.str = ...,
         variant: Global___Variant.ValueType = ...,
         unknown_filter_fields: _abc.Iterable[_builtins.str] | None = ...,
+        further_passage_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "margins", b"margins", "plan", b"plan", "target", b"target", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "cached_count", b"cached_count", "cheap_count", b"cheap_count", "degradations", b"degradations", "fingerprint", b"fingerprint", "margins", b"margins", "memory_version", b"memory_version", "plan", b"plan", "request_id", b"request_id", "retrieved_count", b"retrieved_count", "strong_count", b"strong_count", "target", b"target", "timings", b"timings", "truncated_count", b"truncated_count", "unknown_filter_fields", b"unknown_filter_fields", "variant", b"variant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "cached_count", b"cached_count", "cheap_count", b"cheap_count", "degradations", b"degradations", "fingerprint", b"fingerprint", "further_passage_count", b"further_passage_count", "margins", b"margins", "memory_version", b"memory_version", "plan", b"plan", "request_id", b"request_id", "retrieved_count", b"retrieved_count", "strong_count", b"strong_count", "target", b"target", "timings", b"timings", "truncated_count", b"truncated_count", "unknown_filter_fields", b"unknown_filter_fields", "variant", b"variant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

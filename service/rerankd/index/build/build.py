@@ -1,5 +1,8 @@
 """Builds an index's next generation: stages the corpus, writes the embedded arms from that, and publishes."""
 
+from rerankd.index.embedded.store import scan_passages
+from rerankd.index.protocols import Passage
+from rerankd.index.build.changes import Changes, changes_since
 from rerankd.index.protocols import LoadEmbedder
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -29,6 +32,8 @@ from rerankd.index.build.staging import Advance, Progress, Staged, stage_corpus
 
 log = logging.getLogger(__name__)
 
+TITLE_WEIGHT = 2
+
 
 @dataclass(frozen=True)
 class Built:
@@ -36,6 +41,8 @@ class Built:
     manifest: Manifest
     embedded_count: int
     resumed_count: int = 0
+    # None if there was no earlier build to compare with.
+    changes: Changes | None = None
 
 
 def kept_settings(path: Path) -> Settings:
@@ -73,28 +80,36 @@ def build_index(
         raise InputError("precomputed vectors have no effect without the dense arm; add --dense")
     if precomputed and settings.chunking:
         raise InputError("a precomputed vector stands for a whole document, so it cannot be used with --chunking")
-    lexical = LexicalSpec(analyser_spec(settings.language))
+    lexical = lexical_spec(settings)
     with next_generation(path) as draft:
         staged = stage_corpus(documents, draft, settings, load_embedder, load_window, precomputed, workers, progress)
         _write_arms(staged, draft, lexical, exact_max_passages, workers, progress)
         counts, files = (staged.document_count, staged.passage_count), checksum_files(draft.folder)
         manifest = Manifest(FORMAT_VERSION, *counts, settings, staged.chunking, lexical, staged.dense, files, staged.fields)
         write_manifest(draft.folder, manifest)
+        changes = changes_since(generation_folder(path, draft.generation - 1), draft.folder)
         draft.publish(spared)
-    return Built(draft.generation, manifest, staged.embedded_count, staged.resumed_count)
+    return Built(draft.generation, manifest, staged.embedded_count, staged.resumed_count, changes)
+
+
+def lexical_spec(settings: Settings) -> LexicalSpec:
+    if settings.rules == 1:
+        return LexicalSpec(analyser_spec(settings.language, 1))
+    weights = tuple(sorted(({"title": TITLE_WEIGHT} | dict(settings.field_weights)).items()))
+    return LexicalSpec(analyser_spec(settings.language), field_weights=weights)
 
 
 def _write_arms(
     staged: Staged, draft: Draft, lexical: LexicalSpec, exact_max_passages: int, workers: int, progress: Progress
 ) -> None:
-    texts = _counted(staged.passages(), progress("Indexing words", staged.passage_count))
+    texts = _counted(scan_passages(staged.store_path), progress("Indexing words", staged.passage_count))
     write_lexical(draft.folder / LEXICAL_FOLDER, draft.scratch, lexical, texts)
     if staged.vectors:
         exact, advance = staged.passage_count <= exact_max_passages, progress("Indexing vectors", staged.passage_count)
         write_dense(draft.folder / DENSE_FILE, staged.vectors, exact, workers, advance)
 
 
-def _counted(passages: Iterable[tuple[str, str]], advance: Advance) -> Iterator[str]:
-    for _, text in passages:
-        yield text
+def _counted(passages: Iterable[Passage], advance: Advance) -> Iterator[Passage]:
+    for passage in passages:
+        yield passage
         advance(1)

@@ -5,12 +5,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from semantic_text_splitter import TextSplitter
 from tokenizers import Tokenizer
 
 from rerankd.common.errors import InputError
 from rerankd.index.manifest import ChunkingSpec, digest
+from rerankd.index.protocols import NOWHERE
 
 QUERY_TOKENS = 64
 MIN_TOKENS = 16
@@ -19,14 +21,13 @@ DEFAULT_MAX_TOKENS = 512
 # The models cut a text by characters before they tokenise it, so a giant word or a run of spaces must count too.
 _MAX_CHARS_PER_TOKEN = 10
 # A tokenizer may spend a little more on a title and a text together than on the two apart.
-_JOIN_TOKENS = 2
+JOIN_TOKENS = 2
 # The splitter takes quadratic time on text without spaces, so it is given a few passages' worth at a time.
 _BLOCK_PASSAGES = 3
 
 
 def with_title(title: str, text: str) -> str:
-    """A passage as the arms index it."""
-    return f"{title} {text}" if title and text else title or text
+    return NOWHERE.scored(title, text)
 
 
 @dataclass(frozen=True)
@@ -47,35 +48,35 @@ def reranker_window(tokenizer: Tokenizer, max_tokens: int) -> Window:
 
 
 class Chunker:
-    def __init__(self, windows: Sequence[Window], max_tokens: int | None = None) -> None:
+    def __init__(self, windows: Sequence[Window], max_tokens: int | None = None, version: Literal[1, 2] = 2) -> None:
         most = min(window.room for window in windows)
         if most < MIN_TOKENS:
             raise InputError(f"the models' windows leave {most} tokens for a passage, and it needs {MIN_TOKENS}")
         if max_tokens is not None and not MIN_TOKENS <= max_tokens <= most:
             raise InputError(f"--chunk-tokens must be from {MIN_TOKENS} to {most} for these models, not {max_tokens}")
-        self._max_tokens = max_tokens or min(most, DEFAULT_MAX_TOKENS)
+        self.max_tokens = max_tokens or min(most, DEFAULT_MAX_TOKENS)
         # Models of one family split text alike, and then counting once is enough.
         distinct = {_splitting_rules(window.tokenizer): window.tokenizer for window in windows}
         self._tokenizers = list(distinct.values())
-        self.spec = ChunkingSpec(self._max_tokens, digest(sorted(distinct)))
+        self.spec = ChunkingSpec(self.max_tokens, digest(sorted(distinct)), version)
 
     def split(self, title: str, text: str) -> tuple[str, list[str]]:
         """The title that each passage carries, and their texts: at least one, and the text itself if it fits.
 
         A title that would take more than half of each passage is shortened, and the whole of it opens the text.
         """
-        if self._size(with_title(title, text), self._max_tokens) <= self._max_tokens:
+        if self.size(with_title(title, text), self.max_tokens) <= self.max_tokens:
             return title, [text]
-        half = self._max_tokens // 2
-        if self._size(title, half) > half:
+        half = self.max_tokens // 2
+        if self.size(title, half) > half:
             text = with_title(title, text)
-            title = next(self._pieces(title, half, even=False), "")
-        room = self._max_tokens - (self._size(title, half) + _JOIN_TOKENS if title else 0)
-        return title, list(self._pieces(text, room, even=True)) or [""]
+            title = next(self.pieces(title, half, even=False), "")
+        room = self.max_tokens - (self.size(title, half) + JOIN_TOKENS if title else 0)
+        return title, list(self.pieces(text, room, even=True)) or [""]
 
-    def _pieces(self, text: str, room: int, even: bool) -> Iterator[str]:
+    def pieces(self, text: str, room: int, even: bool) -> Iterator[str]:
         """Breaks at the largest unit that fits: paragraph, line, sentence, word, then character."""
-        size = partial(self._size, limit=room)
+        size = partial(self.size, limit=room)
         block_chars = _BLOCK_PASSAGES * room * _MAX_CHARS_PER_TOKEN
         start = 0
         while len(text) - start > block_chars:
@@ -86,11 +87,11 @@ class Chunker:
         rest, wanted = text[start:], room
         if even:
             # Aiming at equal shares avoids a last passage of a few words.
-            total = max(1, self._size(rest, len(rest)))
+            total = max(1, self.size(rest, len(rest)))
             wanted = math.ceil(total / math.ceil(total / room))
         yield from TextSplitter.from_callback(size, (wanted, room)).chunks(rest)
 
-    def _size(self, text: str, limit: int) -> int:
+    def size(self, text: str, limit: int) -> int:
         """The most tokens that any model counts. A text whose length alone puts it past `limit` is not tokenised."""
         least = math.ceil(len(text) / _MAX_CHARS_PER_TOKEN)
         if least > limit:

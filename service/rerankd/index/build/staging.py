@@ -3,6 +3,7 @@
 The corpus is read once, into SQLite, so a bad row is found before any time is spent on embedding.
 """
 
+from rerankd.index.build.sections import passages_of
 from rerankd.index.embedded.opening import embedder_of
 from rerankd.index.protocols import LoadEmbedder
 from collections.abc import Callable, Iterable, Iterator
@@ -48,10 +49,6 @@ class Staged:
     resumed_count: int
     fields: tuple[str, ...] | None
 
-    def passages(self) -> Iterator[tuple[str, str]]:
-        """Each passage's document id, and its text with its title."""
-        return _passages(self.store_path)
-
 
 def stage_corpus(
     documents: Iterable[Document],
@@ -70,7 +67,7 @@ def stage_corpus(
         windows = [reranker_window(*load_window(settings.strong_model))]
         if embedder and dense:
             windows.append(embedder_window(embedder.tokenizer, embedder.max_tokens, dense.passage_prefix))
-        chunker = Chunker(windows, settings.chunk_tokens)
+        chunker = Chunker(windows, settings.chunk_tokens, 2 if settings.rules > 1 else 1)
 
     store_path, vectors_path = draft.folder / STORE_FILE, draft.scratch / "vectors"
     if embedder and dense and precomputed:
@@ -115,9 +112,7 @@ def _store(documents: Iterable[Document], chunker: Chunker | None, draft: Draft,
     ):
         store, metadata = StoreWriter(database), MetadataWriter(scratch)
         for document in documents:
-            title, texts = (
-                chunker.split(document.title, document.text) if chunker else (document.title, [document.text])
-            )
+            title, texts = passages_of(document, chunker)
             try:
                 metadata_json = msgspec.json.encode(document.metadata)
             except (TypeError, ValueError, RecursionError) as error:
@@ -133,4 +128,5 @@ def _store(documents: Iterable[Document], chunker: Chunker | None, draft: Draft,
 
 
 def _passages(store_path: Path) -> Iterator[tuple[str, str]]:
-    return ((doc_id, with_title(title, text)) for doc_id, title, text in scan_passages(store_path))
+    """Each passage's document id, and the text that is embedded."""
+    return ((one.doc_id, one.place.scored(one.title, one.text)) for one in scan_passages(store_path))

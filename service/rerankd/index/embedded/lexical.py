@@ -9,12 +9,13 @@ import bm25s
 import msgspec
 import numpy as np
 
-from rerankd.index.analyser import Analyser
 from rerankd.index.embedded.metadata import MetadataIndex
 from rerankd.index.embedded.postings import ARRAYS, VOCABULARY_FILE, write_postings
 from rerankd.index.embedded.rows import Rows, ScoredRows
 from rerankd.index.filters import Filter
 from rerankd.index.manifest import LexicalSpec
+from rerankd.index.protocols import Passage
+from rerankd.index.words import Words
 from rerankd.ranking.fusion import ArmHits
 
 logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets itself to DEBUG on import
@@ -22,13 +23,13 @@ logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets itself to DEBUG o
 LEXICAL_FOLDER = "lexical"
 
 
-def write_lexical(folder: Path, scratch: Path, spec: LexicalSpec, texts: Iterable[str]) -> None:
-    write_postings(folder, scratch, map(Analyser(spec.analyser).terms, texts), spec.k1, spec.b)
+def write_lexical(folder: Path, scratch: Path, spec: LexicalSpec, passages: Iterable[Passage]) -> None:
+    write_postings(folder, scratch, map(Words(spec).of_passage, passages), spec.k1, spec.b)
 
 
 class LexicalArm:
     def __init__(self, folder: Path, spec: LexicalSpec, rows: Rows, metadata: MetadataIndex) -> None:
-        self._analyser = Analyser(spec.analyser)
+        self._words = Words(spec)
         self._rows, self._metadata = rows, metadata
         self._scorer = bm25s.BM25(method="lucene")
         self._scorer.load_scores(folder, num_docs=len(rows), mmap=True, **ARRAYS)
@@ -36,7 +37,7 @@ class LexicalArm:
         self._vocabulary: dict[str, int] = msgspec.json.decode((folder / VOCABULARY_FILE).read_bytes())
 
     def search(self, query: str, depth: int, where: Filter) -> ArmHits:
-        term_ids = [self._vocabulary[term] for term in self._analyser.terms(query) if term in self._vocabulary]
+        term_ids = [self._vocabulary[term] for term in self._words.of_query(query) if term in self._vocabulary]
         if not term_ids:
             return ArmHits([], [])
         all_scores = self._scorer.get_scores_from_ids(term_ids)

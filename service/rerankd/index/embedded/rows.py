@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,4 +62,10 @@ class Rows:
         best = np.sort(firsts)[:depth]
         documents = self._documents[rows[best]]
         passages = rows[best] - self.first_rows[documents]
-        return ArmHits(self.doc_ids[documents].tolist(), passages.tolist(), rounded(scores[best]))
+        others = partial(self._among, rows)
+        return ArmHits(self.doc_ids[documents].tolist(), passages.tolist(), rounded(scores[best]), others=others)
+
+    def _among(self, rows: RowArray, doc_id: str) -> list[int]:
+        position = self.positions[doc_id]
+        numbers: list[int] = (rows[self._documents[rows] == position] - self.first_rows[position]).tolist()
+        return numbers

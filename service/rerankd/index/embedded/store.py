@@ -10,7 +10,7 @@ import msgspec
 
 from rerankd.index.embedded.connections import Connections, open_database
 from rerankd.index.embedded.rows import Rows
-from rerankd.index.protocols import Passage
+from rerankd.index.protocols import Passage, Place
 
 STORE_FILE = "passages.sqlite"
 
@@ -19,12 +19,15 @@ CREATE TABLE documents (
     position INTEGER PRIMARY KEY, id TEXT NOT NULL, passage_count INTEGER NOT NULL, title TEXT NOT NULL,
     metadata TEXT NOT NULL
 );
-CREATE TABLE passages (row INTEGER PRIMARY KEY, document INTEGER NOT NULL, text TEXT NOT NULL);
+CREATE TABLE passages (row INTEGER PRIMARY KEY, document INTEGER NOT NULL, text TEXT NOT NULL, place TEXT NOT NULL);
 """
 _FETCH = """
-SELECT json_group_array(json_array(row, title, text, json(metadata)))
+SELECT json_group_array(json_array(row, title, text, json(metadata), json({place}), passage_count))
 FROM passages JOIN documents ON position = document WHERE row IN (SELECT value FROM json_each(?))
 """
+
+
+_PASSAGES = msgspec.json.Decoder(list[tuple[int, str, str, dict[str, Any], Place, int]])
 
 
 def create_database(path: Path) -> sqlite3.Connection:
@@ -40,21 +43,36 @@ class StoreWriter:
         self._database.executescript(_SCHEMA)
         self.document_count = self.passage_count = 0
 
-    def add(self, doc_id: str, title: str, texts: Sequence[str], metadata_json: bytes) -> None:
+    def add(self, doc_id: str, title: str, texts: Sequence[tuple[str, Place]], metadata_json: bytes) -> None:
         document = (self.document_count, doc_id, len(texts), title, metadata_json.decode())
-        passages = [(row, self.document_count, text) for row, text in enumerate(texts, self.passage_count)]
+        passages = [
+            (row, self.document_count, text, msgspec.json.encode(place).decode())
+            for row, (text, place) in enumerate(texts, self.passage_count)
+        ]
         self._database.execute("INSERT INTO documents VALUES (?, ?, ?, ?, ?)", document)
-        self._database.executemany("INSERT INTO passages VALUES (?, ?, ?)", passages)
+        self._database.executemany("INSERT INTO passages VALUES (?, ?, ?, ?)", passages)
         self.document_count += 1
         self.passage_count += len(texts)
 
 
-def scan_passages(path: Path) -> Iterator[tuple[str, str, str]]:
-    """Each passage's document id, title and text, by row."""
+def scan_passages(path: Path) -> Iterator[Passage]:
+    """By row."""
+    places, number = msgspec.json.Decoder(Place), 0
     with closing(open_database(path)) as database:
-        yield from database.execute(
-            "SELECT id, title, text FROM passages JOIN documents ON position = document ORDER BY row"
-        )
+        for doc_id, title, metadata_json, count, text, place in database.execute(
+            f"SELECT id, title, metadata, passage_count, text, {_place_column(database)} "
+            "FROM passages JOIN documents ON position = document ORDER BY row"
+        ):
+            if not number:
+                metadata = msgspec.json.decode(metadata_json)
+            yield Passage(doc_id, number, title, text, metadata, places.decode(place), count)
+            number = (number + 1) % count
+
+
+def _place_column(database: sqlite3.Connection) -> str:
+    """Format version 1 has none."""
+    columns = {name for _, name, *_ in database.execute("PRAGMA table_info(passages)")}
+    return "place" if "place" in columns else "'{}'"
 
 
 class SqliteStore:
@@ -62,6 +80,8 @@ class SqliteStore:
 
     def __init__(self, path: Path) -> None:
         self.connections = Connections(path)
+        with self.connections.one() as database:
+            self._fetch = _FETCH.format(place=_place_column(database))
         [listed] = self.connections.row(
             "SELECT json_array(json_group_array(id), json_group_array(passage_count)) "
             "FROM (SELECT id, passage_count FROM documents ORDER BY position)"
@@ -71,9 +91,9 @@ class SqliteStore:
 
     def fetch(self, keys: Sequence[tuple[str, int]]) -> list[Passage]:
         rows = self.rows.of(keys)
-        [fetched] = self.connections.row(_FETCH, [str(rows)])
-        found = {row: fields for row, *fields in msgspec.json.decode(fetched)}
-        return [Passage(*key, *found[row]) for key, row in zip(keys, rows, strict=True)]
+        [fetched] = self.connections.row(self._fetch, [str(rows)])
+        found = {one[0]: one[1:] for one in _PASSAGES.decode(fetched)}
+        return [Passage(doc_id, number, *found[row]) for (doc_id, number), row in zip(keys, rows, strict=True)]
 
     def passages_of(self, doc_id: str) -> list[Passage]:
         count = self.rows.passage_counts[self.rows.positions[doc_id]] if doc_id in self else 0

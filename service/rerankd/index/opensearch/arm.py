@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any
 
 from rerankd.common.errors import UnavailableError
-from rerankd.index.analyser import Analyser
 from rerankd.index.filters import Filter
 from rerankd.index.manifest import Manifest
 from rerankd.index.opensearch.cluster import MAX_HITS, Reply, Searcher
 from rerankd.index.opensearch.layout import Clause, filter_clauses, passage_of, row_id, terms_clause
 from rerankd.index.protocols import PartialHits, Passage
 from rerankd.index.remote.passage_keys import best_documents
+from rerankd.index.words import Words
 from rerankd.ranking.fusion import ArmHits
 
 # With a filter's conditions, this stays under the default of indices.query.bool.max_clause_count, 1,024.
@@ -21,11 +21,11 @@ _MAX_QUERY_TERMS = 900
 class OpenSearchArm:
     def __init__(self, searcher: Searcher, manifest: Manifest) -> None:
         self._searcher, self._manifest = searcher, manifest
-        self._analyser = Analyser(manifest.lexical.analyser)
+        self._words = Words(manifest.lexical)
 
     def search(self, query: str, depth: int, where: Filter) -> ArmHits:
         filters = self._clauses(where)
-        if not (words := " ".join(self._analyser.terms(query)[:_MAX_QUERY_TERMS])):
+        if not (words := " ".join(self._words.of_query(query)[:_MAX_QUERY_TERMS])):
             return ArmHits([], [])
         body = {
             "query": {"bool": {"must": {"match": {"words": words}}, "filter": filters}},
@@ -41,7 +41,7 @@ class OpenSearchArm:
             return [(hit["fields"]["key"][0], hit["_score"]) for hit in reply.hits]
 
         hits = best_documents(best_keys, depth, self._manifest, MAX_HITS)
-        return hits if whole else PartialHits(hits.doc_ids, hits.passages, hits.scores)
+        return hits if whole else PartialHits(hits.doc_ids, hits.passages, hits.scores, others=hits.others)
 
     def passing(self, doc_ids: Sequence[str], where: Filter) -> set[str]:
         rows = {row_id(doc_id, 0): doc_id for doc_id in doc_ids}

@@ -10,12 +10,12 @@ from opensearchpy.helpers import streaming_bulk
 
 from rerankd.common.errors import BadIndexError
 from rerankd.config.backends import BackendSettings
-from rerankd.index.analyser import Analyser
 from rerankd.index.opensearch.cluster import connect, translated
 from rerankd.index.opensearch.layout import META_KEY, index_body, row_id, source_of
 from rerankd.index.remote.edition import Edition, decode_edition, generation_name, generation_of
 from rerankd.index.remote.export import Row
 from rerankd.index.remote.timeouts import LOOKUP_S, SETTLE_S
+from rerankd.index.words import Words
 
 _BULK_BYTES = 8 * 2**20
 _BULK_ROWS = 500
@@ -59,9 +59,9 @@ class OpenSearchBackend:
             self._client.indices.create(index=name, body=body)
 
     def load(self, edition: Edition, rows: Iterable[Row]) -> None:
-        name, analyser = generation_name(self._alias, edition.generation), Analyser(edition.manifest.lexical.analyser)
+        name, words = generation_name(self._alias, edition.generation), Words(edition.manifest.lexical)
         actions = (
-            {"_id": row_id(row.passage.doc_id, row.passage.number), "_source": source_of(row, analyser)} for row in rows
+            {"_id": row_id(row.passage.doc_id, row.passage.number), "_source": source_of(row, words)} for row in rows
         )
         with translated(f"load {name}"):
             while batch := list(islice(actions, _BULK_ROWS)):

@@ -6,15 +6,14 @@ from typing import Any
 
 import msgspec
 
-from rerankd.index.analyser import Analyser
-from rerankd.index.build.chunking import with_title
 from rerankd.index.filters import Condition, Either, Filter, Not, Test
 from rerankd.index.manifest import Manifest
-from rerankd.index.protocols import Passage
+from rerankd.index.protocols import Passage, Place
 from rerankd.index.remote.edition import Edition
 from rerankd.index.remote.export import Row
 from rerankd.index.remote.filter_terms import Interval, terms_for
 from rerankd.index.remote.passage_keys import passage_key, split_key
+from rerankd.index.words import Words
 
 META_KEY = "rerankd"
 Clause = dict[str, Any]
@@ -50,22 +49,27 @@ def row_id(doc_id: str, number: int) -> str:
     return hashlib.sha256(passage_key(doc_id, number).encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def source_of(row: Row, analyser: Analyser) -> dict[str, Any]:
+def source_of(row: Row, words: Words) -> dict[str, Any]:
     passage = row.passage
     return {
         "key": passage_key(passage.doc_id, passage.number),
-        "passage_count": row.passage_count,
+        "passage_count": passage.count,
         "title": passage.title,
         "text": passage.text,
         # As text, so that OpenSearch neither reads its field names nor rewrites its numbers.
         "metadata": msgspec.json.encode(passage.metadata).decode(),
-        "words": " ".join(analyser.terms(with_title(passage.title, passage.text))),
+        "words": " ".join(words.of_passage(passage)),
+        "place": msgspec.json.encode(passage.place).decode(),
         "filters": [slot + term for slot, terms in row.terms.items() for term in terms],
     }
 
 
 def passage_of(source: dict[str, Any]) -> Passage:
-    return Passage(*split_key(source["key"]), source["title"], source["text"], msgspec.json.decode(source["metadata"]))
+    metadata, place = (
+        msgspec.json.decode(source["metadata"]),
+        msgspec.json.decode(source.get("place", "{}"), type=Place),
+    )
+    return Passage(*split_key(source["key"]), source["title"], source["text"], metadata, place, source["passage_count"])
 
 
 def filter_clauses(where: Filter, clause: Callable[[Test], Clause]) -> list[Clause]:

@@ -10,7 +10,7 @@ import msgspec
 
 from rerankd.common.errors import InputError
 from rerankd.index.embedded.connections import open_database
-from rerankd.index.embedded.store import STORE_FILE
+from rerankd.index.embedded.store import STORE_FILE, scan_passages
 from rerankd.index.manifest import Manifest, verified
 from rerankd.index.protocols import Passage
 from rerankd.index.remote.filter_terms import Terms, document_terms
@@ -25,27 +25,17 @@ _VECTORS_PER_READ = 4096
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`passage_count` is that of the passage's document."""
-
     passage: Passage
-    passage_count: int
     terms: Terms
     vector: Vectors | None
 
 
 def read_rows(folder: Path, manifest: Manifest, with_vectors: bool) -> Iterator[Row]:
     vectors: Iterator[Vectors | None] = _vectors(folder, manifest) if with_vectors else repeat(None)
-    with closing(open_database(folder / STORE_FILE)) as database:
-        number = 0
-        for doc_id, count, title, metadata_json, text in database.execute(
-            "SELECT id, passage_count, title, metadata, text FROM passages JOIN documents ON position = document "
-            "ORDER BY row"
-        ):
-            if not number:
-                metadata = msgspec.json.decode(metadata_json)
-                terms = document_terms(doc_id, metadata)
-            yield Row(Passage(doc_id, number, title, text, metadata), count, terms, next(vectors))
-            number = (number + 1) % count
+    for passage in scan_passages(folder / STORE_FILE):
+        if not passage.number:
+            terms = document_terms(passage.doc_id, passage.metadata)
+        yield Row(passage, terms, next(vectors))
 
 
 def survey(folder: Path, for_milvus: bool) -> dict[str, int]:

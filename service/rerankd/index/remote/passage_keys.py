@@ -30,16 +30,19 @@ def best_documents(
 
     `best_keys(k)` gives the best k keys in order, with their scores, and fewer only if no more match.
     """
-    best: dict[str, tuple[int, float]] = {}
+    best: dict[str, float] = {}
+    numbers: dict[str, list[int]] = {}
     most = min(max_k, manifest.passage_count)
     k = math.ceil(depth * (1 + (manifest.passage_count / manifest.document_count - 1) * _HEAD_SLACK))
     while len(best) < depth:
-        keys, best = best_keys(min(k, most)), {}
+        keys, best, numbers = best_keys(min(k, most)), {}, {}
         for key, score in keys:
             doc_id, number = split_key(key)
-            best.setdefault(doc_id, (number, score))
+            best.setdefault(doc_id, score)
+            numbers.setdefault(doc_id, []).append(number)
         if len(keys) < k or k >= most:
             break
         k *= _WIDENING
-    found = list(best.values())[:depth]
-    return ArmHits(list(best)[:depth], [number for number, _ in found], rounded([score for _, score in found]))
+    doc_ids = list(best)[:depth]
+    passages, scores = [numbers[one][0] for one in doc_ids], rounded([best[one] for one in doc_ids])
+    return ArmHits(doc_ids, passages, scores, others=lambda doc_id: numbers.get(doc_id, ()))

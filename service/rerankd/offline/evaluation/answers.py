@@ -54,9 +54,9 @@ def read_judgments(path: Path, texts: Mapping[str, str] | None = None) -> Judgme
     return Judgments(path, grading.grades, texts or {}, grading.notes)
 
 
-def load_run(path: Path, judgments: Judgments, depth: int) -> Answers:
+def load_run(path: Path, judgments: Judgments, depth: int, own_documents: bool = True) -> Answers:
     """Every judged query counts, as with `trec_eval -c`."""
-    run, qrels = read_run(path, depth), judgments.grades
+    run, qrels = read_run(path, depth, own_documents), judgments.grades
     if qrels.keys().isdisjoint(run):
         raise _no_common_query(path, shown(next(iter(run))), judgments)
     cases = [Case(name, judgments.texts.get(name), grades, run.get(name, [])) for name, grades in qrels.items()]

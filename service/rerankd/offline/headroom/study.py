@@ -43,6 +43,7 @@ class StudyFlags:
     context_tokens: int = 3000
     window_tokens: int | None = None
     to_judge: bool = False
+    own_documents: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +87,7 @@ def gather(options: StudyFlags) -> Study:
     depth, notes = _depth(source, others, options.depth)
     notes = [*source.notes, *notes, *(note for other in others for note in other.notes)]
     notes = [*filter(None, map(unlike_ids, (source, *others))), *dict.fromkeys(notes)]
+    notes += _own_documents(source, options)
     feedback = _feedback(options, [one.path for one in (source, *others) if one.kind is not Kind.LOG])
     if len(options.records) > 1 and not options.qrels:
         notes.append(f"Only the clicks are from all {len(options.records)} logs. The other figures are from the first.")
@@ -125,7 +127,7 @@ def _sources(options: StudyFlags) -> list[Answers]:
     if options.qrels is None:
         return _without_judgments(options, queries)
     judgments = read_judgments(options.qrels, read_queries(queries) if queries else {})
-    runs = [load_run(path, judgments, max(DEEPEST, options.depth or 0)) for path in options.runs]
+    runs = [load_run(path, judgments, max(DEEPEST, options.depth or 0), options.own_documents) for path in options.runs]
     hint = "" if queries else "; to join by the queries' texts, give --queries FILE"
     return runs or [load_records(path, judgments, hint) for path in options.records]
 
@@ -163,6 +165,20 @@ def _depth(source: Answers, others: Sequence[Answers], asked: int | None) -> tup
         recorded = max((len(record.candidates) for record in records), default=known)
         return max(min(RETRIEVE_K, recorded), 1), []
     return asked, [f"--depth is {asked:,}, but no query has more than {known:,} results."] * (asked > known)
+
+
+def _own_documents(source: Answers, options: StudyFlags) -> list[str]:
+    """In some collections, such as ArguAna and Quora, the queries are documents too."""
+    count = sum(case.query_id in case.ranked[:1] and case.query_id not in case.relevant(1) for case in source.cases)
+    remedy = "sweep again with" if options.records else "add"
+    if options.records and not options.own_documents and any(case.query_id in case.ranked for case in source.cases):
+        raise InputError(f"{source.path} was scored with the queries' own documents; {remedy} --ignore-identical-ids")
+    if count * 10 <= len(source.cases):
+        return []
+    return [
+        f"The first result has the query's own id, and counts as wrong, for {count:,} of {len(source.cases):,} queries."
+        f" To leave it out as BEIR does, {remedy} --ignore-identical-ids."
+    ]
 
 
 def _beyond_depth(main: Trials) -> Iterator[str]:

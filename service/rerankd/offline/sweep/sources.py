@@ -67,7 +67,7 @@ class IndexSource:
             raise UnavailableError(f"the {retrieved.failed_arms[0]} arm failed on query {shown(request.request_id)}")
         # An arm that the settings leave out is searched too, since the analysis may find that it should not be.
         hits = {
-            name: retrieved.arms.get(name) or arm.search(request.query, config.arm_depth, ())
+            name: retrieved.arms.get(name) or arm.search(request.query, config.arm_depth, request.where)
             for name, arm in self._arms.items()
         }
         fusions = [retrieved.weights, *(FUSIONS if self._other_fusions and len(self.index.arms) > 1 else ())]

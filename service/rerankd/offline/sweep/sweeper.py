@@ -8,11 +8,14 @@ from dataclasses import replace
 import msgspec
 
 from rerankd.config.settings import Config
+from rerankd.index.filters import Ids, Not
 from rerankd.index.manifest import digest
+from rerankd.index.protocols import Passage
 from rerankd.models.loading import load_reranker
 from rerankd.offline.sweep.sources import CandidateSource, Found
-from rerankd.pipeline.outcome import Outcome, Scoring, Span
-from rerankd.pipeline.pipeline import fingerprint_of, first_order
+from rerankd.pipeline.outcome import Candidate, Outcome, Scoring, Span
+from rerankd.pipeline.passages import read_further, with_named
+from rerankd.pipeline.pipeline import fingerprint_of, first_order, reads_names
 from rerankd.pipeline.request import Request
 from rerankd.pipeline.runtime import worker_count
 from rerankd.ranking.cut import cut
@@ -29,7 +32,7 @@ from rerankd.scoring.cache import Scored
 from rerankd.scoring.pairs import Pairs, Scorer, Texts
 from rerankd.scoring.scheduler import Claim, Scheduler
 from rerankd.scoring.warm_up import measure_costs
-from rerankd.telemetry.recording import boosts_of, candidate_record, record_of
+from rerankd.telemetry.recording import at_passage, boosts_of, candidate_record, record_of
 
 _ROLES = {Mode.CASCADE: ("cheap", "strong"), Mode.CHEAP_ONLY: ("cheap",), Mode.STRONG_ONLY: ("strong",)}
 # Fitted weights often trust the evidence more than the defaults do, and their shortlist has to be scored too.
@@ -42,9 +45,20 @@ def _positions(found: Found) -> dict[tuple[str, int], int]:
 
 class Sweeper:
     def __init__(
-        self, source: CandidateSource, config: Config, mode: Mode, depth: int, strong_depth: int, priors: bool = True
+        self,
+        source: CandidateSource,
+        config: Config,
+        mode: Mode,
+        depth: int,
+        strong_depth: int,
+        priors: bool = True,
+        own_documents: bool = True,
     ) -> None:
-        """Without `priors`, the strong model scores only what orders by all the evidence would send to it."""
+        """Without `priors`, the strong model scores only what orders by all the evidence would send to it.
+
+        Without `own_documents`, a document that has its query's id is left out.
+        """
+        self._own_documents = own_documents
         engine = (config.engine, config.device, config.precision)
         models = {role: load_reranker(getattr(config, f"{role}_model"), *engine) for role in _ROLES.get(mode, ())}
         self.source, self.config, self._priors = source, config, PRIOR_WEIGHTS if priors else ()
@@ -58,6 +72,8 @@ class Sweeper:
         # A record holds what the boosts added, and not the boosts, so only this shows that they have changed.
         boosts = [one.model_dump() for one in config.boosts]
         self.digest = digest(source.digest, boosts) if boosts else source.digest
+        if config.scored_passages or not own_documents:
+            self.digest = digest(self.digest, config.scored_passages, own_documents)
         self._windows = {role: model.encoder.max_tokens for role, model in models.items()}
         if source.index and source.index.manifest.dense:
             self._windows["dense"] = source.index.manifest.dense.max_tokens
@@ -76,8 +92,11 @@ class Sweeper:
         return self.target.documents_ranker(False, bool(weights), self._spreads)
 
     async def record(self, query_id: str, query: str) -> Record:
-        request = Request(query, query_id, time.monotonic(), documents=None if self.source.index else ())
+        where = () if self._own_documents or not self.source.index else (Not((Ids((query_id,)),)),)
+        request = Request(query, query_id, time.monotonic(), documents=None if self.source.index else (), where=where)
         found = await self.source.find(request, self.target)
+        if self.source.index and reads_names(self.source.index, self.target):
+            found = replace(found, retrieved=with_named(found.retrieved, query), pool=with_named(found.pool, query))
         first = first_order(request, found.retrieved, self.target, self._spreads)
         passages = [candidate.scored_text for candidate in found.pool.candidates]
         texts = Texts(query, passages, max(self._windows.values(), default=0), None)
@@ -87,13 +106,33 @@ class Sweeper:
         between = Span(start, time.monotonic())
         draft = self._record(self._outcome(request, found, first, cheap, None, between), found, cheap, {})
         strong = await self._score("strong", texts, self._shortlisted(draft, found, first))
+        best, readings = await self._read_further(query, found, strong)
+        strong |= best
         record = self._record(self._outcome(request, found, first, cheap, strong, between), found, cheap, strong)
         assert record.sweep
         positions = _positions(found)
         for entry in (*record.candidates, *record.sweep.extras):
             position = positions[entry.id, entry.passage]
             msgspec.structs.force_setattr(entry, "tokens", self._tokens(texts, position, passages[position]))
+            if position in readings:
+                msgspec.structs.force_setattr(entry, "strong", at_passage(entry.strong, readings[position][0].passage))
         return record
+
+    async def _read_further(
+        self, query: str, found: Found, strong: Mapping[int, Scored]
+    ) -> tuple[dict[int, Scored], dict[int, list[Candidate]]]:
+        if (index := self.source.index) is None:
+            return {}, {}
+
+        async def fetch(keys: Sequence[tuple[str, int]]) -> list[Passage]:
+            return index.store.fetch(keys)
+
+        async def score(passages: Sequence[str]) -> list[Scored]:
+            texts = Texts(query, passages, max(self._windows.values()), None)
+            return list((await self._score("strong", texts, range(texts.count))).values())
+
+        count = self.target.passages_to_score(index.manifest.settings.rules == 1)
+        return await read_further(found.pool.candidates, found.retrieved.arms, strong, count, fetch, score)
 
     def close(self) -> None:
         self._scheduler.close()

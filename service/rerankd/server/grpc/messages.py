@@ -11,6 +11,7 @@ from google.protobuf.struct_pb2 import Struct, Value
 
 from rerankd.common.errors import InputError
 from rerankd.index.filters import AnyOf, Condition, Either, Equals, Exists, Filter, Ids, Not, Range
+from rerankd.index.protocols import Place
 from rerankd.inputs.values import exact
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.request import GivenDocument, check_boost_count, check_filter_size
@@ -210,7 +211,7 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
     explained = ranking.contributions(outcome.page) if outcome.request.options.explain else [None] * len(outcome.page)
     cheap_ranks = {number: rank for rank, number in enumerate(ranking.cheap.order, 1) if number in ranking.cheap.keys}
     for number, score, contributions in zip(outcome.page, ranking.scores(outcome.page), explained, strict=True):
-        candidate = outcome.retrieved.candidates[number]
+        candidate = outcome.hit(number)
         hit = reply.hits.add(
             id=candidate.id,
             index=number,
@@ -233,11 +234,28 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
             memory_score=candidate.arm_scores.get(ArmName.MEMORY),
             contributions=contributions,
         )
+        if outcome.request.documents is None:
+            _write_citation(hit.citation, candidate.place)
+        for other in outcome.other_passages.get(number, ()):
+            _write_citation(hit.other_passages.add(number=other.passage, text=other.text).citation, other.place)
         if isinstance(candidate.metadata, _Metadata):
             hit.metadata.CopyFrom(candidate.metadata.message)
         elif candidate.metadata:
             hit.metadata.update(exact(candidate.metadata))
     _write_report(reply.report, outcome)
+
+
+def _write_citation(citation: pb.Citation, place: Place) -> None:
+    citation.CopyFrom(
+        pb.Citation(
+            headings=place.headings,
+            anchor=place.anchor,
+            page=place.page,
+            url=place.url,
+            start_offset=place.start,
+            end_offset=place.end,
+        )
+    )
 
 
 def _write_report(report: pb.Report, outcome: Outcome) -> None:
@@ -246,6 +264,7 @@ def _write_report(report: pb.Report, outcome: Outcome) -> None:
     report.cheap_count = len(scoring.ranking.cheap.logits)
     report.strong_count = len(scoring.ranking.strong.logits)
     report.truncated_count = sum(result.truncated for result in results)
+    report.further_passage_count = scoring.further_count
     report.cached_count = scoring.cached_count
     report.degradations.extend(_DEGRADATIONS[reason] for reason in outcome.degradations)
     report.fingerprint = outcome.fingerprint.digest

@@ -1,0 +1,29 @@
+"""The flags of `rerankd index` that add to what the last build kept."""
+
+from rerankd.common.errors import InputError
+from rerankd.inputs.cell_types import TYPES
+from rerankd.inputs.table import find_name
+
+MAX_FIELD_WEIGHT = 10
+
+
+def column_types(kept: tuple[tuple[str, str], ...], flags: list[str]) -> tuple[tuple[str, str], ...]:
+    types = dict(kept)
+    for flag in flags:
+        name, _, kind = (part.strip() for part in flag.rpartition("="))
+        if not name or kind.lower() not in (*TYPES, "auto"):
+            raise InputError(f"--column-type {flag!r} must be NAME=TYPE, with one of {', '.join(TYPES)} and auto")
+        types[find_name(types, [name]) or name] = kind.lower()
+    return tuple((name, kind) for name, kind in types.items() if kind != "auto")
+
+
+def field_weights(kept: tuple[tuple[str, int], ...], flags: list[str]) -> tuple[tuple[str, int], ...]:
+    weights = dict(kept)
+    for flag in flags:
+        name, _, weight = (part.strip() for part in flag.rpartition("="))
+        if not (name and weight.isdecimal() and int(weight) <= MAX_FIELD_WEIGHT):
+            raise InputError(
+                f"--field-weight {flag!r} must be NAME=N, with a whole number from 0 to {MAX_FIELD_WEIGHT}"
+            )
+        weights["title" if name.lower() == "title" else name] = int(weight)
+    return tuple((name, weight) for name, weight in weights.items() if weight or name == "title")

@@ -1,0 +1,60 @@
+"""What `rerankd index` says when it has finished. Whatever it left out or removed is in here."""
+
+from collections.abc import Iterator, Sequence
+
+from rerankd.cli.search_output import printable
+from rerankd.index.build.build import Built
+from rerankd.index.manifest import RULES, Manifest
+from rerankd.inputs.folder import Census
+from rerankd.inputs.table import TABLE_FORMATS
+from rerankd.offline.reports.words import counted
+
+
+def summary(
+    built: Built, census: Census, precomputed: bool, took_s: float, places: Sequence[str], served: Manifest | None
+) -> Iterator[str]:
+    """`served` is what the back ends held."""
+    manifest = built.manifest
+    reused_count = manifest.passage_count - built.embedded_count
+    dense_arm = f"{built.embedded_count:,} embedded, {reused_count:,} reused" if manifest.dense else "no dense arm"
+    if built.resumed_count:
+        dense_arm += f", {built.resumed_count:,} of them from an interrupted build"
+    yield (
+        f"Indexed {counted(manifest.document_count, 'document')} as {counted(manifest.passage_count, 'passage')} "
+        f"({'precomputed vectors' if precomputed else dense_arm}) in {took_s:.1f} s: {'; '.join(places)}"
+    )
+    if changes := built.changes:
+        some = f" ({printable(', '.join(changes.some_removed))[:200]}{', ...' * (changes.removed > 3)})"
+        counts = f"{changes.added:,} added, {changes.changed:,} changed, {changes.removed:,} removed"
+        yield f"Since the last build: {counts}{some * bool(changes.removed)}."
+    elif served:
+        yield f"This replaces a build of {counted(served.document_count, 'document')}."
+    yield from _left_out(census)
+    for name, _ in manifest.lexical.field_weights:
+        if name != "title" and manifest.metadata_fields is not None and name not in manifest.metadata_fields:
+            yield f"No document has the field {name!r}, so its weight has no effect."
+    if manifest.settings.rules < RULES:
+        yield (
+            "This index keeps the file types, passages and terms of release 0.1.0. To move to the new ones, "
+            "add --upgrade, and then tune or learn again."
+        )
+
+
+def _left_out(census: Census) -> Iterator[str]:
+    types = ", ".join(f"{count:,} {printable(kind)}" for kind, count in census.skipped_types.most_common(12))
+    unreadable = printable(", ".join(census.unreadable[:5]))
+    parts = {
+        f"{counted(census.skipped_types.total(), 'file')} of other types ({types})": census.skipped_types,
+        f"{counted(census.excluded, 'file')} by --include or --exclude": census.excluded,
+        counted(census.hidden, "hidden file or folder", "hidden files and folders"): census.hidden,
+        counted(census.linked_folders, "linked folder"): census.linked_folders,
+        f"{len(census.unreadable):,} that could not be read ({unreadable})": census.unreadable,
+    }
+    if skipped := [words for words, count in parts.items() if count]:
+        yield f"Skipped {'; '.join(skipped)}."
+    if tables := [kind for kind in TABLE_FORMATS if kind in census.skipped_types and kind != ".json"]:
+        yield f"To index the rows of the tables instead, add --include '*{tables[0]}'."
+    if census.blank:
+        yield f"{counted(census.blank, 'document is', 'documents are')} blank."
+    if census.made_ids:
+        yield "There is no id column, so ids were made from each title and text. To name one, use --id-column."

@@ -1,0 +1,73 @@
+"""One file as a document."""
+
+import sys
+from pathlib import Path
+from urllib.parse import quote, urljoin
+
+from rerankd.inputs.document import Document
+from rerankd.inputs.documents.outline import MAX_CHARS, Outline
+from rerankd.inputs.documents.plain import name_of, title_and_text
+from rerankd.inputs.lines import format_of, read_text
+from rerankd.inputs.values import BadValueError, as_json
+
+PLAIN_FORMATS = (".txt", ".md", ".markdown")
+FORMATS = (*PLAIN_FORMATS, ".mdx", ".rst", ".html", ".htm", ".pdf")
+_URL_FIELDS = ("url", "permalink", "canonical_url", "slug")
+
+
+def read_document(path: Path, doc_id: str, structured: bool, base_url: str | None) -> Document:
+    if not structured or format_of(path) == ".txt":
+        title, text = title_and_text(path, read_text(path, sys.maxsize))
+        return Document(doc_id, title, text, {}, url=url_of(doc_id, {}, base_url))
+    try:
+        outline = _outline(path)
+    except RecursionError:
+        raise BadValueError("it is nested too deeply") from None
+    first = next(
+        (block for block in outline.blocks if block.kind == "heading" and block.title and not block.page), None
+    )
+    # Further down, or lower than others, a heading names only its own section.
+    if first and (first.level > 1 and first is not outline.blocks[0]):
+        first = next((block for block in outline.blocks if block.level == 1), None)
+    title = outline.title or (first.title if first else name_of(path))
+    metadata = {key: value for key, value in as_json(outline.metadata).items() if value not in (None, "")}
+    return Document(doc_id, title, outline.text, metadata, outline=outline, url=url_of(doc_id, metadata, base_url))
+
+
+def url_of(doc_id: str, metadata: dict[str, object], base_url: str | None, is_path: bool = True) -> str:
+    """Its own, or else its path below `base_url`, as site generators publish it."""
+    fields = {name.lower(): value for name, value in metadata.items() if isinstance(value, str)}
+    name = next((name for name in _URL_FIELDS if name in fields and (base_url or name != "slug")), None)
+    if not base_url:
+        return fields[name] if name else ""
+    path = Path(doc_id)
+    if name == "slug":
+        folder = Path() if fields[name].startswith("/") or not is_path else path.parent
+        return base_url + quote((folder / fields[name].strip("/")).as_posix())
+    if name:
+        return urljoin(base_url, fields[name])
+    if is_path and format_of(path) in (".md", ".markdown", ".mdx", ".rst"):
+        doc_id = doc_id[: -len(path.name)] + (
+            "" if name_of(path).lower() in ("index", "_index", "readme") else name_of(path)
+        )
+    return base_url + quote(doc_id)
+
+
+def _outline(path: Path) -> Outline:
+    """Each parser is imported only when it is needed."""
+    if (kind := format_of(path)) == ".pdf":
+        from rerankd.inputs.documents.pdf import read_pdf
+
+        return read_pdf(path)
+    source = read_text(path, MAX_CHARS)
+    if kind == ".rst":
+        from rerankd.inputs.documents.rst import read_rst
+
+        return read_rst(source)
+    if kind in (".html", ".htm"):
+        from rerankd.inputs.documents.html import read_html
+
+        return read_html(source)
+    from rerankd.inputs.documents.markdown import read_markdown
+
+    return read_markdown(source, mdx=kind == ".mdx")
