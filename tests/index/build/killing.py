@@ -11,11 +11,10 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from rerankd.models import defaults
-from rerankd.inputs.corpus import Document
-from rerankd.index.build import build
-from rerankd.index.build import embedding
+from rerankd.index.build import build, embedding
 from rerankd.index.manifest import Settings
+from rerankd.inputs.corpus import Document
+from rerankd.models import defaults
 from rerankd.models.loading import load_embedder, load_window
 
 RANDOM_KILLS = 20

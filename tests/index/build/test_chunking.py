@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from rerankd.models import defaults
 from rerankd.common.errors import InputError
 from rerankd.index.build.chunking import Chunker, Window, embedder_window, reranker_window, with_title
+from rerankd.models import defaults
 
 PROSE = " ".join(f"Sentence {number} says that the pump needs a new seal." for number in range(120))
 

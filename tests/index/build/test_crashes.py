@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 from rerankd.common.errors import BadIndexError
-from rerankd.inputs.corpus import Document
-from rerankd.index.embedded.arrays import save_array
 from rerankd.index.build.build import build_index
+from rerankd.index.embedded.arrays import save_array
 from rerankd.index.embedded.opening import current_generation, open_index
 from rerankd.index.manifest import Settings
+from rerankd.inputs.corpus import Document
 from tests.index.build import killing
 
 OLD = {"pump": "The pump needs a seal.", "cat": "Kittens sleep."}

@@ -1,9 +1,5 @@
 """Builds an index's next generation: stages the corpus, writes the embedded arms from that, and publishes."""
 
-from rerankd.index.embedded.store import scan_passages
-from rerankd.index.protocols import Passage
-from rerankd.index.build.changes import Changes, changes_since
-from rerankd.index.protocols import LoadEmbedder
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,11 +8,13 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from rerankd.common.errors import BadIndexError, InputError
-from rerankd.inputs.corpus import Document
 from rerankd.index.analyser import analyser_spec
+from rerankd.index.build.changes import Changes, changes_since
+from rerankd.index.build.staging import Advance, Progress, Staged, stage_corpus
 from rerankd.index.embedded.dense import DENSE_FILE, EXACT_MAX_PASSAGES, write_dense
-from rerankd.index.generations import Draft, generation_folder, list_generations, next_generation
 from rerankd.index.embedded.lexical import LEXICAL_FOLDER, write_lexical
+from rerankd.index.embedded.store import scan_passages
+from rerankd.index.generations import Draft, generation_folder, list_generations, next_generation
 from rerankd.index.manifest import (
     FORMAT_VERSION,
     LexicalSpec,
@@ -27,8 +25,8 @@ from rerankd.index.manifest import (
     read_manifest,
     write_manifest,
 )
-from rerankd.index.protocols import Embedder
-from rerankd.index.build.staging import Advance, Progress, Staged, stage_corpus
+from rerankd.index.protocols import LoadEmbedder, Passage
+from rerankd.inputs.corpus import Document
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +83,9 @@ def build_index(
         staged = stage_corpus(documents, draft, settings, load_embedder, load_window, precomputed, workers, progress)
         _write_arms(staged, draft, lexical, exact_max_passages, workers, progress)
         counts, files = (staged.document_count, staged.passage_count), checksum_files(draft.folder)
-        manifest = Manifest(FORMAT_VERSION, *counts, settings, staged.chunking, lexical, staged.dense, files, staged.fields)
+        manifest = Manifest(
+            FORMAT_VERSION, *counts, settings, staged.chunking, lexical, staged.dense, files, staged.fields
+        )
         write_manifest(draft.folder, manifest)
         changes = changes_since(generation_folder(path, draft.generation - 1), draft.folder)
         draft.publish(spared)

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rerankd.common.errors import BadIndexError, ModelError
+from rerankd.index.build.journal import Journal
 from rerankd.index.embedded.arrays import save_array
 from rerankd.index.embedded.dense import DENSE_FILE, read_dense
-from rerankd.index.build.journal import Journal
 from rerankd.index.manifest import DenseSpec, read_manifest, verified
 from rerankd.index.protocols import Embedder
 from rerankd.index.vectors import HASH, STORED, RowsByHash, for_similarity

@@ -3,9 +3,6 @@
 The corpus is read once, into SQLite, so a bad row is found before any time is spent on embedding.
 """
 
-from rerankd.index.build.sections import passages_of
-from rerankd.index.embedded.opening import embedder_of
-from rerankd.index.protocols import LoadEmbedder
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,17 +12,19 @@ import msgspec
 from tokenizers import Tokenizer
 
 from rerankd.common.errors import InputError
-from rerankd.inputs.corpus import Document
-from rerankd.index.build.chunking import Chunker, embedder_window, reranker_window, with_title
+from rerankd.index.build.chunking import Chunker, embedder_window, reranker_window
 from rerankd.index.build.embedding import HASHES_FILE, embed_passages, known_vectors, write_hashes
-from rerankd.index.generations import Draft, generation_folder
 from rerankd.index.build.journal import Journal
-from rerankd.index.manifest import ChunkingSpec, DenseSpec, Settings
-from rerankd.index.embedded.metadata import POSTINGS_FILE, MetadataWriter
 from rerankd.index.build.precomputed import keeping_vectors
-from rerankd.index.protocols import Embedder
+from rerankd.index.build.sections import passages_of
+from rerankd.index.embedded.metadata import POSTINGS_FILE, MetadataWriter
+from rerankd.index.embedded.opening import embedder_of
 from rerankd.index.embedded.store import STORE_FILE, StoreWriter, create_database, scan_passages
+from rerankd.index.generations import Draft, generation_folder
+from rerankd.index.manifest import ChunkingSpec, DenseSpec, Settings
+from rerankd.index.protocols import Embedder, LoadEmbedder
 from rerankd.index.vectors import VectorFile
+from rerankd.inputs.corpus import Document
 
 Advance = Callable[[int], None]
 # Starts a step, given its name and its total if that is known, and returns the function that counts work done.
@@ -88,7 +87,9 @@ def stage_corpus(
             )
             resumed_count = journal.resumed_count
     chunking = chunker.spec if chunker else None
-    return Staged(store_path, document_count, passage_count, chunking, dense, vectors, embedded_count, resumed_count, fields)
+    return Staged(
+        store_path, document_count, passage_count, chunking, dense, vectors, embedded_count, resumed_count, fields
+    )
 
 
 def _dense_spec(settings: Settings, embedder: Embedder) -> DenseSpec:
@@ -104,7 +105,9 @@ def _dense_spec(settings: Settings, embedder: Embedder) -> DenseSpec:
     )
 
 
-def _store(documents: Iterable[Document], chunker: Chunker | None, draft: Draft, advance: Advance) -> tuple[int, int, tuple[str, ...] | None]:
+def _store(
+    documents: Iterable[Document], chunker: Chunker | None, draft: Draft, advance: Advance
+) -> tuple[int, int, tuple[str, ...] | None]:
     """Returns the counts of documents and passages, and the metadata's fields."""
     with (
         closing(create_database(draft.folder / STORE_FILE)) as database,

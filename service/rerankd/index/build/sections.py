@@ -1,0 +1,141 @@
+"""A document's passages, and the place of each. One with an outline is split at its sections first.
+
+Indexes on disk were built with these rules, so a change to them needs a new `ChunkingSpec.version`.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from rerankd.index.build.chunking import JOIN_TOKENS, Chunker
+from rerankd.index.protocols import Place
+from rerankd.inputs.document import Document
+from rerankd.inputs.documents.outline import Block, Outline
+
+# What lies between two blocks is kept if it is as short as list marks are. A longer gap is a comment or the like.
+_MAX_GAP_CHARS = 8
+
+
+class _Piece(NamedTuple):
+    """A block, or a part of one that was too long."""
+
+    text: str
+    start: int
+    end: int
+    tokens: int
+    page: int | None = None
+
+
+class _Section(NamedTuple):
+    """`path` is the headings above its blocks, outermost first, and `opening` those of them that no text has followed."""
+
+    path: tuple[Block, ...]
+    opening: tuple[Block, ...]
+    blocks: list[Block]
+
+
+def passages_of(document: Document, chunker: Chunker | None) -> tuple[str, list[tuple[str, Place]]]:
+    """The title that each passage carries, and at least one passage."""
+    if chunker and document.outline and document.outline.blocks:
+        return _by_sections(document, document.outline, chunker)
+    title, texts = chunker.split(document.title, document.text) if chunker else (document.title, [document.text])
+    offset = document.outline.offset if document.outline else 0
+    return title, [
+        (text, Place(start=offset + start, end=offset + end, url=document.url))
+        for text, start, end in _located(texts, document.text)
+    ]
+
+
+def _by_sections(document: Document, outline: Outline, chunker: Chunker) -> tuple[str, list[tuple[str, Place]]]:
+    title, half, passages = document.title, chunker.max_tokens // 2, []
+    if chunker.size(title, half) > half:
+        texts = chunker.pieces(title, half - JOIN_TOKENS, even=True)
+        title = next(chunker.pieces(title, half, even=False), "")
+        passages = [(text, Place(url=document.url)) for text in texts]
+    for path, opening, blocks in _sections(outline.blocks, document.title):
+        headings = tuple(heading.title for heading in path if heading.title)
+        while (above := chunker.size(Place(headings).scored(title, ""), half)) > half and headings:
+            headings = headings[1:]
+        room, anchor = chunker.max_tokens - above - JOIN_TOKENS, path[-1].anchor if path else ""
+        # A heading that the path has no room for is read as text.
+        blocks = [*(one for one in opening[:-1] if one.title not in headings), *opening[-1:], *blocks]
+        pieces = [piece for block in blocks for piece in _pieces(block, outline.text, chunker, room)]
+        if headings and blocks[0] is path[-1] and _stranded(pieces, room):
+            del pieces[0]
+        for run in _runs(pieces, room):
+            page, start, end = run[0].page, outline.offset + run[0].start, outline.offset + run[-1].end
+            fragment = f"page={page}" if page else anchor
+            url = f"{document.url.partition('#')[0]}#{fragment}" if document.url and fragment else document.url
+            passages.append((_joined(run, outline.text), Place(headings, anchor, page, start, end, url)))
+    return title, passages or [("", Place(url=document.url))]
+
+
+def _sections(blocks: Sequence[Block], title: str) -> Iterator[_Section]:
+    """The title's own heading opens none, and nor does a heading that has only other headings under it."""
+    own = next((block for block in blocks if block.kind == "heading"), None)
+    section = _Section((), (), [])
+    for block in blocks:
+        if block.kind != "heading":
+            section.blocks.append(block)
+        elif not (block is own and block.title == title):
+            if section.blocks or (section.path and section.path[-1].level >= block.level):
+                yield section
+                section = _Section(section.path, (), [])
+            outer = (one for one in section.path if one.level < block.level)
+            section = _Section((*outer, block), (*section.opening, block), [])
+    if section.blocks or section.path:
+        yield section
+
+
+def _pieces(block: Block, source: str, chunker: Chunker, room: int) -> Iterator[_Piece]:
+    text = source[block.start : block.end]
+    if (tokens := chunker.size(text, room)) <= room:
+        yield _Piece(text, block.start, block.end, tokens, block.page)
+        return
+    header = "".join(text.splitlines(keepends=True)[: block.header_lines])
+    header_tokens = chunker.size(header, room) + JOIN_TOKENS if header else 0
+    if header_tokens > room * 3 // 4:  # it would leave no room for a row
+        header, header_tokens = "", 0
+    body, first = text[len(header) :], block.start + len(header)
+    parts = chunker.pieces(body, room - header_tokens, even=block.kind == "prose")
+    for number, (part, start, end) in enumerate(_located(parts, body)):
+        tokens = header_tokens + chunker.size(part, room)
+        yield _Piece(header + part, first + start if number else block.start, first + end, tokens, block.page)
+
+
+def _stranded(pieces: Sequence[_Piece], room: int) -> bool:
+    """Whether the heading that opens these would be a passage by itself. The path then stands in for it."""
+    if len(pieces) < 2:
+        return False
+    return pieces[0].page != pieces[1].page or pieces[0].tokens + JOIN_TOKENS + pieces[1].tokens > room
+
+
+def _runs(pieces: Sequence[_Piece], room: int) -> Iterator[list[_Piece]]:
+    """The pieces of each passage. Aiming at equal shares avoids a last passage of a few words."""
+    for _, group in groupby(pieces, lambda piece: piece.page):
+        on_page = list(group)
+        total = sum(piece.tokens + JOIN_TOKENS for piece in on_page)
+        share = total / math.ceil(total / (room + JOIN_TOKENS))
+        run, used = list[_Piece](), 0
+        for piece in on_page:
+            if run and (used + piece.tokens > room or (used >= share and len(run) > 1)):
+                yield run
+                run, used = [], 0
+            run.append(piece)
+            used += piece.tokens + JOIN_TOKENS
+        yield run
+
+
+def _joined(run: Sequence[_Piece], source: str) -> str:
+    gaps = ((source[before.end : piece.start], piece.text) for before, piece in pairwise(run))
+    return run[0].text + "".join((gap if len(gap) <= _MAX_GAP_CHARS else "\n\n") + text for gap, text in gaps)
+
+
+def _located(texts: Iterable[str], source: str) -> Iterator[tuple[str, int, int]]:
+    """Each with its start and end. One that is not in the source, as a long title is not, gets an empty span."""
+    end = 0
+    for text in texts:
+        found = source.find(text, end)
+        start, end = (found, found + len(text)) if found >= 0 else (end, end)
+        yield text, start, end

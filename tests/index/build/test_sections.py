@@ -1,0 +1,107 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rerankd.index.build.chunking import Chunker, embedder_window
+from rerankd.index.build.sections import passages_of
+from rerankd.inputs.corpus import Document
+from rerankd.inputs.documents.reading import read_document
+from tests.support.pdfs import write_pdf
+
+PROSE = " ".join(f"Sentence {number} says that the pump needs a new seal." for number in range(30))
+
+
+@pytest.fixture(scope="module")
+def split(embedder, tmp_path_factory):
+    folder, window = tmp_path_factory.mktemp("pages"), embedder_window(embedder.tokenizer, embedder.max_tokens, "")
+    chunker = Chunker([window], 64)
+
+    def split(source, name="page.md"):
+        path = write_pdf(folder / name, source) if name.endswith(".pdf") else folder / name
+        if isinstance(source, str):
+            path.write_text(source)
+        title, passages = passages_of(read_document(path, name, True, "https://docs.test/"), chunker)
+        assert all(chunker.size(place.scored(title, text), 999) <= 64 for text, place in passages)
+        return title, passages
+
+    split.chunker = chunker
+    return split
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("a.md", "# Pumps\n\nIntro.\n\n## Care\n\n### Seals\n\nChange them.\n\n## Sale\n\nCall us."),
+        ("a.mdx", "import A from 'a'\n\n# Pumps\n\nIntro.\n\n## Care\n### Seals\nChange them.\n## Sale\nCall us."),
+        ("a.md", "+++\ntitle = 'Pumps'\n+++\nIntro.\n\nCare\n---\n### Seals\nChange them.\n## Sale\nCall us."),
+        ("a.rst", "Pumps\n=====\n\nIntro.\n\nCare\n----\n\nSeals\n~~~~~\n\nChange them.\n\nSale\n----\n\nCall us."),
+        (
+            "a.html",
+            "<nav>Go</nav><h1>Pumps</h1>Intro.<h2>Care</h2><h3 id=seals>Seals</h3><p>Change them.<h2>Sale</h2>Call us.",
+        ),
+    ],
+)
+def test_every_format_gives_the_same_sections(split, name, source):
+    title, passages = split(source, name)
+    assert title == "Pumps"
+    assert [(place.headings, text.splitlines()[-1]) for text, place in passages] == [
+        ((), "Intro."),
+        (("Care", "Seals"), "Change them."),
+        (("Sale",), "Call us."),
+    ]
+    assert passages[1][1].url.endswith("#seals")
+
+
+def test_offsets_point_into_the_file_past_its_front_matter(split):
+    source = f"---\ntitle: Pumps\n---\n## Seals\n\n{PROSE}\n\n- one\n- two\n\n> A quote.\n"
+    _, passages = split(source)
+    assert len(passages) > 4 and all(source[place.start : place.end] == text for text, place in passages)
+    assert passages[0][0] != "## Seals" and passages[-1][0].endswith("- two\n\n> A quote.")
+
+
+def test_code_that_fits_by_itself_is_never_cut_and_its_comments_are_not_headings(split):
+    code = "```sh\n# install it\n\n" + "pip install pump\n\n" * 14 + "```"
+    _, passages = split(f"# Pumps\n\n## How to install the pump\n\n{code}\n\n{PROSE[:100]}\n\n{code}")
+    assert [text for text, _ in passages if "pip" in text] == [code, code]
+    assert {place.headings for _, place in passages} == {("How to install the pump",)}
+
+
+def test_each_piece_of_a_table_has_its_header_and_whole_rows(split):
+    header, rows = "| model | years |\n|---|---|\n", [f"| Model {number} | {number % 7} |" for number in range(40)]
+    _, passages = split(header + "\n".join(rows))
+    assert len(passages) > 3 and all(text.startswith(header) for text, _ in passages)
+    assert [row for text, _ in passages for row in text.removeprefix(header).splitlines()] == rows
+
+
+def test_a_comment_is_left_out_and_a_heading_with_nothing_under_it_is_kept(split):
+    _, passages = split("# Pumps\n\nOne.\n\n<!-- not for readers -->\n\nTwo.\n\n## Soon\n\n## Later")
+    assert [text for text, _ in passages] == ["One.\n\nTwo.", "## Soon", "## Later"]
+
+
+def test_no_passage_spans_two_pages(split):
+    _, passages = split([["Tea."], ["Coffee."]], "menu.pdf")
+    assert [(text, place.page, place.url) for text, place in passages] == [
+        ("Tea.", 1, "https://docs.test/menu.pdf#page=1"),
+        ("Coffee.", 2, "https://docs.test/menu.pdf#page=2"),
+    ]
+
+
+def test_a_row_s_passages_have_offsets_in_its_text(split):
+    _, passages = passages_of(Document("a", "Pumps", PROSE, {}), split.chunker)
+    assert len(passages) > 3 and all(PROSE[place.start : place.end] == text for text, place in passages)
+
+
+def test_no_word_is_lost_and_everything_fits(split):
+    starts = st.sampled_from(["", "", "# ", "## ", "#### ", "- ", "> ", "```\n", "| a | b |\n|---|---|\n| "])
+
+    @settings(max_examples=60, derandomize=True, deadline=None, database=None)
+    @given(st.lists(st.tuples(starts, st.sampled_from([1, 3, 12, 50])), max_size=8))
+    def check(blocks):
+        words = [[f"w{number}x{one}" for one in range(count)] for number, (_, count) in enumerate(blocks)]
+        title, passages = split(
+            "\n\n".join(start + " ".join(one) for (start, _), one in zip(blocks, words, strict=True))
+        )
+        seen = {word for text, place in passages for word in place.scored(title, text).split()}
+        assert seen >= {word for one in words for word in one}
+
+    check()
