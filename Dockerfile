@@ -26,12 +26,15 @@ RUN pip install ".[opensearch,milvus]"
 
 FROM build AS models
 ARG BAKE_MODELS=false
+ARG MODELS=english
 ARG RERANKERS=""
 ARG EMBEDDERS=""
 COPY service/deploy/bake_models.py ./
+# The native engine is compiled here, so that the image that serves needs no compiler.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 RUN mkdir -p /var/cache/rerankd && case "$BAKE_MODELS" in \
-        true) python bake_models.py --rerankers $RERANKERS --embedders $EMBEDDERS ;; \
-        false) ;; \
+        true) python bake_models.py --models $MODELS --rerankers $RERANKERS --embedders $EMBEDDERS ;; \
+        false) python bake_models.py --kernels-only ;; \
         *) echo "BAKE_MODELS must be true or false" >&2; exit 1 ;; \
     esac && chmod -R a+rX /var/cache/rerankd
 

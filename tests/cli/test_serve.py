@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from rerankd_client.v1 import search_pb2 as pb
-from tests.support.servers import LONG_BUDGET_MS
+from tests.support.servers import FASTEST_ENGINE, LONG_BUDGET_MS
 from tests.support.waiting import PATIENCE_S, wait_until
 
 
@@ -30,7 +30,7 @@ def test_it_serves_an_index_with_its_settings_and_never_imports_torch(start_proc
     assert server.wait().address.startswith("127.0.0.1:") and server.health() == "SERVING"
     result = server.client.search("refund", max_context_tokens=5000)
     assert (result.report.strong_count, len(result.hits), result.report.budget_s) == (8, 2, 600)
-    assert server.client.info().strong_model.engine == "onnx"
+    assert server.client.info().strong_model.engine == FASTEST_ENGINE
 
     server.process.send_signal(signal.SIGINT)
     assert server.exit_code() == 0

@@ -143,6 +143,7 @@ def test_pair_counts_agree_with_the_client(run):
         return sum(sample.cheap_count + sample.strong_count - sample.cached_count for sample in samples)
 
     pairs, hits = "sum(rerankd_pair_duration_seconds_count)", 'rerankd_cache_hits_total{cache="score"}'
+    pairs += " - sum(rerankd_further_passages_total)"
     assert run.prometheus.value(pairs, run.unhurried_end) == ran(run.unhurried)
     assert run.prometheus.value(hits, run.end) == sum(sample.cached_count for sample in run.samples) == 25
     # Where a deadline cut a plan short, pairs may have run that are in no reply, up to the default target's 130.

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 
 from rerankd.common.errors import InputError
-from rerankd.index.embedded.connections import Connections
+from rerankd.index.embedded.connections import ConnectionPool
 from rerankd.index.filters import AnyOf, Equals, Range
 from rerankd.inputs.corpus import Document
 from rerankd.ranking.fusion import ArmName
@@ -53,7 +53,7 @@ def test_both_arms_return_exactly_the_documents_that_pass(indexed):
 
 def test_a_slow_filter_holds_up_neither_another_nor_the_passages(indexed, monkeypatch):
     index, gate = indexed(DOCUMENTS, dense=False), Gate()
-    arm, row = index.arms[ArmName.LEXICAL], Connections.row
+    arm, row = index.arms[ArmName.LEXICAL], ConnectionPool.row
 
     def slow(connections, query, parameters=()):
         if b"slow" in parameters:
@@ -61,7 +61,7 @@ def test_a_slow_filter_holds_up_neither_another_nor_the_passages(indexed, monkey
                 gate.hold()
         return row(connections, query, parameters)
 
-    monkeypatch.setattr(Connections, "row", slow)
+    monkeypatch.setattr(ConnectionPool, "row", slow)
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(arm.search, "pump", 9, (Equals("f", "slow"),))
         gate.wait_until_reached()

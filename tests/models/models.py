@@ -53,7 +53,7 @@ def _tokenizer(family):
     return transformers.BertTokenizer({token: number for number, token in enumerate(tokens)}, **names)
 
 
-def save_model(folder, family="bert", labels=("LABEL_0",), alter=None, **settings):
+def save_model(folder, family="bert", labels=("LABEL_0",), alter=None, noise=0.15, **settings):
     """A cross-encoder, or with `labels=None` a bare encoder. `alter` may change the module before it is saved."""
     import torch
     import transformers
@@ -63,6 +63,8 @@ def save_model(folder, family="bert", labels=("LABEL_0",), alter=None, **setting
     shape |= {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id, "max_position_embeddings": WINDOW}
     if tokenizer.pad_token_id:  # RoBERTa's relatives
         shape |= {"max_position_embeddings": WINDOW + 2, "type_vocab_size": 1}
+    if family == "modernbert":  # the sliding window is shorter than some of the pairs, and longer than others
+        shape |= {"bos_token_id": 2, "eos_token_id": 3, "cls_token_id": 2, "sep_token_id": 3, "local_attention": 32}
     if labels:
         shape["id2label"] = dict(enumerate(labels))
     config = transformers.AutoConfig.for_model(family, **shape | settings)
@@ -73,11 +75,11 @@ def save_model(folder, family="bert", labels=("LABEL_0",), alter=None, **setting
     with torch.no_grad():
         # Fresh biases are 0 and gains 1, which would hide a graph that left them out.
         for parameter in module.parameters():
-            parameter += torch.randn_like(parameter) * 0.15
+            parameter += torch.randn_like(parameter) * noise
         if alter:
             alter(module)
     module.save_pretrained(folder)
-    tokenizer.model_max_length = WINDOW
+    tokenizer.model_max_length = settings.get("max_position_embeddings", WINDOW)
     tokenizer.save_pretrained(folder)
     return str(folder)
 
@@ -99,7 +101,7 @@ def edit_json(path, **changes):
 
 def encode(reranker, pairs):
     encoder = reranker.encoder
-    return [encoder.pair(encoder.tokenise(query), encoder.tokenise(passage)) for query, passage in pairs]
+    return [encoder.pair(encoder.query(query), encoder.passage(passage)) for query, passage in pairs]
 
 
 def score(reranker, pairs=PAIRS):

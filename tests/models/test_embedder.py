@@ -98,7 +98,7 @@ def test_the_digest_changes_with_whatever_changes_the_vectors(tmp_path, modules)
     [
         ("1_Pooling/config.json", {"pooling_mode": "median"}, "pooling config that is not supported"),
         ("1_Pooling/config.json", {"include_prompt": False}, "pooling config that is not supported"),
-        ("2_Dense/config.json", {"activation_function": "torch.nn.Softplus"}, "one of Identity, Tanh, ReLU"),
+        ("2_Dense/config.json", {"activation_function": "torch.nn.Softplus"}, "activations Identity, Tanh, ReLU"),
         ("config_sentence_transformers.json", {"model_type": "CrossEncoder"}, "is a CrossEncoder, not a dense"),
     ],
 )
@@ -110,5 +110,5 @@ def test_what_cannot_be_reproduced_is_refused(tmp_path, modules, file, changes, 
 
 
 def test_an_unknown_module_is_refused(tmp_path, modules):
-    with pytest.raises(ModelError, match="has a LayerNorm module"):
-        load_embedder(save_embedder(tmp_path, after=[modules.LayerNorm(32)]))
+    with pytest.raises(ModelError, match="has a WeightedLayerPooling module"):
+        load_embedder(save_embedder(tmp_path, after=[modules.WeightedLayerPooling(32)]))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from rerankd.common.errors import ModelError
-from rerankd.models import general_graph, onnx_engine
+from rerankd.models import files, general_graph, onnx_engine
 from rerankd.models.loading import load_embedder, load_reranker
 from rerankd.models.torch_engine import batches
 from tests.models.models import (
@@ -58,10 +58,9 @@ def test_token_types_are_withheld_where_the_tokenizer_withholds_them(tmp_path):
     assert_allclose(score(load_reranker(folder, "onnx", "cpu", "fp32")), reference_logits(folder), atol=1e-4)
 
 
-def test_modernbert_is_traced_and_matches_the_reference(tmp_path):
-    # The sliding window is shorter than some of the pairs and longer than others.
-    tokens = {"bos_token_id": 2, "eos_token_id": 3, "cls_token_id": 2, "sep_token_id": 3}
-    folder = save_model(tmp_path, "modernbert", local_attention=32, **tokens)
+@pytest.mark.parametrize("pooling", ["cls", "mean"])
+def test_modernbert_matches_the_reference(tmp_path, pooling):
+    folder = save_model(tmp_path, "modernbert", classifier_pooling=pooling)
     expected = reference_logits(folder)
     assert_allclose(score(load_reranker(folder, "onnx", "cpu", "fp32")), expected, atol=1e-4)
 
@@ -90,6 +89,8 @@ def test_a_model_that_cannot_be_traced_runs_on_torch_unless_onnx_was_asked_for(t
     folder = save_model(tmp_path, "distilbert", hidden_dim=48)
     monkeypatch.setattr(general_graph, "trace", refuse)
     assert_allclose(score(load_reranker(folder, device="cpu")), reference_logits(folder), atol=1e-4)
+    monkeypatch.setattr(files, "_prepare", refuse)  # the cache is read-only now, and the refusal is in it
+    assert load_reranker(folder, device="cpu").network.info.engine == "torch"
     with pytest.raises(ModelError, match="cannot use the onnx engine: it could not be traced: no such operator"):
         load_reranker(folder, "onnx")
 

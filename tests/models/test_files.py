@@ -44,7 +44,7 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
     monkeypatch.setenv("RERANKD_CACHE_DIR", str(tmp_path / "cache"))
     folder = save_model(tmp_path / "model")
     expected = score(load_reranker(folder, "onnx", "cpu", "fp32"))
-    files = [path for path in (tmp_path / "cache").glob("*/*") if path.suffix != ".lock"]
+    files = [path for path in (tmp_path / "cache").glob("*/*") if path.suffix not in (".lock", ".sha256")]
     assert sorted(path.suffix for path in files) == [".json", ".npz", ".onnx"]
     for size in (0, 100):
         for path in files:

@@ -1,6 +1,6 @@
 import json
 import os
-import shutil
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -67,7 +67,7 @@ def test_the_window_comes_with_a_tokenizer_that_neither_pads_nor_truncates(tmp_p
 @pytest.mark.parametrize(
     ("choices", "message"),
     [
-        ({"engine": "tensorrt"}, "engine must be one of auto, onnx, torch, not 'tensorrt'"),
+        ({"engine": "tensorrt"}, "engine must be one of auto, native, onnx, torch, not 'tensorrt'"),
         ({"device": "tpu"}, "device must be one of auto, cpu, cuda"),
         ({"precision": "fp16"}, "precision must be one of int8, int7, fp32"),
         ({"engine": "onnx", "device": "cuda"}, "CPU only"),
@@ -108,14 +108,14 @@ def test_a_model_that_loads_but_cannot_run_is_refused(tmp_path, engine):
         load_reranker(save_model(tmp_path, vocab_size=10), engine, "cpu")
 
 
-@pytest.mark.parametrize("model_type", ["bert", "home-made"])
+@pytest.mark.parametrize("config", [{"architectures": ["OwnBertModel"]}, {"model_type": "home-made"}, {}])
 @pytest.mark.parametrize(("load", "labels"), [(load_reranker, ["LABEL_0"]), (load_embedder, None)])
-def test_a_models_own_code_is_never_run(tmp_path, load, labels, model_type):
+def test_a_models_own_code_is_never_run(tmp_path, load, labels, config):
     folder = save_model(tmp_path, labels=labels)
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     classes = dict.fromkeys(["AutoConfig", "AutoModel", "AutoModelForSequenceClassification"], "own.Own")
-    edit_json(tmp_path / "config.json", model_type=model_type, auto_map=classes)
-    with pytest.raises(ModelError, match="needs its own Python code"):
+    edit_json(tmp_path / "config.json", **config, auto_map=classes)
+    with pytest.raises(ModelError, match="needs its own Python code") if config else nullcontext():
         load(folder)
     assert not (tmp_path / "ran").exists()
 
@@ -146,11 +146,11 @@ def test_pickled_weights_load_but_pickled_code_does_not(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_an_export_with_damaged_weights_is_built_again(tmp_path, monkeypatch, caplog, cheap_model):
-    shared = find(cheap_model.name)._cache
-    monkeypatch.setenv("RERANKD_CACHE_DIR", str(tmp_path))
-    graph = shutil.copytree(shared, tmp_path / shared.name) / f"logits-{cheap_model.network.info.precision}.onnx"
+def test_an_export_with_damaged_weights_is_built_again(tmp_path, caplog):
+    folder = save_model(tmp_path, labels=None)
+    first = load_embedder(folder, device="cpu")
+    graph = find(folder)._cache / f"all-tokens-{first.precision}.onnx"
     whole = graph.read_bytes()
-    graph.write_bytes(whole[:-200_000] + bytes(byte ^ 0x55 for byte in whole[-200_000:-150_000]) + whole[-150_000:])
-    again = load_reranker(cheap_model.name, device="cpu")
-    assert (again.identity, graph.read_bytes()) == (cheap_model.identity, whole) and "is damaged" in caplog.text
+    graph.write_bytes(whole[:-2000] + bytes(byte ^ 0x55 for byte in whole[-2000:-1500]) + whole[-1500:])
+    again = load_embedder(folder, device="cpu")
+    assert (again.precision, graph.read_bytes()) == (first.precision, whole) and "is damaged" in caplog.text

@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from rerankd.common.errors import ModelError
-from rerankd.models import lean_graph
+from rerankd.models import blueprint, lean_graph
+from rerankd.models.files import find
 from rerankd.models.loading import load_embedder, load_reranker
 from rerankd.models.parity import compare_logits, compare_states
 from tests.models.models import own_cache, reference_logits, save_model, score  # noqa: F401
@@ -18,13 +19,11 @@ def rows(*values):
     [
         ([10.1, -10.3], [10, -10], 0.2, 0.15),
         ([0.3, -0.2], [0.2, -0.2], 0.05, 0.01),
-        ([[-5.1, 5.1], [4.9, -4.9]], [[-5, 5], [5, -5]], 0.2, 0.15),
-        ([[-4, 6], [6, -4]], [[-5, 5], [5, -5]], 0, 0.15),
     ],
-    ids=["wide logits", "narrow logits", "two labels err apart", "two labels err together"],
+    ids=["wide logits", "narrow logits"],
 )
 def test_the_logit_error_and_its_limit(actual, expected, error, limit):
-    assert compare_logits(rows(*actual), rows(*expected)) == pytest.approx((error, limit), abs=1e-5)
+    assert compare_logits(np.sum, rows(*actual), rows(*expected)) == pytest.approx((error, limit), abs=1e-5)
 
 
 def test_vectors_that_lie_close_together_get_a_tighter_limit():
@@ -34,7 +33,7 @@ def test_vectors_that_lie_close_together_get_a_tighter_limit():
 
 def test_nan_passes_no_limit():
     for error, limit in (
-        compare_logits(rows(np.nan, 1), rows(-1, 1)),
+        compare_logits(np.sum, rows(np.nan, 1), rows(-1, 1)),
         compare_states(rows([np.nan, 0], [0, 1]), rows([1, 0], [0, 1])),
     ):
         assert not error <= limit
@@ -48,7 +47,8 @@ def add_an_outlier(module):
 
 
 @pytest.mark.parametrize(("load", "labels"), [(load_reranker, ["LABEL_0"]), (load_embedder, None)])
-def test_a_model_that_quantises_badly_runs_in_fp32_and_says_so(tmp_path, caplog, load, labels):
+def test_a_model_that_quantises_badly_runs_in_fp32_and_says_so(tmp_path, caplog, monkeypatch, load, labels):
+    monkeypatch.setattr(lean_graph, "_WEIGHT_LIMIT", {"int8": 1, "int7": 1})
     folder = save_model(tmp_path, labels=labels, alter=add_an_outlier)
     for _start in ("exporting", "from the cache"):
         caplog.clear()
@@ -59,6 +59,16 @@ def test_a_model_that_quantises_badly_runs_in_fp32_and_says_so(tmp_path, caplog,
         assert f"{folder} runs on onnx in fp32: {info.note}" in caplog.messages
 
 
+def test_an_outlier_is_smoothed_away_before_the_model_gives_up_on_int8(tmp_path, monkeypatch):
+    def alter(module):
+        module.encoder.layer[0].intermediate.dense.bias[0] = 1e3
+        module.encoder.layer[0].output.dense.weight[:, 0] *= 1e-3
+
+    folder = save_model(tmp_path, labels=None, alter=alter)
+    assert load_embedder(folder, device="cpu").precision != "fp32"
+    assert list(find(folder)._cache.glob("*-smoothed.onnx"))
+
+
 def test_int7_is_tried_after_int8(tmp_path, monkeypatch):
     monkeypatch.setattr(lean_graph, "_WEIGHT_LIMIT", {"int8": 1, "int7": 63})
     info = load_embedder(save_model(tmp_path, labels=None), device="cpu").network.info
@@ -67,7 +77,7 @@ def test_int7_is_tried_after_int8(tmp_path, monkeypatch):
 
 
 def test_an_export_that_is_wrong_at_every_precision_gives_way_to_torch(tmp_path, monkeypatch):
-    monkeypatch.setattr(lean_graph, "first_position", lambda config: 0)
+    monkeypatch.setattr(blueprint, "first_position", lambda config: 0)
     folder = save_model(tmp_path, "roberta")
     model = load_reranker(folder, device="cpu")
     assert model.network.info.engine == "torch"

@@ -19,6 +19,7 @@ from rerankd.models.defaults import CHEAP_MODEL, EMBEDDING_MODEL, STRONG_MODEL
 from rerankd.models.files import find
 from rerankd.models.loading import load_embedder, load_reranker
 from tests.models.models import PAIRS, TEXTS, encode, reference_logits, reference_vectors, score
+from tests.support.servers import FASTEST_ENGINE
 
 RERANKERS = [CHEAP_MODEL, STRONG_MODEL, "cross-encoder/ms-marco-MiniLM-L12-v2"]
 EMBEDDERS = [EMBEDDING_MODEL, "intfloat/e5-small-v2"]
@@ -89,9 +90,10 @@ def test_mean_logit_error_on_real_pairs(folders, default, public_data, name, sam
 def test_the_defaults_pass_in_int8_with_room_to_spare(folders, default, name, limit):
     info = default(name).network.info
     print(name, info)
-    assert (info.engine, info.precision, info.note) == ("onnx", "int8", "")
+    assert (info.engine, info.precision, info.note) == (FASTEST_ENGINE, "int8", "")
     assert info.parity_error < 0.75 * limit
 
+    (load_embedder if name == EMBEDDING_MODEL else load_reranker)(folders[name], "onnx")
     source = find(folders[name])
     [path] = source._cache.glob("*-int8.onnx")
     quantised = [tensor for tensor in onnx.load(path).graph.initializer if tensor.data_type == onnx.TensorProto.INT8]
@@ -124,7 +126,9 @@ def test_the_default_rerankers_share_their_tokens(default):
 
 
 def test_a_model_of_the_wrong_kind_is_refused(folders):
-    with pytest.raises(ModelError, match=r"^model \S+ is not a cross-encoder: it has no weights for classifier\S+$"):
+    with pytest.raises(
+        ModelError, match=r"^model \S+ is not a cross-encoder: its modules give a vector, and not one score$"
+    ):
         load_reranker(folders[EMBEDDING_MODEL])
     with pytest.raises(ModelError, match=r"^model \S+ is a cross-encoder or classifier, not an embedding model$"):
         load_embedder(folders[CHEAP_MODEL])

@@ -67,11 +67,11 @@ def test_a_huge_request_in_flight_costs_a_small_one_only_half_of_the_workers():
     assert choose(LADDER, CHEAP, STRONG, Capacity(0.88, 1, in_flight_s=[1000.0])).plan == (100, 30)
 
 
-def test_recent_arrivals_lower_the_rung_only_while_others_are_in_flight():
-    def plan(in_flight_s):
-        return choose(LADDER, CHEAP, STRONG, Capacity(0.5, 1, in_flight_s=in_flight_s, recent_s=[0.05] * 20)).plan
+def test_recent_arrivals_lower_the_rung():
+    def plan(recent_s):
+        return choose(LADDER, CHEAP, STRONG, Capacity(0.5, 1, in_flight_s=[0.0], recent_s=recent_s)).plan
 
-    assert (plan([]), plan([0.0])) == ((100, 30), (80, 10))
+    assert (plan([]), plan([0.05] * 20)) == ((100, 30), (80, 10))
 
 
 def test_cached_pairs_cost_nothing_even_with_no_time_left():

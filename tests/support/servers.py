@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import platform
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -122,3 +124,8 @@ class ProcessServer(Connection):
         self.disconnect()
         self.process.kill()
         self.process.wait()
+
+
+FASTEST_ENGINE = (
+    "native" if sys.platform == "linux" and platform.machine() == "x86_64" and shutil.which("cc") else "onnx"
+)

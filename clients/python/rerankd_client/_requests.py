@@ -52,6 +52,7 @@ class Options(TypedDict, total=False):
     scored_passages: int | None
     returned_passages: int | None
     neighbours: int | None
+    max_document_tokens: int | None
     timeout_s: float | None
     traceparent: str | None
 

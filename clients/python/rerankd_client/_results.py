@@ -108,6 +108,7 @@ class Report:
     variant: Variant | None = None
     unknown_filter_fields: tuple[str, ...] = ()
     further_passage_count: int = 0
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,5 +196,6 @@ def _report(report: pb.Report) -> Report:
         memory_version=report.memory_version,
         unknown_filter_fields=tuple(report.unknown_filter_fields),
         further_passage_count=report.further_passage_count,
+        warnings=tuple(report.warnings),
         variant=from_wire(Variant, report.variant) if report.variant else None,
     )

@@ -15,6 +15,7 @@ from rerankd_loadtest.bench.large_log import large_log
 from rerankd_loadtest.bench.learning import defaults, learning
 from rerankd_loadtest.bench.limits import limits
 from rerankd_loadtest.bench.load import load
+from rerankd_loadtest.bench.models import models, presets
 from rerankd_loadtest.bench.neighbours import neighbours
 from rerankd_loadtest.bench.overhead import overhead
 from rerankd_loadtest.bench.quality import quality
@@ -37,6 +38,8 @@ for command in (
     shocks,
     neighbours,
     speed,
+    models,
+    presets,
     overhead,
     headroom,
     defaults,

@@ -22,6 +22,7 @@ from rerankd_loadtest.bench.table import header, row
 
 _STRONG, _CHEAP = "CrossEncoder", "CrossEncoder, cheap model"
 _OURS, _OURS_CHEAP, _CASCADE = "rerankd", "rerankd, cheap model", "rerankd, cascade 100 → 20"
+_EARLIER = "the earlier rerankd, cascade 100 → 20"
 # A peer's idle threads spin for a moment, which would be charged to whoever came next.
 _SETTLE_S = 0.1
 
@@ -35,17 +36,22 @@ class _System:
     run: dict[str, list[str]] = field(default_factory=dict)
 
 
-def speed(short_queries: int = 43, long_queries: int = 20) -> None:
-    """Each request is a query's top 100. Every ratio is the median of the requests' own ratios."""
+def speed(short_queries: int = 43, long_queries: int = 20, earlier_python: str = "", peers: bool = True) -> None:
+    """Each request is a query's top 100. Every ratio is the median of the requests' own ratios.
+
+    --earlier-python is an interpreter that has an earlier release installed, whose cascade then takes turns too.
+    """
     for collection, count in ((DL19, short_queries), (SCIFACT, long_queries)):
         queries = islice(collection.queries.items(), count)
         if requests := {name: (text, collection.candidates[name]) for name, text in queries}:
-            _compare(collection, requests)
+            _compare(collection, requests, earlier_python, peers)
 
 
-def _compare(collection: Collection, requests: Mapping[str, tuple[str, list[Document]]]) -> None:
+def _compare(
+    collection: Collection, requests: Mapping[str, tuple[str, list[Document]]], earlier_python: str, peers: bool
+) -> None:
     with ExitStack() as stack:
-        systems = _systems(stack, *next(iter(requests.values())))
+        systems = _systems(stack, *next(iter(requests.values())), earlier_python, peers)
         for name, (query, documents) in requests.items():
             for system in systems.values():
                 time.sleep(_SETTLE_S)
@@ -55,7 +61,10 @@ def _compare(collection: Collection, requests: Mapping[str, tuple[str, list[Docu
 
         header(f"{collection.title}, {len(requests)} queries", "ms a request", "ratio", "nDCG@10", "peak MB")
         for name, system in systems.items():
-            ratio, ndcg = _ratio(systems[system.against], system), collection.measure("nDCG@10", system.run)
+            ratio, ndcg = (
+                _ratio(systems.get(system.against, systems[_OURS]), system),
+                collection.measure("nDCG@10", system.run),
+            )
             row(
                 name,
                 f"{np.median(system.times_s) * 1000:,.0f}",
@@ -64,15 +73,20 @@ def _compare(collection: Collection, requests: Mapping[str, tuple[str, list[Docu
                 f"{system.peak_mb():,.0f}",
             )
 
-    ours = systems[_OURS]
-    rivals = [system for name, system in systems.items() if system.against == _STRONG and "rerankd" not in name]
-    print(f"\nAgainst the fastest peer setting: {min(_ratio(rival, ours) for rival in rivals):.2f}×.")
-    reached = _tokens(list(requests.values())) * int8_operations_per_token(STRONG_MODEL) / sum(ours.times_s)
-    limit = int8_operations_per_s()
-    print(f"These cores do {limit / 1e9:,.0f} int8 GOP/s, and the strong model reaches {reached / limit:.0%} of that.")
+    print()
+    if rivals := [system for name, system in systems.items() if system.against == _STRONG and "rerankd" not in name]:
+        print(f"Against the fastest peer setting: {min(_ratio(rival, systems[_OURS]) for rival in rivals):.2f}×.")
+    if earlier_python:
+        print(f"The cascade, against the earlier release's: {_ratio(systems[_EARLIER], systems[_CASCADE]):.2f}×.")
+    limit, tokens = int8_operations_per_s(), _tokens(list(requests.values()))
+    for model, name in ((STRONG_MODEL, _OURS), (CHEAP_MODEL, _OURS_CHEAP)):
+        reached = tokens * int8_operations_per_token(model) / sum(systems[name].times_s)
+        print(f"These cores do {limit / 1e9:,.0f} int8 GOP/s, and {model} reaches {reached / limit:.0%} of that.")
 
 
-def _systems(stack: ExitStack, query: str, documents: list[Document]) -> dict[str, _System]:
+def _systems(
+    stack: ExitStack, query: str, documents: list[Document], earlier_python: str, peers: bool
+) -> dict[str, _System]:
     """Started and warmed on one request, on which the backends also choose their batch size."""
     systems = {}
     for name, backend, model in (
@@ -80,7 +94,7 @@ def _systems(stack: ExitStack, query: str, documents: list[Document]) -> dict[st
         ("its ONNX int8 backend", "onnx", STRONG_MODEL),
         ("its OpenVINO backend", "openvino", STRONG_MODEL),
         (_CHEAP, "torch", CHEAP_MODEL),
-    ):
+    ) * peers:
         batch_size = None
         if backend != "torch":
             with running_peer(backend, model) as trial:  # apart, or the largest batch would set the peak memory
@@ -106,6 +120,11 @@ def _systems(stack: ExitStack, query: str, documents: list[Document]) -> dict[st
         systems[name] = _System(
             score, lambda: server.status("VmHWM") / 1024, _CHEAP if name == _OURS_CHEAP else _STRONG
         )
+    if earlier_python:
+        earlier = stack.enter_context(running_server(python=earlier_python, budget_ms=600_000, device="cpu"))
+        score = partial(_rerank, stack.enter_context(Client(earlier.address)), plans[_CASCADE])
+        score(query, documents)
+        systems[_EARLIER] = _System(score, lambda: earlier.status("VmHWM") / 1024, _STRONG)
     return dict(sorted(systems.items(), key=lambda item: item[1].against))
 
 

@@ -51,6 +51,10 @@ def index(
     upgrade: Annotated[
         bool, Option("--upgrade", help="Read, split and analyse an earlier release's index by the newest rules.")
     ] = False,
+    models: Annotated[
+        str | None,
+        Option(help="Models that work together. Give the server the same.", metavar="|".join(defaults.PRESETS)),
+    ] = None,
     id_column: Annotated[str | None, _column("The column of unique ids.")] = None,
     title_column: Annotated[str | None, _column("The column of titles.")] = None,
     text_column: Annotated[list[str] | None, _column("A column of text. Repeat it to join several.")] = None,
@@ -102,14 +106,14 @@ def index(
         str | None,
         _option("Arms", "The embedder's, for passages and queries. --engine torch implies fp32.", "int8", "int8|fp32"),
     ] = None,
-    engine: Annotated[str, Option(help="What runs the embedding model.", metavar="auto|onnx|torch")] = "auto",
+    engine: Annotated[str, Option(help="What runs the embedding model.", metavar="auto|native|onnx|torch")] = "auto",
     device: Annotated[str, Option(help="Where it runs.", metavar="auto|cpu|cuda")] = "auto",
 ) -> None:
     """Build an index, or update one to match the corpus.
 
     An update embeds only what changed, and keeps the last build's value for each option that is not given.
     """
-    from rerankd.cli.index_flags import column_types, field_weights
+    from rerankd.cli.index_flags import column_types, field_weights, with_preset
     from rerankd.cli.index_summary import summary
     from rerankd.config.loading import load_config
     from rerankd.index.build.build import build_index, kept_settings
@@ -158,6 +162,8 @@ def index(
         settings = kept_settings(out)
     else:
         raise InputError("give --out DIR, or a --config that sets index or opensearch_urls")
+    if models or (server and "models" in server.model_fields_set):
+        settings = with_preset(settings, models or (server.models if server else ""))
     if given["embedding_model"] not in (None, settings.embedding_model):
         settings = replace(settings, query_prefix=None, passage_prefix=None)  # they belonged to the old model
     if vectors or vector_column:

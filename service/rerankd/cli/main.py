@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from rerankd import __version__
+from rerankd.cli.compare import compare
 from rerankd.cli.demo import demo
 from rerankd.cli.encoding import with_encoding
 from rerankd.cli.experiment import experiment
@@ -34,6 +35,7 @@ for command in (
     judge,
     learn,
     experiment,
+    compare,
     sweep,
     headroom,
     tune,

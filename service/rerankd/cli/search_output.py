@@ -125,6 +125,8 @@ def _summary(report: Report, hit_count: int) -> Iterator[Text]:
         yield Text(f"Request: {printable(report.request_id)}{variant}")
     for field in report.unknown_filter_fields:
         yield Text(f"No document has the field '{printable(field)}'. Check its spelling and its case.", "yellow")
+    for warning in report.warnings:
+        yield Text(f"Warning: {printable(warning)}", "yellow")
     for degradation in report.degradations:
         yield Text(f"Degraded: {_DEGRADATIONS[degradation]}", "yellow")
 

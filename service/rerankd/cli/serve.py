@@ -21,9 +21,10 @@ def serve(
     tls_client_ca_file: Annotated[Path | None, Option(help="Require a client certificate from this authority.")] = None,
     api_keys_file: Annotated[Path | None, Option(help="Require a bearer key from this file, one a line.")] = None,
     budget_ms: Annotated[float | None, Option(help="For requests that set none.", show_default="400")] = None,
+    models: Annotated[str | None, Option(help="english, multilingual or quality.", show_default="english")] = None,
     cheap_model: Annotated[str | None, Option(help="The cascade's first model, by name or path.")] = None,
     strong_model: Annotated[str | None, Option(help="The cascade's second model, by name or path.")] = None,
-    engine: Annotated[str | None, Option(help="auto, onnx or torch.", show_default="auto")] = None,
+    engine: Annotated[str | None, Option(help="auto, native, onnx or torch.", show_default="auto")] = None,
     device: Annotated[str | None, Option(help="auto, cpu or cuda.", show_default="auto")] = None,
     workers: Annotated[int | None, Option(help="Threads that score pairs.", show_default="one a core")] = None,
 ) -> None:

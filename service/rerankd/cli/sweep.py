@@ -36,6 +36,7 @@ def sweep(
     prior_weight: Annotated[
         float | None, Option(help="Order the records by this alone.", show_default="every signal")
     ] = None,
+    models: Annotated[str | None, Option(help="english, multilingual or quality.", metavar="PRESET")] = None,
     cheap_model: Annotated[str | None, Option(help="By name or path.", metavar="MODEL")] = None,
     strong_model: Annotated[str | None, Option(help="By name or path.", metavar="MODEL")] = None,
     ignore_identical_ids: Annotated[
@@ -50,7 +51,7 @@ def sweep(
 
     started_s = time.monotonic()
     flags = {"index": index, "prior_weight": prior_weight, "cheap_model": cheap_model, "strong_model": strong_model}
-    settings = load_config(config, **flags)
+    settings = load_config(config, models=models, **flags)
     if prior_weight is not None:  # as in a request, it sets the config's weights and boosts aside
         settings = settings.without("first_stage_weights", "cheap_weights", "strong_weights", "boosts")
     if (run is None) != (corpus is None) or (run and index) or not (run or settings.searches):
@@ -66,10 +67,10 @@ def sweep(
 
     texts = read_queries_or_log(queries)
     if qrels:
-        texts = _only(texts, queries, read_qrels(qrels), qrels)
+        texts = only_judged(texts, queries, read_qrels(qrels), qrels)
     ranked = read_run(run, max(depth, settings.arm_depth), not ignore_identical_ids) if run else {}
     if run:
-        answered = _only(texts, queries, ranked, run)
+        answered = only_judged(texts, queries, ranked, run)
         # A judged query that the run lacks gets an empty record, so that it scores 0 and is not overlooked.
         texts = texts if qrels else answered
     texts = dict(list(texts.items())[:limit])
@@ -93,7 +94,7 @@ def sweep(
     print(f"Swept {swept:,} of {len(texts):,} queries{resumed} in {time.monotonic() - started_s:.1f} s: {out}")
 
 
-def _only(texts: dict[str, str], path: Path, ids: Collection[str], ids_path: Path) -> dict[str, str]:
+def only_judged(texts: dict[str, str], path: Path, ids: Collection[str], ids_path: Path) -> dict[str, str]:
     from rerankd.inputs.lines import shown
 
     kept = {query_id: text for query_id, text in texts.items() if query_id in ids}

@@ -72,6 +72,7 @@ class RankingSettings(Group):
     min_relevance: float | None = Field(None, ge=0, le=1)
     max_context_tokens: Count | None = None
     scored_passages: int | None = Field(None, ge=1, le=MAX_PASSAGES)
+    score_long_documents: bool = True
 
     arm_depth: int = Field(1000, ge=1, le=100_000)
     lexical_weight: Weight = 1.0
@@ -115,7 +116,7 @@ class RankingSettings(Group):
             top_n=self.top_n,
             budget_s=self.budget_ms / 1000,
             prior_weight=PRIOR_WEIGHT if tuned_on_prior else self.prior_weight,
-            mode=self.mode,
+            mode=self._mode(),
             arms=self.arms,
             min_relevance=self.min_relevance,
             max_context_tokens=self.max_context_tokens,
@@ -123,6 +124,9 @@ class RankingSettings(Group):
             boosts=tuple(one.boost for one in self.boosts),
             weights=weights,
         )
+
+    def _mode(self) -> Mode | None:
+        return self.mode
 
     @cached_property
     def plans(self) -> tuple[Plan, ...]:

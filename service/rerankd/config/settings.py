@@ -9,6 +9,7 @@ from rerankd.config.backends import BackendSettings
 from rerankd.config.ranking import ExperimentSettings, RankingSettings
 from rerankd.config.scoring import ScoringSettings
 from rerankd.config.server import LimitSettings, ProcessSettings, RequestLogSettings, SecuritySettings
+from rerankd.ranking.target import Mode
 
 FORMAT_VERSION = 1
 PREFIX = "RERANKD_"
@@ -43,6 +44,11 @@ class Config(
         if (self.opensearch_urls or self.milvus_url) and self.arm_depth > _MAX_REMOTE_DEPTH:
             raise ValueError(f"arm_depth can be at most {_MAX_REMOTE_DEPTH} with OpenSearch or Milvus")
         return self
+
+    def _mode(self) -> Mode | None:
+        """A preset with one reranker has no cascade to run."""
+        alone = self.models != "english" and self.cheap_model == self.strong_model
+        return self.mode or (Mode.STRONG_ONLY if alone and not (self.ladder or self.cheap_k) else None)
 
     def without(self, *keys: str) -> "Config":
         """With these keys at their defaults, whatever the environment says."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rerankd.common.errors import BadIndexError
 from rerankd.config.backends import BackendSettings
-from rerankd.index.embedded.opening import Index, check_embedder, embedder_of, open_generation, open_index, open_store
+from rerankd.index.embedded.opening import Index, checked_embedder, embedder_of, open_generation, open_index, open_store
 from rerankd.index.generations import current_generation, generation_folder, list_generations
 from rerankd.index.manifest import (
     FORMAT_VERSION,
@@ -108,7 +108,7 @@ def _open_edition(config: BackendSettings, edition: Edition, load_embedder: Load
 
                 if embedder is None:
                     embedder = embedder_of(manifest.settings, load_embedder, manifest.dense.model)
-                    check_embedder(config.index_alias, manifest.dense, embedder)
+                    embedder = checked_embedder(config.index_alias, manifest.dense, embedder)
                 arms[ArmName.DENSE] = resources.enter_context(closing(MilvusArm(config, edition, embedder)))
         assert store is not None
         fields = None if manifest.metadata_fields is None else frozenset(manifest.metadata_fields)

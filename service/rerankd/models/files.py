@@ -15,15 +15,21 @@ from filelock import FileLock
 from tokenizers import Tokenizer
 
 from rerankd.common.errors import ModelError
+from rerankd.models.chat_templates import rendered_pairs
+from rerankd.models.scripts import scripts_of_vocabulary
 
 log = logging.getLogger(__name__)
 
 # Raise this when anything in the cache would be built differently. The cache is disposable, so nothing migrates.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _LFS_POINTER = b"version https://git-lfs"
 
 T = TypeVar("T")
+
+
+class ReadOnlyCacheError(ModelError):
+    """Something has to be built, and the cache cannot take it."""
 
 
 def cache_root() -> Path:
@@ -33,6 +39,31 @@ def cache_root() -> Path:
 
 def one_line(error: BaseException) -> str:
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
+
+
+def cached(path: Path, build: Callable[[], bytes], read: Callable[[Path], T]) -> T:
+    """Reads a derived file. If it is missing or damaged, one process builds it while the others wait."""
+    checksum = Path(f"{path}.sha256")
+
+    def read_if_whole() -> T:
+        # A graph with damaged weights still loads, and would be taken for one that this CPU runs badly.
+        if _checksum(path) != checksum.read_text():
+            raise ValueError(f"{path} is damaged")
+        return read(path)
+
+    with suppress(Exception):
+        return read_if_whole()
+    _prepare(path.parent)
+    with FileLock(f"{path}.lock"):
+        with suppress(Exception):
+            return read_if_whole()
+        if path.exists() and checksum.exists() and _checksum(path) != checksum.read_text(errors="replace"):
+            log.warning("the cached %s is damaged, so it is being built again", path)
+        partial = Path(f"{path}.partial")
+        partial.write_bytes(build())
+        checksum.write_text(_checksum(partial))
+        partial.replace(path)
+    return read(path)
 
 
 @dataclass(frozen=True)
@@ -51,28 +82,7 @@ class ModelFiles:
             raise ModelError(f"model {self.name}: {relative} is not valid JSON: {error}") from error
 
     def cached(self, filename: str, build: Callable[[], bytes], read: Callable[[Path], T]) -> T:
-        """Reads a derived file. If it is missing or damaged, one process builds it while the others wait."""
-        path, checksum = self._cache / filename, self._cache / f"{filename}.sha256"
-
-        def read_if_whole() -> T:
-            # A graph with damaged weights still loads, and would be taken for one that this CPU runs badly.
-            if _checksum(path) != checksum.read_text():
-                raise ValueError(f"{path} is damaged")
-            return read(path)
-
-        with suppress(Exception):
-            return read_if_whole()
-        _prepare(self._cache)
-        with FileLock(f"{path}.lock"):
-            with suppress(Exception):
-                return read_if_whole()
-            if path.exists() and checksum.exists():
-                log.warning("the cached %s of %s is damaged, so it is being built again", filename, self.name)
-            partial = Path(f"{path}.partial")
-            partial.write_bytes(build())
-            checksum.write_text(_checksum(partial))
-            partial.replace(path)
-        return read(path)
+        return cached(self._cache / filename, build, read)
 
     @cached_property
     def facts(self) -> dict[str, Any]:
@@ -94,7 +104,11 @@ class ModelFiles:
         return cache_root() / hashlib.sha256(repr((_CACHE_VERSION, stamps)).encode()).hexdigest()[:24]
 
     def _gather_facts(self) -> bytes:
-        transformers = quiet_transformers()
+        transformers, written = quiet_transformers(), self.read_json("config.json")
+        if written.get("auto_map") and not _is_built_in(transformers, written):
+            raise ModelError(
+                f"model {self.name} needs its own Python code (auto_map in config.json), which is never run"
+            )
         try:
             config = transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
             tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
@@ -118,6 +132,9 @@ class ModelFiles:
             "uses_token_types": "token_type_ids" in tokenizer.model_input_names,
             "labels": [config.id2label[number] for number in range(config.num_labels)],
             "weights_digest": digest.hexdigest()[:12],
+            "is_decoder": _is_decoder(transformers, config),
+            "chat": rendered_pairs(tokenizer) if tokenizer.chat_template else None,
+            "scripts": scripts_of_vocabulary(backend),
         }
         return json.dumps(facts).encode()
 
@@ -150,11 +167,23 @@ def find(name: str) -> ModelFiles:
         folder = _download(name)
     if not (folder / "config.json").exists() or not _weights(folder):
         raise ModelError(f"model {name} needs a config.json, and weights in model.safetensors or pytorch_model.bin")
-    source = ModelFiles(name, folder)
-    # Without that code, transformers may load the weights into a built-in class that computes something else.
-    if source.read_json("config.json").get("auto_map"):
-        raise ModelError(f"model {name} needs its own Python code (auto_map in config.json), which is never run")
-    return source
+    return ModelFiles(name, folder)
+
+
+def _is_built_in(transformers: Any, config: dict[str, Any]) -> bool:
+    """If it is not, transformers may load the weights into a class of its own that computes something else."""
+    classes = [getattr(transformers, name, None) for name in config.get("architectures") or [""]]
+    known = all(one and one.config_class.model_type == config.get("model_type") for one in classes)
+    return known and config.get("position_embedding_type", "absolute") in ("absolute", "sans_pos")
+
+
+def _is_decoder(transformers: Any, config: Any) -> bool:
+    kind = type(config)
+    generates = (
+        kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and kind not in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    )
+    both_ways = not getattr(config, "is_causal", True) or getattr(config, "use_bidirectional_attention", False)
+    return generates and not both_ways and not config.is_encoder_decoder
 
 
 def _checksum(path: Path) -> str:
@@ -183,4 +212,6 @@ def _prepare(folder: Path) -> None:
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
-        raise ModelError(f"the model cache {cache_root()} is not writable; set RERANKD_CACHE_DIR to a folder that is")
+        raise ReadOnlyCacheError(
+            f"the model cache {cache_root()} is not writable; set RERANKD_CACHE_DIR to a folder that is"
+        )

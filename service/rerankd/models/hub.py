@@ -29,7 +29,7 @@ def download(name: str, weight_patterns: Sequence[str]) -> Path:
     log.info("fetching %s", name)
     try:
         for pattern in weight_patterns:
-            wanted = ["*.json", "*.txt", "*.model", pattern, f"*/{pattern}"]
+            wanted = ["*.json", "*.txt", "*.model", "*.jinja", pattern, f"*/{pattern}"]
             folder = Path(
                 snapshot_download(name, allow_patterns=wanted, ignore_patterns=_OTHER_RUNTIMES, tqdm_class=_TerminalBar)
             )

@@ -1,30 +1,31 @@
-"""Writes a BERT-family model as an ONNX graph for one unpadded input: no batch, no mask, fused operators."""
+"""Writes a blueprint as an ONNX graph for one unpadded input: no batch, no mask, fused operators."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from rerankd.models.files import first_position
-from rerankd.models.network import Floats, Output
+from rerankd.models.blueprint import Blueprint, Layer, Linear, Norm
 
 _MS = "com.microsoft"
 # The largest weight at each precision. Without VNNI, sums of 8-bit products can saturate, and 7-bit ones cannot.
 _WEIGHT_LIMIT = {"int8": 127, "int7": 63}
 
 
-def _array(parameter: Any) -> Floats:
-    return np.asarray(parameter.detach().numpy(), np.float32)
+class _Input(NamedTuple):
+    values: str
+    # What each token was divided by, if anything.
+    sizes: str = ""
 
 
 class _Graph:
     """Collects nodes and constants. Methods take and return the names of values."""
 
-    def __init__(self, precision: str) -> None:
+    def __init__(self, precision: str, epsilon: float) -> None:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
-        self._weight_limit = _WEIGHT_LIMIT.get(precision)
+        self._weight_limit, self._epsilon = _WEIGHT_LIMIT.get(precision), epsilon
 
     def op(self, kind: str, *inputs: str | np.ndarray[Any, Any], domain: str = "", **attributes: Any) -> str:
         names = []
@@ -39,94 +40,137 @@ class _Graph:
     def reshape(self, x: str, *shape: int) -> str:
         return self.op("Reshape", x, np.array(shape))
 
-    def exact_linear(self, x: str, layer: Any) -> str:
-        return self.op("Add", self.op("MatMul", x, _array(layer.weight).T), _array(layer.bias))
+    def first_token(self, x: str, axis: int = 1) -> str:
+        return self.op("Slice", x, np.array([0]), np.array([1]), np.array([axis]))
 
-    def linear(self, x: str, layer: Any) -> str:
+    def exact_linear(self, x: str, linear: Linear) -> str:
+        return self.op("Add", self.op("MatMul", x, linear.weights.T), linear.bias)
+
+    def smoothed(self, x: str, linear: Linear) -> _Input:
+        """The operator takes one scale for all the tokens, so each is first brought to the same size."""
+        if self._weight_limit is None or (linear.smooth == 1).all():
+            return _Input(x)
+        x = self.op("Mul", x, linear.smooth)
+        sizes = self.op("Add", self.op("ReduceMax", self.op("Abs", x), axes=[-1]), np.array([1e-12], np.float32))
+        return _Input(self.op("Mul", x, self.op("Reciprocal", sizes)), sizes)
+
+    def product(self, x: _Input, linear: Linear) -> str:
         """Weights are quantised here, for each output channel; the input is quantised as it arrives."""
         if self._weight_limit is None:
-            return self.exact_linear(x, layer)
-        weight = _array(layer.weight).T
-        scale = np.maximum(np.abs(weight).max(axis=0), 1e-12) / np.float32(self._weight_limit)
-        quantised = np.round(weight / scale).astype(np.int8)
-        return self.op("DynamicQuantizeMatMul", x, quantised, scale, "", _array(layer.bias), domain=_MS)
+            return self.exact_linear(x.values, linear)
+        weights, scale = linear.quantised(self._weight_limit)
+        if not x.sizes:
+            return self.op("DynamicQuantizeMatMul", x.values, weights.T, scale, "", linear.bias, domain=_MS)
+        y = self.op("Mul", self.op("DynamicQuantizeMatMul", x.values, weights.T, scale, domain=_MS), x.sizes)
+        return self.op("Add", y, linear.bias) if linear.bias.any() else y
 
-    def add_and_norm(self, x: str, skip: str, norm: Any) -> str:
-        """Left as two operators: ONNX Runtime's fused one is so much slower that it adds a quarter to a pair."""
-        gain, bias = _array(norm.weight), _array(norm.bias)
-        return self.op("LayerNormalization", self.op("Add", x, skip), gain, bias, epsilon=norm.eps)
+    def linear(self, x: str, linear: Linear) -> str:
+        return self.product(self.smoothed(x, linear), linear)
 
-
-def _embed(graph: _Graph, base: Any) -> str:
-    tables = base.embeddings
-    positions = _array(tables.position_embeddings.weight)[first_position(base.config) :]
-    words = graph.op("Gather", _array(tables.word_embeddings.weight), "ids")
-    types = graph.op("Gather", _array(tables.token_type_embeddings.weight), "types")
-    places = graph.op("Slice", positions, np.array([0]), graph.op("Shape", "ids"))
-    x = graph.add_and_norm(graph.op("Add", words, types), places, tables.LayerNorm)
-    x = graph.op("Unsqueeze", x, np.array([0]))
-    return graph.exact_linear(x, base.embeddings_project) if hasattr(base, "embeddings_project") else x
+    def norm(self, x: str, norm: Norm | None) -> str:
+        """Never fused with the sum before it: that operator is so much slower that it adds a quarter to a pair."""
+        return self.op("LayerNormalization", x, *norm, epsilon=self._epsilon) if norm else x
 
 
-def _attend(graph: _Graph, x: str, attention: Any, heads: int) -> str:
-    projected = [graph.linear(x, layer) for layer in (attention.query, attention.key, attention.value)]
-    return graph.op("MultiHeadAttention", *projected, domain=_MS, num_heads=heads)
+def _embed(graph: _Graph, model: Blueprint) -> str:
+    x = graph.op("Gather", model.words, "ids")
+    if model.types is not None and model.positions is not None:
+        places = graph.op("Slice", model.positions, np.array([0]), graph.op("Shape", "ids"))
+        x = graph.op("Add", graph.op("Add", x, graph.op("Gather", model.types, "types")), places)
+    x = graph.op("Unsqueeze", graph.norm(x, model.embedded), np.array([0]))
+    return graph.exact_linear(x, model.projection) if model.projection else x
 
 
-def _attend_from_first(graph: _Graph, x: str, first: str, attention: Any, heads: int) -> str:
+class _Places:
+    """What ModernBERT's layers share: the tables of rotations, and the bias that hides tokens beyond a reach."""
+
+    def __init__(self, graph: _Graph, model: Blueprint) -> None:
+        self._graph = graph
+        self._tables = {
+            name: [graph.op("Identity", half) for half in np.hsplit(table, 2)] for name, table in model.rotaries.items()
+        }
+        self.biases = {reach: self._bias(reach) for reach in {layer.reach for layer in model.layers} if reach}
+
+    def rotated(self, x: str, layer: Layer) -> str:
+        if not layer.rotary:
+            return x
+        tables = self._tables[layer.rotary]
+        return self._graph.op("RotaryEmbedding", x, np.array([0]), *tables, domain=_MS)
+
+    def _bias(self, reach: int) -> str:
+        op = self._graph.op
+        ones = op("ConstantOfShape", op("Shape", "ids"), value=numpy_helper.from_array(np.ones(1, np.float32)))
+        places = op("CumSum", ones, np.array([0]))
+        gaps = op("Abs", op("Sub", self._graph.reshape(places, 1, 1, -1, 1), places))
+        return op("Mul", op("Relu", op("Sub", gaps, np.array([reach], np.float32))), np.array([-1e4], np.float32))
+
+
+def _attend(graph: _Graph, x: str, layer: Layer, heads: int, places: _Places, first_only: bool) -> str:
+    tokens, bias = graph.smoothed(x, layer.qkv), places.biases.get(layer.reach or 0)
+    inputs = (graph.smoothed(graph.first_token(x), layer.qkv) if first_only else tokens, tokens, tokens)
+    query, key, value = (graph.product(one, layer.qkv.part(number, 3)) for number, one in enumerate(inputs))
+    hiding = ["", "", graph.first_token(bias, axis=2) if first_only else bias] if bias else []
+    rotated = (places.rotated(one, layer) for one in (query, key))
+    return graph.op("MultiHeadAttention", *rotated, value, *hiding, domain=_MS, num_heads=heads)
+
+
+def _attend_from_first(graph: _Graph, x: str, qkv: Linear, heads: int) -> str:
     """Attention for the first token alone, with no keys or values computed.
 
     q·(Wk x) is (Wkᵀ q)·x, and Σ p (Wv x) is Wv (Σ p x), so each matrix meets one vector per head instead of every
     token. The key's bias shifts all of a head's scores alike, which softmax ignores.
     """
-    width = attention.key.in_features
-    keys = _array(attention.key.weight).reshape(heads, -1, width)
-    values = _array(attention.value.weight).reshape(heads, -1, width).transpose(0, 2, 1)
-    query = graph.reshape(graph.linear(first, attention.query), heads, 1, -1)
+    width, value = qkv.weights.shape[1], qkv.part(2, 3)
+    keys = qkv.part(1, 3).weights.reshape(heads, -1, width)
+    values = value.weights.reshape(heads, -1, width).transpose(0, 2, 1)
+    query = graph.reshape(graph.linear(graph.first_token(x), qkv.part(0, 3)), heads, 1, -1)
     probe = graph.reshape(graph.op("MatMul", query, keys / np.float32(math.sqrt(keys.shape[1]))), 1, heads, width)
     weights = graph.op("Softmax", graph.op("FusedMatMul", probe, x, domain=_MS, transB=1), axis=-1)
     mixed = graph.reshape(graph.op("MatMul", weights, x), heads, 1, width)
-    return graph.op("Add", graph.reshape(graph.op("MatMul", mixed, values), 1, 1, -1), _array(attention.value.bias))
+    return graph.op("Add", graph.reshape(graph.op("MatMul", mixed, values), 1, 1, -1), value.bias)
 
 
-def _layer(graph: _Graph, x: str, layer: Any, heads: int, first_only: bool) -> str:
-    if first_only:
-        tokens, x = x, graph.op("Slice", x, np.array([0]), np.array([1]), np.array([1]))
-        context = _attend_from_first(graph, tokens, x, layer.attention.self, heads)
+def _feed_forward(graph: _Graph, x: str, layer: Layer) -> str:
+    tokens, parts = graph.smoothed(x, layer.up), len(layer.up.bias) // layer.down.weights.shape[1]
+    hidden, *gates = (graph.product(tokens, layer.up.part(number, parts)) for number in range(parts))
+    hidden = graph.op("Gelu", hidden, domain=_MS)
+    return graph.linear(graph.op("Mul", hidden, *gates) if gates else hidden, layer.down)
+
+
+def _layer(graph: _Graph, x: str, model: Blueprint, layer: Layer, places: _Places) -> str:
+    first_only = model.first_only and layer is model.layers[-1]
+    tokens = graph.norm(x, layer.first) if model.pre_norm else x
+    if first_only and not layer.rotary:
+        context = _attend_from_first(graph, tokens, layer.qkv, model.heads)
     else:
-        context = _attend(graph, x, layer.attention.self, heads)
-    x = graph.add_and_norm(graph.linear(context, layer.attention.output.dense), x, layer.attention.output.LayerNorm)
-    hidden = graph.op("Gelu", graph.linear(x, layer.intermediate.dense), domain=_MS)
-    return graph.add_and_norm(graph.linear(hidden, layer.output.dense), x, layer.output.LayerNorm)
+        context = _attend(graph, tokens, layer, model.heads, places, first_only)
+    x = graph.op("Add", graph.linear(context, layer.out), graph.first_token(x) if first_only else x)
+    if model.pre_norm:
+        return graph.op("Add", _feed_forward(graph, graph.norm(x, layer.second), layer), x)
+    x = graph.norm(x, layer.first)
+    return graph.norm(graph.op("Add", _feed_forward(graph, x, layer), x), layer.second)
 
 
-def _classify(graph: _Graph, x: str, module: Any) -> str:
-    if module.config.model_type == "bert":
-        dense, last = module.bert.pooler.dense, module.classifier
-    else:
-        dense, last = module.classifier.dense, module.classifier.out_proj
-    x = graph.exact_linear(x, dense)
-    x = graph.op("Gelu", x, domain=_MS) if module.config.model_type == "electra" else graph.op("Tanh", x)
-    return graph.exact_linear(x, last)
-
-
-def build(module: Any, output: Output, precision: str) -> bytes:
-    """The serialised graph of a transformers module, with inputs `ids` and `types` and one matrix as output."""
-    graph = _Graph(precision)
-    x = _embed(graph, module.base_model)
-    layers = module.base_model.encoder.layer
-    for layer in layers:
-        first_only = layer is layers[-1] and output is not Output.ALL_TOKENS
-        x = _layer(graph, x, layer, module.config.num_attention_heads, first_only)
-    x = graph.op("Squeeze", x, np.array([0]))
-    if output is Output.LOGITS:
-        x = _classify(graph, x, module)
+def build(model: Blueprint, precision: str) -> bytes:
+    """The serialised graph, with inputs `ids` and `types` and one matrix as output."""
+    graph = _Graph(precision, model.epsilon)
+    x, places = _embed(graph, model), _Places(graph, model)
+    for layer in model.layers:
+        x = _layer(graph, x, model, layer, places)
+    x = graph.op("Squeeze", graph.norm(x, model.last), np.array([0]))
+    if model.head and not model.first_only:
+        x = graph.op("ReduceMean", x, axes=[0])
+    for linear, activation, norm in model.head:
+        x = graph.exact_linear(x, linear)
+        if activation:
+            x = graph.op("Gelu", x, domain=_MS) if activation == "gelu" else graph.op("Tanh", x)
+        x = graph.norm(x, norm)
 
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT32, ["tokens"]) for name in ("ids", "types")]
     outputs = [helper.make_tensor_value_info(x, TensorProto.FLOAT, None)]
-    model = helper.make_model(
+    written = helper.make_model(
         helper.make_graph(graph.nodes, "lean", inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(_MS, 1)],
         ir_version=9,
     )
-    return bytes(model.SerializeToString())
+    return bytes(written.SerializeToString())

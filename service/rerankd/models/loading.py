@@ -1,45 +1,54 @@
 """Loads a model by name or path, on the fastest engine that is right for it."""
 
+import hashlib
 import logging
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 
 from tokenizers import Tokenizer
 
 from rerankd.common.errors import InputError, ModelError
 from rerankd.models import onnx_engine
-from rerankd.models.embedder import SentenceEmbedder, read_steps
-from rerankd.models.files import ModelFiles, find
-from rerankd.models.network import Network, Output
-from rerankd.models.parity import PROBE_PAIRS, PROBE_TEXTS, Parity, compare_logits, compare_states
-from rerankd.models.reranker import Reranker, positive_label
+from rerankd.models.embedder import SentenceEmbedder, read_settings
+from rerankd.models.families.classifier import classifier
+from rerankd.models.families.decoder import decoder
+from rerankd.models.families.family import AS_PUBLISHED, Asked
+from rerankd.models.families.pooled import pooled
+from rerankd.models.files import find
+from rerankd.models.native import engine as native_engine
+from rerankd.models.network import Network
+from rerankd.models.parity import PROBE_TEXTS, Parity, compare_logits, compare_states
+from rerankd.models.reference import Reference
+from rerankd.models.reranker import Reranker, probe_pairs
 from rerankd.models.tokens import Encoder
 
 log = logging.getLogger(__name__)
 
 
-def load_reranker(name: str, engine: str = "auto", device: str = "auto", precision: str = "int8") -> Reranker:
+def load_reranker(
+    name: str, engine: str = "auto", device: str = "auto", precision: str = "int8", asked: Asked = AS_PUBLISHED
+) -> Reranker:
     _check_choices(engine, device, precision)
     source = find(name)
-    positive = positive_label(name, source.facts["labels"])
-    encoder = Encoder(
-        source.tokenizer(), source.facts["max_tokens"], sides=2, token_types=source.facts["uses_token_types"]
-    )
-    probes = [encoder.pair(encoder.tokenise(query), encoder.tokenise(text)) for query, text in PROBE_PAIRS]
-    network = _network(source, Output.LOGITS, Parity(probes, compare_logits), engine, device, precision)
-    return Reranker(name, source.facts["weights_digest"], encoder, network, positive)
+    encoder, output, logit, variant = pooled(source, asked) or decoder(source, asked) or classifier(source, asked)
+    parity, digest = Parity(probe_pairs(encoder), partial(compare_logits, logit)), source.facts["weights_digest"]
+    if variant:
+        digest = hashlib.sha256(repr((digest, variant)).encode()).hexdigest()[:12]
+    network = _network(Reference(source, output, parity), engine, device, precision)
+    return Reranker(name, digest, encoder, network, logit, source.facts["scripts"])
 
 
 def load_embedder(name: str, engine: str = "auto", device: str = "auto", precision: str = "int8") -> SentenceEmbedder:
     _check_choices(engine, device, precision)
     source = find(name)
-    steps = read_steps(source)
-    encoder = Encoder(source.tokenizer(), steps.max_tokens, sides=1, token_types=source.facts["uses_token_types"])
-    probes = [encoder.single(encoder.tokenise(text)) for text in PROBE_TEXTS]
-    network = _network(source, steps.output, Parity(probes, compare_states), engine, device, precision)
-    return SentenceEmbedder(source, steps, encoder, network)
+    settings = read_settings(source)
+    encoder = Encoder(source.tokenizer(), settings.max_tokens, sides=1, token_types=source.facts["uses_token_types"])
+    parity = Parity([encoder.single(encoder.tokenise(text)) for text in PROBE_TEXTS], compare_states)
+    network = _network(Reference(source, settings.steps.output, parity), engine, device, precision)
+    return SentenceEmbedder(source, settings, encoder, network)
 
 
 def embedder_loader(engine: str, device: str, precision: str) -> Callable[..., SentenceEmbedder]:
@@ -54,45 +63,59 @@ def load_window(name: str) -> tuple[Tokenizer, int]:
 
 def _check_choices(engine: str, device: str, precision: str) -> None:
     for setting, value, choices in (
-        ("engine", engine, ("auto", "onnx", "torch")),
+        ("engine", engine, ("auto", "native", "onnx", "torch")),
         ("device", device, ("auto", "cpu", "cuda")),
         ("precision", precision, onnx_engine.PRECISIONS),
     ):
         if value not in choices:
             raise InputError(f"{setting} must be one of {', '.join(choices)}, not {value!r}")
-    if engine == "onnx" and device == "cuda":
-        raise InputError("the onnx engine runs on the CPU only; use the torch engine with cuda")
+    if engine in ("native", "onnx") and device == "cuda":
+        raise InputError(f"the {engine} engine runs on the CPU only; use the torch engine with cuda")
+    if engine == "native" and precision != "int8":
+        raise InputError(f"the native engine runs in int8 only; use the onnx engine with {precision}")
 
 
-def _network(source: ModelFiles, output: Output, parity: Parity, engine: str, device: str, precision: str) -> Network:
+def _network(reference: Reference, engine: str, device: str, precision: str) -> Network:
+    source, probe = reference.source, reference.parity.inputs[0]
     if device == "auto":
-        device = "cuda" if engine != "onnx" and _has_gpu() else "cpu"
-
+        device = "cuda" if engine in ("auto", "torch") and _has_gpu() else "cpu"
     network: Network | None = None
-    note = ""
-    if engine != "torch" and device == "cpu":
+    notes = []
+    # Only torch can keep what a decoder made of a prompt.
+    if engine != "torch" and device == "cpu" and (engine != "auto" or not probe.shared):
+        suits = precision == "int8" and native_engine.suits(source.read_json("config.json"))
         try:
-            network = onnx_engine.load(source, output, parity, precision)
+            network = native_engine.load(reference) if engine == "native" or (engine == "auto" and suits) else None
+        except ModelError as error:
+            if engine == "native":
+                raise ModelError(f"model {source.name} cannot use the native engine: {error}") from error
+            notes.append(str(error))
+        try:
+            network = network or onnx_engine.load(reference, precision)
         except onnx_engine.NotExportableError as error:
             if engine == "onnx":
                 raise ModelError(f"model {source.name} cannot use the onnx engine: {error}") from error
-            note = str(error)
+            notes.append(str(error))
     if network is None:
         from rerankd.models import torch_engine
 
-        network = torch_engine.load(source, output, device, parity.inputs[0], device == "cuda" and precision != "fp32")
-        network.info = replace(network.info, note=note)
-    if network.info.note:
-        log.warning(
-            "%s runs on %s in %s: %s", source.name, network.info.engine, network.info.precision, network.info.note
-        )
+        network = torch_engine.load(source, reference.output, device, probe, device == "cuda" and precision != "fp32")
+    network.info = info = replace(network.info, note="; ".join(filter(None, (*notes, network.info.note))))
+    if info.note:
+        log.warning("%s runs on %s in %s: %s", source.name, info.engine, info.precision, info.note)
     return network
 
 
+@cache
 def _has_gpu() -> bool:
     # Asking torch costs seconds and hundreds of megabytes, so it is asked only where there is a driver.
     if not any(os.path.exists(node) for node in ("/dev/nvidiactl", "/dev/dxg")):
         return False
-    import torch
+    if not find_spec("torch"):
+        log.warning("there is a GPU, but torch is not installed, so the models run on the CPU")
+        return False
+    from rerankd.models.cuda import unusable
 
-    return bool(torch.cuda.is_available())
+    if cause := unusable():
+        log.warning("there is a GPU's driver, but the models run on the CPU: %s", cause)
+    return not cause

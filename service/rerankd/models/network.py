@@ -19,6 +19,7 @@ class Output(StrEnum):
     LOGITS = "logits"  # one row, with a column for each label
     FIRST_TOKEN = "first-token"  # one row: the first token's last hidden state
     ALL_TOKENS = "all-tokens"  # a row for each token
+    NEXT_TOKEN = "next-token"  # one row, with a decoder's logit for each token of its vocabulary
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class EngineInfo:
     device: str
     parity_error: float | None = None
     note: str = ""
+    # Set once it can never run again in this process.
+    fatal_error: str = ""
 
 
 class Network(Protocol):

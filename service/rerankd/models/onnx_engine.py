@@ -1,8 +1,6 @@
-"""The CPU engine: a model exported once, cached, checked against the reference, and run by ONNX Runtime."""
+"""The portable CPU engine: a model exported once, cached, checked against the reference, and run by ONNX Runtime."""
 
 import functools
-import io
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,15 +10,14 @@ import numpy as np
 import onnxruntime
 
 from rerankd.common.errors import ModelError
-from rerankd.models.files import ModelFiles, one_line
-from rerankd.models.network import EngineInfo, Floats, Output
-from rerankd.models.parity import Parity
+from rerankd.models.blueprint import has_blueprint
+from rerankd.models.files import ReadOnlyCacheError, one_line
+from rerankd.models.network import EngineInfo, Floats
+from rerankd.models.reference import Reference
 from rerankd.models.tokens import Encoded
 
-log = logging.getLogger(__name__)
-
 PRECISIONS = ("int8", "int7", "fp32")  # fastest first, safest last
-_LEAN_FAMILIES = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
+_REFUSED = b"not exportable: "
 _MAX_GRAPH_BYTES = 2**31  # protobuf's limit
 _MAX_TRACE_ERROR = 0.01
 _LONGEST_CHECK = 1024  # tokens; a whole long window could take minutes
@@ -49,66 +46,73 @@ class OnnxNetwork:
         return [self._session.run(self._outputs, {"ids": one.ids, "types": one.types})[0] for one in inputs]
 
 
-def load(source: ModelFiles, output: Output, parity: Parity, fastest: str = "int8") -> OnnxNetwork:
-    """The fastest export that matches the reference on this CPU. Only a first load imports torch."""
-    lean = _has_lean_graph(source)
+def load(reference: Reference, fastest: str = "int8") -> OnnxNetwork:
+    """The fastest export that matches the reference on this CPU."""
+    source, lean = reference.source, has_blueprint(config := reference.source.read_json("config.json"))
+    # Smoothing costs time. BERT's relatives seldom need it, and ModernBERT's outliers always do.
+    smoothings = (True,) if config.get("model_type") == "modernbert" else (False, True) if lean else (False,)
+    traced = functools.cache(functools.partial(_traced, reference))
 
-    @functools.cache
-    def reference() -> Any:
-        from rerankd.models import torch_engine
+    def export(precision: str, smoothed: bool) -> bytes:
+        """A refusal is cached too, or a read-only cache could not start the model on torch."""
+        from rerankd.models import lean_graph
 
-        network = torch_engine.load(source, output, "cpu", parity.inputs[0])
-        log.info("exporting %s; later starts use the cached export", source.name)
-        return network
-
-    def run_reference() -> bytes:
-        saved = io.BytesIO()
-        np.savez(saved, *reference().run(parity.inputs))
-        return saved.getvalue()
-
-    @functools.cache
-    def traced() -> bytes:
-        from rerankd.models import general_graph
-
-        _check_size(reference().module, 4, "fp32")
         try:
-            graph = general_graph.trace(reference().module, output, source.facts["uses_token_types"], parity.inputs[0])
-            # A trace follows the branches that its example took, so it is held to the reference at other lengths.
-            inputs = [*parity.inputs, _stretched(parity.inputs[0], min(source.facts["max_tokens"], _LONGEST_CHECK))]
-            results = zip(OnnxNetwork(graph, "fp32", lean).run(inputs), reference().run(inputs), strict=True)
-            difference = np.max([np.abs(ours - theirs).max() for ours, theirs in results])
-        except Exception as error:
-            raise NotExportableError(f"it could not be traced: {one_line(error.__cause__ or error)}") from error
-        if not difference <= _MAX_TRACE_ERROR:
-            raise NotExportableError(f"its trace differs from the model by {difference:.3g}")
-        return graph
-
-    def export(precision: str) -> bytes:
-        if not lean:
+            _check_size(
+                reference.network.module, 1.2 if lean and precision != "fp32" else 4, precision if lean else "fp32"
+            )
+            if lean:
+                return lean_graph.build(reference.blueprint(smoothed), precision)
             from rerankd.models import general_graph
 
             return general_graph.quantise(traced(), precision)
-        from rerankd.models import lean_graph
+        except NotExportableError as error:
+            return _REFUSED + str(error).encode()
 
-        _check_size(reference().module, 4 if precision == "fp32" else 1.2, precision)
-        return lean_graph.build(reference().module, output, precision)
+    def read(path: Path, precision: str) -> OnnxNetwork | str:
+        with path.open("rb") as file:
+            refused = file.read(len(_REFUSED)) == _REFUSED
+            return file.read().decode() if refused else OnnxNetwork(path, precision, lean)
 
-    expected = source.cached(f"{output}-{parity.key}.npz", run_reference, _read_arrays)
-    failures: list[str] = []
-    for precision in PRECISIONS[PRECISIONS.index(fastest) :]:
-        read = functools.partial(OnnxNetwork, precision=precision, lean=lean)
-        network = source.cached(f"{output}-{precision}.onnx", functools.partial(export, precision), read)
-        difference, tolerance = parity.compare(network.run(parity.inputs), expected)
-        if difference <= tolerance:
-            network.info = replace(network.info, parity_error=difference, note="; ".join(failures))
+    failures: dict[str, str] = {}
+    precisions = PRECISIONS[PRECISIONS.index(fastest) : -1]
+    for precision, smoothed in [*((one, smoothed) for smoothed in smoothings for one in precisions), ("fp32", False)]:
+        name = f"{reference.output}-{precision}{'-smoothed' * smoothed}.onnx"
+        build = functools.partial(export, precision, smoothed)
+        try:
+            network = source.cached(name, build, functools.partial(read, precision=precision))
+        except ReadOnlyCacheError:
+            if smoothed and failures:  # it was baked on a CPU that had no need of this
+                continue
+            raise
+        if isinstance(network, str):
+            raise NotExportableError(network)
+        error, failure = reference.check(network)
+        if not failure:
+            faster = (
+                cause for failed, cause in failures.items() if PRECISIONS.index(failed) < PRECISIONS.index(precision)
+            )
+            network.info = replace(network.info, parity_error=error, note="; ".join(faster))
             return network
-        failures.append(f"{precision} failed the parity check (error {difference:.3g}, limit {tolerance:.3g})")
-    raise NotExportableError("; ".join(failures))
+        failures[precision] = f"{precision} {failure}"
+    raise NotExportableError("; ".join(failures.values()))
 
 
-def _read_arrays(path: Path) -> list[Floats]:
-    with np.load(path) as saved:
-        return [saved[name] for name in saved.files]
+def _traced(reference: Reference) -> bytes:
+    from rerankd.models import general_graph
+
+    facts, probes = reference.source.facts, reference.parity.inputs
+    try:
+        graph = general_graph.trace(reference.network.module, reference.output, facts["uses_token_types"], probes[0])
+        # A trace follows the branches that its example took, so it is held to the reference at other lengths.
+        inputs = [*probes, _stretched(probes[0], min(facts["max_tokens"], _LONGEST_CHECK))]
+        results = zip(OnnxNetwork(graph, "fp32", False).run(inputs), reference.network.run(inputs), strict=True)
+        difference = np.max([np.abs(ours - theirs).max() for ours, theirs in results])
+    except Exception as error:
+        raise NotExportableError(f"it could not be traced: {one_line(error.__cause__ or error)}") from error
+    if not difference <= _MAX_TRACE_ERROR:
+        raise NotExportableError(f"its trace differs from the model by {difference:.3g}")
+    return graph
 
 
 def _stretched(example: Encoded, length: int) -> Encoded:
@@ -120,9 +124,3 @@ def _check_size(module: Any, bytes_per_weight: float, precision: str) -> None:
     tables = module.get_input_embeddings().weight.numel()
     if 4 * tables + bytes_per_weight * (module.num_parameters() - tables) > _MAX_GRAPH_BYTES:
         raise NotExportableError(f"it is too large to export in {precision}")
-
-
-def _has_lean_graph(source: ModelFiles) -> bool:
-    config = source.read_json("config.json")
-    plain = config.get("hidden_act", "gelu") == "gelu" and not config.get("is_decoder")
-    return plain and config.get("model_type") in _LEAN_FAMILIES

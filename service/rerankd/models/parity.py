@@ -56,10 +56,10 @@ class Parity:
         return hashlib.sha256(b"".join(one.ids.tobytes() for one in self.inputs)).hexdigest()[:12]
 
 
-def compare_logits(actual: Sequence[Floats], expected: Sequence[Floats]) -> tuple[float, float]:
-    ours, theirs = np.concatenate(actual), np.concatenate(expected)
-    if theirs.shape[1] == 2:  # what ranks is the difference of the two
-        ours, theirs = np.diff(ours), np.diff(theirs)
+def compare_logits(
+    logit: Callable[[Floats], float], actual: Sequence[Floats], expected: Sequence[Floats]
+) -> tuple[float, float]:
+    ours, theirs = (np.array([*map(logit, results)]) for results in (actual, expected))
     return float(np.abs(ours - theirs).mean()), min(_MAX_LOGIT_ERROR, _MAX_SHARE_OF_SPREAD * float(theirs.std()))
 
 

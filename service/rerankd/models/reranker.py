@@ -1,42 +1,33 @@
-"""A cross-encoder: encoded pairs in, one relevance logit each out."""
+"""A reranker of any family, as the scheduler sees it: encoded pairs in, one relevance logit each out."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
 import numpy as np
 
-from rerankd.common.errors import ModelError
-from rerankd.models.network import Network
+from rerankd.models.network import Floats, Network
 from rerankd.models.parity import PROBE_PAIRS
-from rerankd.models.tokens import Encoded, Encoder
+from rerankd.models.tokens import Encoded, PairEncoder
 
-_POSITIVE = re.compile(r"label_1|1|relevant|positive|pos|true|yes|match|entailment", re.IGNORECASE)
 _USUAL_DEVIATION = 5.67
 
 
-def positive_label(name: str, labels: Sequence[str]) -> int | None:
-    """Which of two labels means relevant, or None for a model with a single output."""
-    if len(labels) == 1:
-        return None
-    positives = [number for number, label in enumerate(labels) if _POSITIVE.fullmatch(label)]
-    if len(labels) != 2 or len(positives) != 1:
-        raise ModelError(
-            f"model {name} has no label that means relevance: a reranker has one output, or two with one named "
-            f"like 'relevant' or 'LABEL_1', and this has {', '.join(labels[:10])}"
-        )
-    return positives[0]
+def probe_pairs(encoder: PairEncoder) -> list[Encoded]:
+    return [encoder.pair(encoder.query(query), encoder.passage(text)) for query, text in PROBE_PAIRS]
 
 
 @dataclass(frozen=True, eq=False)
 class Reranker:
     name: str
+    # Of the weights, and of whatever else its family's scores depend on.
     weights_digest: str
-    encoder: Encoder
+    encoder: PairEncoder
     network: Network
-    positive: int | None = None
+    logit: Callable[[Floats], float]
+    # Those that it can read, besides Latin.
+    scripts: Sequence[str] = ()
 
     @property
     def identity(self) -> str:
@@ -46,13 +37,8 @@ class Reranker:
     @cached_property
     def spread(self) -> float:
         """How widely its logits range over the probes, as a multiple of the default strong model's."""
-        pairs = [self.encoder.pair(*map(self.encoder.tokenise, pair)) for pair in PROBE_PAIRS]
-        deviation = float(np.std(self.score(pairs)))
+        deviation = float(np.std(self.score(probe_pairs(self.encoder))))
         return float(f"{deviation / _USUAL_DEVIATION:.2g}") if deviation > 0 else 1.0
 
     def score(self, pairs: Sequence[Encoded]) -> list[float]:
-        """With two labels the logit is the log-odds, so its sigmoid is the positive label's softmax."""
-        rows = [result[0] for result in self.network.run(pairs)]
-        if self.positive is None:
-            return [float(row[0]) for row in rows]
-        return [float(row[self.positive] - row[1 - self.positive]) for row in rows]
+        return [self.logit(rows) for rows in self.network.run(pairs)]

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,24 @@ class Encoded:
     ids: Ids
     types: Ids
     truncated: bool
+    # How many of the first tokens a decoder reads alike in all of one query's pairs.
+    shared: int = 0
+
+
+class PairEncoder(Protocol):
+    """What the scheduler needs to make a model's inputs. Safe to call from several threads."""
+
+    max_tokens: int
+    # Encoders with the same key give the same Tokens, so the cascade's models can share them.
+    key: bytes
+
+    def tokenise(self, text: str, limit: int | None = None) -> Tokens:
+        """A text by itself, for counting: all its tokens, or at least `limit` of them (by default, the window)."""
+        ...
+
+    def query(self, text: str) -> Tokens: ...
+    def passage(self, text: str) -> Tokens: ...
+    def pair(self, query: Tokens, passage: Tokens) -> Encoded: ...
 
 
 def share_window(first: int, second: int, room: int) -> tuple[int, int]:
@@ -44,12 +63,14 @@ def share_window(first: int, second: int, room: int) -> tuple[int, int]:
 class Encoder:
     """Lays tokens out as the model's tokenizer would, for single texts (`sides=1`) or pairs (`sides=2`)."""
 
-    def __init__(self, tokenizer: Tokenizer, max_tokens: int, sides: int, token_types: bool = True) -> None:
-        self.tokenizer = tokenizer
+    def __init__(
+        self, tokenizer: Tokenizer, max_tokens: int, sides: int, token_types: bool = True, prompt: str = ""
+    ) -> None:
+        """`prompt` goes before each query."""
+        self.tokenizer, self._prompt = tokenizer, prompt
         self.max_tokens = max_tokens
         self._ids = ids_function(tokenizer)
-        # Encoders with the same key give the same Tokens, so the cascade's models can share them.
-        self.key = hashlib.sha256(f"{max_tokens}{tokenizer.to_str()}".encode()).digest()[:8]
+        self.key = hashlib.sha256(f"{max_tokens} {prompt}{tokenizer.to_str()}".encode()).digest()[:8]
         sample = tokenizer.encode(*["a"] * sides)
         self._room = max_tokens - sum(sample.special_tokens_mask)
         # The layout is runs of special tokens, with None where a side's tokens go.
@@ -62,9 +83,14 @@ class Encoder:
         self._run_types = np.array(run_types, np.int32)
 
     def tokenise(self, text: str, limit: int | None = None) -> Tokens:
-        """The text's tokens, or at least `limit` of them (by default, the window)."""
         max_chars = (limit or self.max_tokens) * MAX_CHARS_PER_TOKEN
         return Tokens(np.array(self._ids(text[:max_chars]), np.int32), cut=len(text) > max_chars)
+
+    def query(self, text: str) -> Tokens:
+        return self.tokenise(self._prompt + text)
+
+    def passage(self, text: str) -> Tokens:
+        return self.tokenise(text)
 
     def single(self, text: Tokens) -> Encoded:
         return self._lay_out([text.ids[: self._room]], text.cut or len(text.ids) > self._room)

@@ -1,39 +1,54 @@
 """The reference engine: any architecture that transformers knows, on a CPU or a GPU."""
 
+import copy
+import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from cachetools import LRUCache, cached
 
 from rerankd.common.errors import ModelError
+from rerankd.models import cuda
 from rerankd.models.files import ModelFiles, one_line, quiet_transformers
 from rerankd.models.network import EngineInfo, Floats, Output
 from rerankd.models.tokens import Encoded
 
 _GPU_BATCH_TOKENS = 16_384
+_KEPT_PREFIXES = 8
 # Embedding models of these families ship the encoder alone.
 _ENCODER_DECODERS = ("t5", "mt5", "umt5")
 
 
-def load_module(source: ModelFiles, output: Output) -> Any:
-    """The model in fp32 on the CPU. One whose weights would be partly random is refused."""
+def load_module(source: ModelFiles, output: Output, half: bool = False) -> Any:
+    """The model on the CPU. One whose weights would be partly random is refused.
+
+    Casting it to fp16 afterwards would also cast the layers and buffers that transformers keeps in fp32.
+    """
     transformers = quiet_transformers()
     if output is Output.LOGITS:
         loader = transformers.AutoModelForSequenceClassification
+    elif output is Output.NEXT_TOKEN:
+        loader = transformers.AutoModelForCausalLM
     elif source.read_json("config.json").get("model_type") in _ENCODER_DECODERS:
         loader = transformers.AutoModelForTextEncoding
     else:
         loader = transformers.AutoModel
     try:
         module, loading = loader.from_pretrained(
-            source.folder, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+            source.folder,
+            trust_remote_code=False,
+            dtype=torch.float16 if half else torch.float32,
+            output_loading_info=True,
         )
     except Exception as error:
         raise ModelError(f"model {source.name} cannot be loaded: {one_line(error)}") from error
     missing = sorted(key for key in loading["missing_keys"] if output is Output.LOGITS or "pooler" not in key)
     if missing:
-        kind = "a cross-encoder" if output is Output.LOGITS else "an embedding model"
+        kind = "a cross-encoder" if output in (Output.LOGITS, Output.NEXT_TOKEN) else "an embedding model"
         raise ModelError(f"model {source.name} is not {kind}: it has no weights for {missing[0]}")
     return module.eval()
 
@@ -53,39 +68,67 @@ def batches(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
 class TorchNetwork:
     def __init__(self, source: ModelFiles, output: Output, device: str, half: bool) -> None:
         on_gpu = device == "cuda"
-        if on_gpu and not torch.cuda.is_available():
-            raise ModelError("device is cuda, but torch finds no CUDA device")
+        if on_gpu:
+            if cause := cuda.unusable():
+                raise ModelError(f"device is cuda, but {cause}")
+            cuda.prepare()
         self.info = EngineInfo("torch", "fp16" if half else "fp32", device)
         self.batch_tokens = _GPU_BATCH_TOKENS if on_gpu else 0
-        self.module = load_module(source, output).to(device, torch.float16 if half else torch.float32)
+        self.module = load_module(source, output, half).to(device)
         self._output = output
         self._uses_token_types = source.facts["uses_token_types"]
         self._pad_id = getattr(self.module.config, "pad_token_id", None)
         if self._pad_id is None:
             self.batch_tokens = 0
+        self._prefixes: LRUCache[bytes, Any] = LRUCache(_KEPT_PREFIXES)
+        self._prefix = cached(self._prefixes, condition=threading.Condition())(self._read_prefix)
 
     def run(self, inputs: Sequence[Encoded]) -> list[Floats]:
         # There is a worker for each core, and OpenMP's setting holds for the calling thread only.
         if torch.get_num_threads() != 1:
             torch.set_num_threads(1)
-        results: dict[int, Floats] = {}
-        for batch in batches([len(encoded.ids) for encoded in inputs], self.batch_tokens):
-            results.update(zip(batch, self._forward([inputs[position] for position in batch]), strict=True))
+        results, groups = dict[int, Floats](), defaultdict[bytes, list[int]](list)
+        for position, encoded in enumerate(inputs):
+            groups[encoded.ids[: encoded.shared].tobytes()].append(position)
+        try:
+            for group in groups.values():
+                for batch in batches([len(inputs[position].ids) for position in group], self.batch_tokens):
+                    positions = [group[number] for number in batch]
+                    results.update(zip(positions, self._forward([inputs[one] for one in positions]), strict=True))
+        except Exception:
+            if self.info.device == "cuda":
+                self.info = replace(self.info, fatal_error=cuda.fatal_error())
+            raise
         return [results[position] for position in range(len(inputs))]
 
+    def _read_prefix(self, ids: bytes) -> Any:
+        tensor = torch.from_numpy(np.frombuffer(ids, np.int32).astype(np.int64))[None].to(self.info.device)
+        return self.module.base_model(input_ids=tensor, use_cache=True).past_key_values
+
     def _forward(self, batch: Sequence[Encoded]) -> list[Floats]:
-        lengths = [len(encoded.ids) for encoded in batch]
+        """Its inputs have the same shared prefix, if any."""
+        answers = self._output in (Output.LOGITS, Output.NEXT_TOKEN)
+        shared, extra = batch[0].shared * answers, dict[str, Any]()
+        lengths = [len(encoded.ids) - shared for encoded in batch]
         mask = np.arange(max(lengths)) < np.array(lengths)[:, None]
-        feed = {"input_ids": np.full(mask.shape, self._pad_id or 0), "attention_mask": mask}
-        feed["input_ids"][mask] = np.concatenate([encoded.ids for encoded in batch])
-        if self._uses_token_types:
+        feed = {"input_ids": np.full(mask.shape, self._pad_id or 0)}
+        feed["input_ids"][mask] = np.concatenate([encoded.ids[shared:] for encoded in batch])
+        feed["attention_mask"] = np.hstack([np.ones((len(batch), shared), bool), mask]) if shared else mask
+        if self._uses_token_types and not shared:
             feed["token_type_ids"] = np.zeros(mask.shape, np.int64)
             feed["token_type_ids"][mask] = np.concatenate([encoded.types for encoded in batch])
+        ends, columns = np.unique(np.array(lengths) - 1, return_inverse=True)
+        if self._output is Output.NEXT_TOKEN:
+            feed["logits_to_keep"] = ends
         with torch.inference_mode():
+            if shared:
+                extra["cache"] = past = copy.deepcopy(self._prefix(batch[0].ids[:shared].tobytes()))
+                past.batch_repeat_interleave(len(batch))
             tensors = {name: torch.from_numpy(array).to(self.info.device, torch.int64) for name, array in feed.items()}
-            result = self.module(**tensors)
-        if self._output is Output.LOGITS:
-            return list(result.logits[:, None].float().cpu().numpy())
+            result = self.module(**tensors, **extra)
+        if answers:
+            logits = result.logits if self._output is Output.LOGITS else result.logits[range(len(batch)), columns]
+            return list(logits[:, None].float().cpu().numpy())
         if self._output is Output.FIRST_TOKEN:
             return list(result.last_hidden_state[:, :1].float().cpu().numpy())
         states = result.last_hidden_state.float().cpu().numpy()

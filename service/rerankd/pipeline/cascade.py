@@ -29,7 +29,7 @@ _MAX_INLINE_PASSAGES = 200
 
 class Cascade:
     def __init__(self, cheap: Scorer, strong: Scorer, scheduler: Scheduler, load: Load, config: Config) -> None:
-        self.cheap, self.strong = cheap, strong
+        self.cheap, self.strong, self.models = cheap, strong, (cheap.model, strong.model)
         self.spreads = Spreads(cheap.model.spread, strong.model.spread)
         # Neither model reads more of a text than this.
         self.max_chars = max(cheap.cost.max_tokens, strong.cost.max_tokens) * MAX_CHARS_PER_TOKEN + 1

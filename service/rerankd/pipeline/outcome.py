@@ -73,6 +73,9 @@ class Retrieved:
     fusion: Fusion = Fusion.RRF
     # The candidates whose id or SKU is what the query asks for.
     named: Set[int] = frozenset()
+    # For a Rerank's long documents: their windows, of which `candidates` has the first, and the documents as given.
+    windows: Mapping[int, Sequence[Candidate]] = field(default_factory=dict)
+    wholes: Sequence[Candidate] = ()
 
     @property
     def memory(self) -> MemoryHits | None:
@@ -171,6 +174,7 @@ class Outcome:
     unknown_filter_fields: Sequence[str] = ()
     # By hit.
     other_passages: Mapping[int, Sequence[Candidate]] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
 
     def hit(self, candidate: int) -> Candidate:
         """At its best passage."""

@@ -1,7 +1,7 @@
 """A document's other passages: reading them in case one is better, and choosing those to return beside a hit."""
 
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 
@@ -43,12 +43,23 @@ async def read_further(
     fetch: Fetch,
     score: Score,
 ) -> tuple[dict[int, Scored], dict[int, list[Candidate]]]:
+    wanted = [(one, number) for one in scored for number in likely_passages(candidates[one], arms, count)[1:]]
+    return await best_of(candidates, await _fetched(candidates, wanted, fetch), scored, score)
+
+
+def other_windows(retrieved: Retrieved, order: Iterable[int]) -> list[tuple[int, Candidate]]:
+    """Each document's second likeliest, then each one's third, and so on."""
+    lists = [[(one, window) for window in retrieved.windows.get(one, ())[1:]] for one in order]
+    return [pair for pair in chain.from_iterable(zip_longest(*lists)) if pair]
+
+
+async def best_of(
+    candidates: Sequence[Candidate], others: Sequence[tuple[int, Candidate]], scored: Mapping[int, Scored], score: Score
+) -> tuple[dict[int, Scored], dict[int, list[Candidate]]]:
     """For the candidates in `scored`, best first: each one's best result, and the passages read, best first.
 
     A result's time is that of all its passages, so that a replay knows what the candidate cost.
     """
-    wanted = [(one, number) for one in scored for number in likely_passages(candidates[one], arms, count)[1:]]
-    others = await _fetched(candidates, wanted, fetch)
     results = await score([other.scored_text for _, other in others]) if others else []
     read: dict[int, list[tuple[Scored, Candidate]]] = {}
     for (one, other), result in zip(others, results, strict=False):

@@ -2,12 +2,14 @@
 
 import asyncio
 import itertools
+import logging
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from rerankd.common.errors import NotConfiguredError
+from rerankd.common.throttle import Throttle
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
 from rerankd.index.memory.memory import Memory, MemoryArm
@@ -19,8 +21,10 @@ from rerankd.pipeline.first_stage import FirstStage
 from rerankd.pipeline.load import Load
 from rerankd.pipeline.outcome import Candidate, Outcome, Retrieved, Scoring, Span
 from rerankd.pipeline.pace import Turn
-from rerankd.pipeline.passages import beside, read_further, with_named
+from rerankd.pipeline.passages import beside, best_of, other_windows, read_further, with_named
 from rerankd.pipeline.request import LARGE_BYTES, GivenDocument, Request, check
+from rerankd.pipeline.rerankers import unread
+from rerankd.pipeline.windows import may_be_long, with_windows
 from rerankd.ranking.cut import cut
 from rerankd.ranking.experiment import Experiment, Variant
 from rerankd.ranking.fusion import ArmName
@@ -34,6 +38,9 @@ from rerankd.scoring.scheduler import Claim
 
 # Reading more fields of metadata than this, or a larger request's lists, would hold up the event loop.
 _MAX_INLINE_BOOSTS, _MAX_INLINE_BYTES = 500, 32_768
+_UNREAD = Throttle(600)
+
+log = logging.getLogger(__name__)
 
 
 def fingerprint_of(index: Index | None, scorers: Mapping[str, Scorer]) -> Fingerprint:
@@ -121,9 +128,17 @@ class Pipeline:
             generation=self.index.generation if self.index and given is None else None,
             unknown_filter_fields=self.index.unknown_fields(request.where) if self.index and request.where else (),
             other_passages=others,
+            warnings=self._warnings(request, retrieved, scoring),
             experiment=self.experiment,
             variant=(Variant.CONTROL if self.candidate else Variant.CANDIDATE) if self.experiment else None,
         )
+
+    def _warnings(self, request: Request, retrieved: Retrieved, scoring: Scoring) -> list[str]:
+        used = (model for model, tier in zip(self.cascade.models, (scoring.cheap, scoring.strong), strict=True) if tier)
+        warnings = unread(used, [request.query, *(one.text for one in retrieved.candidates[:1])])
+        if warnings and _UNREAD.allows():
+            log.warning("%s", ". ".join(warnings))
+        return warnings
 
     async def _retrieve(self, request: Request, target: Target, budget: Budget, contended: bool) -> Retrieved:
         if request.documents is not None:
@@ -132,9 +147,12 @@ class Pipeline:
             candidates = await asyncio.to_thread(read) if request.size_bytes > LARGE_BYTES else read()
             given = Retrieved(candidates, Span(start, time.monotonic()))
             if self.memory and target.weighs("memory") and any(one.id for one in candidates):
-                return await self.first_stage.recall(
-                    MemoryArm(self.memory), request.query, given, Turn(budget, contended)
-                )
+                arm = MemoryArm(self.memory)
+                given = await self.first_stage.recall(arm, request.query, given, Turn(budget, contended))
+            encoder, most = self.cascade.strong.model.encoder, target.max_document_tokens
+            if most and may_be_long(candidates, min(most, encoder.max_tokens * 7 // 8)):
+                until = budget.signal_by(time.monotonic())
+                given = await asyncio.to_thread(with_windows, given, request.query, encoder, most, until)
             return given
         if self.index is None:
             raise NotConfiguredError("this server has no index, so it offers Rerank alone; start it with --index")
@@ -176,13 +194,16 @@ class Pipeline:
         self, request: Request, retrieved: Retrieved, scoring: Scoring, target: Target, claim: Claim, budget: Budget
     ) -> Scoring:
         """A document is as good as its best passage. This uses only time that the target left over."""
-        if request.documents is not None or self.index is None or Degradation.LOAD_SHED in scoring.degradations:
+        if Degradation.LOAD_SHED in scoring.degradations:
             return scoring
-        count, ranking = target.passages_to_score(self.index.manifest.settings.rules == 1), scoring.ranking
+        ranking, score = scoring.ranking, partial(self.cascade.score_more, request, claim, budget)
         scored = {one: scoring.strong[one] for one in ranking.order[: len(scoring.strong)]}
-        fetch = partial(self.first_stage.passages, self.index.store, until=budget.scoring_by)
-        score = partial(self.cascade.score_more, request, claim, budget)
-        best, readings = await read_further(retrieved.candidates, retrieved.arms, scored, count, fetch, score)
+        if request.documents is None and self.index:
+            count = target.passages_to_score(self.index.manifest.settings.rules == 1)
+            fetch = partial(self.first_stage.passages, self.index.store, until=budget.scoring_by)
+            best, readings = await read_further(retrieved.candidates, retrieved.arms, scored, count, fetch, score)
+        else:
+            best, readings = await best_of(retrieved.candidates, other_windows(retrieved, scored), scored, score)
         if not best:
             return scoring
         strong, span = scoring.strong | best, Span(scoring.strong_span.start, time.monotonic())
@@ -195,6 +216,7 @@ class Pipeline:
         """The hits, and the other passages of each. Those get only the tokens that the hits leave."""
         page = cut(scoring.ranking.order, scoring.relevance, target.min_relevance, target.top_n, scoring.target.depth)
         hits = {one: scoring.readings.get(one) or [retrieved.candidates[one]] for one in page}
+        hits |= {one: [retrieved.wholes[one]] for one in page if one in retrieved.windows}
         reasons, extras = set(), list[tuple[int, Candidate]]()
         if request.documents is None and self.index and (target.returned_passages > 1 or target.neighbours):
             fetch = partial(self.first_stage.passages, self.index.store, until=budget.first_stage_by)

@@ -10,7 +10,7 @@ from rerankd.config.server import LimitSettings
 from rerankd.config.settings import Config
 from rerankd.index.filters import Filter
 from rerankd.ranking.boosts import MAX_BOOSTS
-from rerankd.ranking.target import MAX_PASSAGES, Options
+from rerankd.ranking.target import MAX_DOCUMENT_TOKENS, MAX_PASSAGES, Options
 
 MAX_PRIOR_WEIGHT = 1000
 MAX_REQUEST_ID_CHARS = 256
@@ -88,6 +88,7 @@ def check(request: Request, config: Config) -> None:
     _within("scored_passages", options.scored_passages, MAX_PASSAGES, least=1)
     _within("returned_passages", options.returned_passages, MAX_PASSAGES, least=1)
     _within("neighbours", options.neighbours, MAX_PASSAGES)
+    _within("max_document_tokens", options.max_document_tokens, MAX_DOCUMENT_TOKENS, least=1)
     check_boost_count(len(options.boosts))
     _within("min_relevance", options.min_relevance, 1)
     if options.budget_s is not None and not 0 < options.budget_s <= config.max_budget_ms / 1000:

@@ -10,7 +10,7 @@ from rerankd.common.cores import usable_cores
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
 from rerankd.index.opening import open_first_stage
-from rerankd.models.loading import embedder_loader, load_reranker
+from rerankd.models.loading import embedder_loader
 from rerankd.models.parity import PROBE_PAIRS
 from rerankd.models.reranker import Reranker
 from rerankd.pipeline.cascade import Cascade
@@ -18,6 +18,7 @@ from rerankd.pipeline.first_stage import FirstStage, fetch_candidates
 from rerankd.pipeline.load import Load
 from rerankd.pipeline.pipeline import Pipeline
 from rerankd.pipeline.request import Request
+from rerankd.pipeline.rerankers import load_rerankers, unsuited
 from rerankd.pipeline.setups import RankingSetup, check_arms, experiment_of, load_setups, other_model
 from rerankd.ranking.fusion import ArmName, fuse
 from rerankd.ranking.target import Options, resolve
@@ -60,6 +61,8 @@ def _warn_of_changes(pipeline: Pipeline, before: Pipeline | None = None) -> None
     index, is_new = pipeline.index, before is None or before.index is not pipeline.index
     if index and is_new and (pipeline.candidate or not pipeline.experiment) and (cause := index.inexact_filters()):
         log.warning("filters may be inexact until you run `rerankd index` again: release 0.1.0 built it, and %s", cause)
+    for warning in unsuited(pipeline.cascade.models, index) if index and is_new else ():
+        log.warning("%s", warning)
     known = other_model(before.memory, before.index) if before else None
     if (mismatch := other_model(pipeline.memory, pipeline.index)) and mismatch != known:
         log.warning("%s. Until then, each query is embedded twice", mismatch)
@@ -90,10 +93,10 @@ class Runtime:
         cores, workers = usable_cores(), worker_count(config, strong)
         setups = load_setups(config, index)
         check_arms(setups, index)
-        scorers = [Scorer(model, measure_costs(model, workers)) for model in (cheap, strong)]
+        scorers = {model: Scorer(model, measure_costs(model, workers)) for model in dict.fromkeys((cheap, strong))}
         self.scheduler = Scheduler(workers, fair=config.adaptive)
         self.load = Load(self.scheduler)
-        cascade = Cascade(scorers[0], scorers[1], self.scheduler, self.load, config)
+        cascade = Cascade(scorers[cheap], scorers[strong], self.scheduler, self.load, config)
         first_stage = FirstStage(config, threads=max(2, cores // 2))
         self.pipeline = _with(Pipeline(config, index, first_stage, cascade, self.load), setups, index)
         self._tasks: list[asyncio.Task[None]] = []
@@ -103,9 +106,8 @@ class Runtime:
         """Blocks while the index and the models load. The index goes first, since it is the quickest to fail."""
         engine = (config.engine, config.device, config.precision)
         index = open_first_stage(config, embedder_loader(*engine)) if config.searches else None
-        return cls(
-            config, load_reranker(config.cheap_model, *engine), load_reranker(config.strong_model, *engine), index
-        )
+        cheap, strong = load_rerankers(config, config.cheap_model, config.strong_model)
+        return cls(config, cheap, strong, index)
 
     async def start(self) -> None:
         _warn_of_changes(self.pipeline)
@@ -116,6 +118,13 @@ class Runtime:
                     Request(query[: self.pipeline.config.max_query_chars], "", time.monotonic(), options)
                 )
         self._tasks.append(asyncio.create_task(self.load.watch_lag()))
+
+    @property
+    def fatal_error(self) -> str:
+        """Why one of its models can never run again, if that is so."""
+        models = [*self.pipeline.cascade.models, self.pipeline.index and self.pipeline.index.embedder]
+        networks = (getattr(model, "network", None) for model in models)
+        return next((one.info.fatal_error for one in networks if one and one.info.fatal_error), "")
 
     @property
     def setups(self) -> list[RankingSetup]:

@@ -59,13 +59,15 @@ class Turnstile:
 
     async def _empty(self) -> None:
         # Those that were seen last may well have been sent with the first.
-        quiet_since, began = math.nan, self._waiting[0][0].arrived
+        quiet_since, began, held_from = math.nan, self._waiting[0][0].arrived, time.monotonic()
         while self._waiting:
             now, (budget, turn) = time.monotonic(), self._waiting[0]
             needed_s = self._costs_s[True] + len(self._waiting) * self._costs_s[False] * _CAUTION
             last_moment = budget.work_by - needed_s - (budget.arrived - began) * (len(self._waiting) >= _CROWD)
             # Only a gap in which the event loop was free shows that no more are waiting inside gRPC.
-            if quiet_since != self._arrivals[-1] and now < budget.held_by(last_moment):
+            # A stream that comes no faster than it can be served is no burst, though it may never leave such a gap.
+            outpaced = self.queue_s >= now - held_from - _GAP_S
+            if outpaced and quiet_since != self._arrivals[-1] and now < budget.held_by(last_moment):
                 quiet_since = self._arrivals[-1]
                 await asyncio.sleep(_GAP_S if len(self._waiting) < _CROWD / 2 else 3 * _GAP_S)
                 continue

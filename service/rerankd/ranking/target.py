@@ -16,6 +16,7 @@ TOP_N = 10
 BUDGET_S = 0.4
 PRIOR_WEIGHT = 1.0
 SCORED_PASSAGES, MAX_PASSAGES = 3, 8
+MAX_DOCUMENT_TOKENS = 32_768
 
 T = TypeVar("T")
 
@@ -47,6 +48,7 @@ class Options:
     scored_passages: int | None = None
     returned_passages: int | None = None
     neighbours: int | None = None
+    max_document_tokens: int | None = None
     # Only a config has these.
     weights: Mapping[Stage, Weights] = field(default_factory=dict)
 
@@ -76,6 +78,7 @@ class Target:
     scored_passages: int | None = None
     returned_passages: int = 1
     neighbours: int = 0
+    max_document_tokens: int | None = None
 
     def passages_to_score(self, first_rules: bool) -> int:
         """What release 0.1.0 built or tuned keeps its order."""
@@ -148,6 +151,7 @@ def resolve(
         scored_passages=asked.scored_passages or configured.scored_passages,
         returned_passages=asked.returned_passages or 1,
         neighbours=asked.neighbours or 0,
+        max_document_tokens=asked.max_document_tokens,
     )
 
 

@@ -10,7 +10,7 @@ from itertools import takewhile
 import numpy as np
 
 from rerankd.models.reranker import Reranker
-from rerankd.models.tokens import MAX_CHARS_PER_TOKEN, Encoder, Tokens
+from rerankd.models.tokens import MAX_CHARS_PER_TOKEN, PairEncoder, Tokens
 from rerankd.ranking.planner import Costs
 from rerankd.scoring.cache import Caches, Scored
 from rerankd.scoring.cost import CostModel
@@ -49,7 +49,7 @@ class Texts:
     def token_cache_hits(self) -> int:
         return len(self._from_cache)
 
-    def known(self, encoder: Encoder, number: int) -> Tokens | None:
+    def known(self, encoder: PairEncoder, number: int) -> Tokens | None:
         tokens = self._tokens.get((encoder.key, number))
         if tokens is None and self.caches and 0 <= number < len(self.digests):
             [tokens] = self.caches.tokens.get_all([encoder.key + self.digests[number]])
@@ -57,8 +57,9 @@ class Texts:
                 self._from_cache.add((encoder.key, number))
         return tokens
 
-    def tokenise(self, encoder: Encoder, number: int) -> Tokens:
-        tokens = self._tokens[encoder.key, number] = encoder.tokenise(self._texts[number])
+    def tokenise(self, encoder: PairEncoder, number: int) -> Tokens:
+        side = encoder.query if number == QUERY else encoder.passage
+        tokens = self._tokens[encoder.key, number] = side(self._texts[number])
         if self.caches and 0 <= number < len(self.digests):
             self.caches.tokens.put(encoder.key + self.digests[number], tokens)
         return tokens

@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 _TRANSPORT_ALLOWANCE = 4
 _MIN_TRANSPORT_BYTES = 128 * 2**20
 _SPARE_FILES = 512
+_WATCH_INTERVAL_S = 0.5
 
 
 class Server:
@@ -48,7 +49,7 @@ class Server:
         config_file: ConfigFile | None = None,
     ) -> None:
         self.config, self._open_runtime, self._config_file = config, open_runtime, config_file
-        self._reloading: asyncio.Task[None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
         self.address = self.http_address = ""
         self._keys, self._tls = Keys(config), load_tls(config)
         self.shared = Shared(config, self._keys)
@@ -101,7 +102,7 @@ class Server:
         if own_address:
             await self._backlog.connect(own_address)
         reloader = Reloader(runtime, self._config_file)
-        self._reloading = asyncio.create_task(reloader.run())
+        self._tasks = [asyncio.create_task(reloader.run()), asyncio.create_task(self._watch_models(runtime))]
         if self.observer.metrics:
             self.observer.metrics.watch(runtime, reloader.failures)
         self.shared.runtime = runtime
@@ -111,8 +112,8 @@ class Server:
     async def stop(self) -> None:
         """Health checks keep being answered, NOT_SERVING, until the last accepted request has its reply."""
         await self._set_health(serving=False)
-        if self._reloading:
-            self._reloading.cancel()
+        for task in self._tasks:
+            task.cancel()
         if runtime := self.shared.runtime:
             log.info("draining")
             await asyncio.sleep(self.config.drain_delay_s)
@@ -126,6 +127,12 @@ class Server:
         if self._runtime:
             self._runtime.close()
         await asyncio.to_thread(self.observer.close)
+
+    async def _watch_models(self, runtime: Runtime) -> None:
+        while not runtime.fatal_error:
+            await asyncio.sleep(_WATCH_INTERVAL_S)
+        log.error("the GPU has failed, and this server must be restarted: %s", runtime.fatal_error)
+        await self._set_health(serving=False)
 
     def _listen(self, address: str) -> int:
         if self._tls:

@@ -220,7 +220,7 @@ def test_a_table_of_clicks_teaches_what_the_same_feedback_would(learn, tmp_path)
 
 
 def test_judgments_and_feedback_share_one_memory(office, learn, tmp_path):
-    log = office_log(tmp_path / "log", 3)
+    log = office_log(tmp_path / "log", 6)
     log.add("where is the gym", [*DOCUMENTS][:10], ["Fir"], "helpful")
     judged = {"queries": office.queries, "qrels": office.qrels, "index": office.index, "config": office.models}
     report, config = learn(log, **judged, sample=30)

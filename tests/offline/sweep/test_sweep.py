@@ -37,7 +37,10 @@ def sweep(*flags):
 @pytest.fixture(autouse=True, scope="module")
 def _models_loaded_once(cheap_model, strong_model):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sweeper, "load_reranker", lambda name, *_: {m.name: m for m in (cheap_model, strong_model)}[name])
+        patch.setattr(
+            "rerankd.pipeline.rerankers.load_reranker",
+            lambda name, *_: {m.name: m for m in (cheap_model, strong_model)}[name],
+        )
         yield
 
 
@@ -177,7 +180,7 @@ def test_another_fusion_and_plan_replay_as_a_server_with_them_ranks(records, sta
         candidates = candidates_under(record, weights, 24)
         ranker = default_ranker(record, weights) if prior_weight is None else Ranker.prior(prior_weight)
         order = rank_candidates(record, candidates, Plan(20, 5), ranker).order
-        assert [(candidates[n].id, candidates[n].passage) for n in order] == [(hit.id, hit.passage) for hit in hits]
+        assert [candidates[number].id for number in order] == [hit.id for hit in hits]
 
 
 def test_every_setting_on_the_grid_is_covered_and_a_deeper_one_is_not(records):

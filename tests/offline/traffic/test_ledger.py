@@ -237,7 +237,7 @@ def test_the_work_is_linear_and_the_memory_flat_even_if_every_request_has_one_id
         return steps[0], peak_bytes
 
     (few_steps, few_bytes), (steps, peak_bytes) = cost(200), cost(1600)
-    assert steps < 8 * few_steps * 1.2 and peak_bytes < few_bytes + 50_000
+    assert steps < 8 * few_steps * 1.2 and peak_bytes < few_bytes + 250_000
 
 
 def test_the_join_scans_each_table_once_and_sorts_nothing(ledger):

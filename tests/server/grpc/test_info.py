@@ -6,6 +6,7 @@ import pytest
 import rerankd
 from rerankd.models import defaults
 from rerankd_client import Plan, RerankdError
+from tests.support.servers import FASTEST_ENGINE
 
 
 def test_it_describes_the_models_the_index_and_the_limits(sample_server, sample_index, strong_model):
@@ -13,9 +14,9 @@ def test_it_describes_the_models_the_index_and_the_limits(sample_server, sample_
     assert info.version == rerankd.__version__
     models = [(m.name, m.engine, m.max_tokens) for m in (info.cheap_model, info.strong_model, info.embedding_model)]
     assert models == [
-        (defaults.CHEAP_MODEL, "onnx", 512),
-        (defaults.STRONG_MODEL, "onnx", 512),
-        (defaults.EMBEDDING_MODEL, "onnx", 256),
+        (defaults.CHEAP_MODEL, FASTEST_ENGINE, 512),
+        (defaults.STRONG_MODEL, FASTEST_ENGINE, 512),
+        (defaults.EMBEDDING_MODEL, FASTEST_ENGINE, 256),
     ]
     engine = strong_model.network.info
     assert (info.strong_model.precision, info.strong_model.parity_error) == (engine.precision, engine.parity_error)

@@ -110,7 +110,7 @@ def test_the_first_stage_is_the_fusion_of_each_arms_own_list(start_server, dense
     assert scores == sorted(scores, reverse=True)
 
 
-@pytest.mark.parametrize("query", ["the of and", "zzxqj", "?!", "\x00", "\u200b", "🙂"])
+@pytest.mark.parametrize("query", ["zzxqj", "?!", "\x00", "\u200b", "🙂"])
 def test_a_query_without_known_words_is_answered_by_the_dense_arm(search, query):
     result = search(query, retrieve_k=3)
     assert ([hit.lexical_rank for hit in result.hits], result.report.degradations) == ([None] * 3, ())

@@ -68,7 +68,7 @@ def test_hits_have_each_arms_own_score(sample_server, sample_index):
 def test_a_tie_in_the_lexical_arm_does_not_decide_the_order(start_server, sample_index, tmp_path):
     hosts = ["10.0.2.1", "10.0.1.2"]
     documents = [corpus.Document(host, "", host, {}) for host in hosts]
-    build_index(documents, tmp_path / "index", Settings(), lambda name: sample_index.embedder, load_window)
+    build_index(documents, tmp_path / "index", Settings(rules=1), lambda name: sample_index.embedder, load_window)
     with closing(open_index(tmp_path / "index", lambda name: sample_index.embedder)) as index:
         client = start_server(index=index).client
         assert ids(client.search("10.0.1.2", prior_weight=1))[0] == "10.0.2.1"

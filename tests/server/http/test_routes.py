@@ -163,10 +163,8 @@ def test_with_no_time_every_index_is_listed_and_the_reply_says_so(web_server, ro
 
 
 def test_what_was_cut_or_ignored_is_said(web_server):
-    body = body_for("/v2/rerank", QUERY, ["otter " * 600], max_tokens_per_doc=100)
-    cut, ignored = call(web_server, "/v2/rerank", body).json["meta"]["warnings"]
-    assert cut.startswith("1 documents were scored on their beginning") and "max_tokens_per_doc is ignored" in ignored
-    reply = call(web_server, "/rerank", body_for("/rerank", QUERY, TEXTS, truncation_direction="Left"))
+    reply = call(web_server, "/rerank", body_for("/rerank", QUERY, ["otter " * 600], truncation_direction="Left"))
+    assert "1 documents were scored on their beginning" in reply.headers["X-Rerankd-Warnings"]
     assert "truncation_direction is ignored" in reply.headers["X-Rerankd-Warnings"]
 
 

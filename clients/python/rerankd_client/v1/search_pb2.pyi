@@ -387,7 +387,7 @@ class Document(_message.Message):
     id: _builtins.str
     """Returned as it is, and looked up in the server's memory. May be empty or repeated; Hit.index is always unique."""
     text: _builtins.str
-    """Truncated for scoring if it is past the model's window, and returned whole."""
+    """Truncated for scoring if it is past the model's window, unless max_document_tokens is set, and returned whole."""
     title: _builtins.str
     """Put before the text for scoring."""
     score: _builtins.float
@@ -441,6 +441,7 @@ class Options(_message.Message):
     SCORED_PASSAGES_FIELD_NUMBER: _builtins.int
     RETURNED_PASSAGES_FIELD_NUMBER: _builtins.int
     NEIGHBOURS_FIELD_NUMBER: _builtins.int
+    MAX_DOCUMENT_TOKENS_FIELD_NUMBER: _builtins.int
     retrieve_k: _builtins.int
     """How many candidates the first stage hands on. Default: 100; for Rerank, all the documents given."""
     strong_k: _builtins.int
@@ -479,6 +480,10 @@ class Options(_message.Message):
     """For a Search: the most passages to return of each hit, counting its own. From 1 to 8. Default: 1."""
     neighbours: _builtins.int
     """For a Search: also returns this many passages on each side of each hit's own. From 0 to 8. Default: 0."""
+    max_document_tokens: _builtins.int
+    """For a Rerank: reads about this many tokens of each document. One past the model's window is split into windows, and
+    gets its best one's score, time allowing. From 1 to 32,768. Default: only as much as fits in one window.
+    """
     @_builtins.property
     def budget(self) -> _duration_pb2.Duration:
         """The time allowed for the reply. A shorter gRPC deadline replaces it. Default: 400 ms."""
@@ -512,10 +517,11 @@ class Options(_message.Message):
         scored_passages: _builtins.int | None = ...,
         returned_passages: _builtins.int | None = ...,
         neighbours: _builtins.int | None = ...,
+        max_document_tokens: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bypass_cache: _TypeAlias = _typing.Literal["bypass_cache"]  # noqa: Y015
     _WhichOneofArgType__bypass_cache: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache"]  # noqa: Y015
@@ -525,6 +531,8 @@ class Options(_message.Message):
     _WhichOneofArgType__explain: _TypeAlias = _typing.Literal["_explain", b"_explain"]  # noqa: Y015
     _WhichOneofReturnType__max_context_tokens: _TypeAlias = _typing.Literal["max_context_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_context_tokens: _TypeAlias = _typing.Literal["_max_context_tokens", b"_max_context_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__max_document_tokens: _TypeAlias = _typing.Literal["max_document_tokens"]  # noqa: Y015
+    _WhichOneofArgType__max_document_tokens: _TypeAlias = _typing.Literal["_max_document_tokens", b"_max_document_tokens"]  # noqa: Y015
     _WhichOneofReturnType__min_relevance: _TypeAlias = _typing.Literal["min_relevance"]  # noqa: Y015
     _WhichOneofArgType__min_relevance: _TypeAlias = _typing.Literal["_min_relevance", b"_min_relevance"]  # noqa: Y015
     _WhichOneofReturnType__mode: _TypeAlias = _typing.Literal["mode"]  # noqa: Y015
@@ -555,6 +563,8 @@ class Options(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__explain) -> _WhichOneofReturnType__explain | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_context_tokens) -> _WhichOneofReturnType__max_context_tokens | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_document_tokens) -> _WhichOneofReturnType__max_document_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_relevance) -> _WhichOneofReturnType__min_relevance | None: ...
     @_typing.overload
@@ -887,7 +897,7 @@ class Hit(_message.Message):
     truncated: _builtins.bool
     """True if the model that placed it saw only part of the query or the passage."""
     passage: _builtins.int
-    """Which passage of the document this is, from 0."""
+    """Which passage or window of the document this is, from 0."""
     lexical_score: _builtins.float
     """Its BM25 score. Unset if the lexical arm did not find it."""
     dense_score: _builtins.float
@@ -908,7 +918,7 @@ class Hit(_message.Message):
 
     @_builtins.property
     def citation(self) -> Global___Citation:
-        """Where its passage is. Unset for a Rerank."""
+        """Where its passage is. For a Rerank, only the offsets of the window that won, if the document was split."""
 
     @_builtins.property
     def other_passages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Passage]:
@@ -1213,6 +1223,7 @@ class Report(_message.Message):
     VARIANT_FIELD_NUMBER: _builtins.int
     UNKNOWN_FILTER_FIELDS_FIELD_NUMBER: _builtins.int
     FURTHER_PASSAGE_COUNT_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     retrieved_count: _builtins.int
     """Candidates from the first stage."""
     cheap_count: _builtins.int
@@ -1232,7 +1243,7 @@ class Report(_message.Message):
     variant: Global___Variant.ValueType
     """Which of an experiment's two configs ranked this reply."""
     further_passage_count: _builtins.int
-    """Further passages of its candidates that the strong model had time to read."""
+    """Further passages or windows of its candidates that the strong model had time to read."""
     @_builtins.property
     def degradations(self) -> _containers.RepeatedScalarFieldContainer[Global___Degradation.ValueType]:
         """Empty when the target ran whole."""
@@ -1261,6 +1272,10 @@ class Report(_message.Message):
     def unknown_filter_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Fields that the filter tests and no document has, which usually means a misspelling."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For people: what makes this ranking doubtful, such as a model that cannot read the query's script."""
+
     def __init__(
         self,
         *,
@@ -1281,10 +1296,11 @@ class Report(_message.Message):
         variant: Global___Variant.ValueType = ...,
         unknown_filter_fields: _abc.Iterable[_builtins.str] | None = ...,
         further_passage_count: _builtins.int = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "margins", b"margins", "plan", b"plan", "target", b"target", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "cached_count", b"cached_count", "cheap_count", b"cheap_count", "degradations", b"degradations", "fingerprint", b"fingerprint", "further_passage_count", b"further_passage_count", "margins", b"margins", "memory_version", b"memory_version", "plan", b"plan", "request_id", b"request_id", "retrieved_count", b"retrieved_count", "strong_count", b"strong_count", "target", b"target", "timings", b"timings", "truncated_count", b"truncated_count", "unknown_filter_fields", b"unknown_filter_fields", "variant", b"variant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "cached_count", b"cached_count", "cheap_count", b"cheap_count", "degradations", b"degradations", "fingerprint", b"fingerprint", "further_passage_count", b"further_passage_count", "margins", b"margins", "memory_version", b"memory_version", "plan", b"plan", "request_id", b"request_id", "retrieved_count", b"retrieved_count", "strong_count", b"strong_count", "target", b"target", "timings", b"timings", "truncated_count", b"truncated_count", "unknown_filter_fields", b"unknown_filter_fields", "variant", b"variant", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1395,7 +1411,7 @@ class ModelInfo(_message.Message):
     name: _builtins.str
     """Its name or path, as configured."""
     engine: _builtins.str
-    """"onnx" or "torch"."""
+    """"native", "onnx" or "torch"."""
     precision: _builtins.str
     """"int8", "int7", "fp16" or "fp32"."""
     device: _builtins.str

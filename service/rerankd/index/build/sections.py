@@ -28,7 +28,7 @@ class _Piece(NamedTuple):
 
 
 class _Section(NamedTuple):
-    """`path` is the headings above its blocks, outermost first, and `opening` those of them that no text has followed."""
+    """`path` is the headings above its blocks, outermost first. No text has yet followed those in `opening`."""
 
     path: tuple[Block, ...]
     opening: tuple[Block, ...]

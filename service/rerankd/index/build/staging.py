@@ -3,6 +3,7 @@
 The corpus is read once, into SQLite, so a bad row is found before any time is spent on embedding.
 """
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -23,8 +24,11 @@ from rerankd.index.embedded.store import STORE_FILE, StoreWriter, create_databas
 from rerankd.index.generations import Draft, generation_folder
 from rerankd.index.manifest import ChunkingSpec, DenseSpec, Settings
 from rerankd.index.protocols import Embedder, LoadEmbedder
+from rerankd.index.suitability import missing_prefixes, unread_passages
 from rerankd.index.vectors import VectorFile
 from rerankd.inputs.corpus import Document
+
+log = logging.getLogger(__name__)
 
 Advance = Callable[[int], None]
 # Starts a step, given its name and its total if that is known, and returns the function that counts work done.
@@ -75,6 +79,11 @@ def stage_corpus(
 
     vectors, embedded_count, resumed_count = None, 0, 0
     if embedder and dense:
+        for warning in (
+            *missing_prefixes(dense),
+            *unread_passages(embedder, (text for _, text in _passages(store_path))),
+        ):
+            log.warning("%s", warning)
         vectors = VectorFile(vectors_path, passage_count, dense.dimension)
         write_hashes(_passages(store_path), dense, draft.folder / HASHES_FILE)
         if not precomputed:

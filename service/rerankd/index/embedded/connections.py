@@ -15,7 +15,7 @@ def open_database(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True, check_same_thread=False)
 
 
-class Connections:
+class ConnectionPool:
     """All are opened at once, since a later build may remove the file."""
 
     def __init__(self, path: Path, mapped: bool = False) -> None:

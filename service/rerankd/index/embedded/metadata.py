@@ -21,7 +21,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from rerankd.index.embedded.arrays import save_array
-from rerankd.index.embedded.connections import Connections
+from rerankd.index.embedded.connections import ConnectionPool
 from rerankd.index.embedded.rows import Rows
 from rerankd.index.embedded.store import STORE_FILE, create_database
 from rerankd.index.filter_keys import Among, Between, keys_of, lookup
@@ -95,7 +95,7 @@ class MetadataIndex:
 
     def __init__(self, database_path: Path, postings_path: Path, rows: Rows, fields: Iterable[str] | None) -> None:
         self.fields = None if fields is None else frozenset(fields)
-        self._connections = Connections(database_path, mapped=True)
+        self._connections = ConnectionPool(database_path, mapped=True)
         self._postings = np.asarray(np.load(postings_path, mmap_mode="r"))
         self._rows = rows
         self._cache: LRUCache[bytes, Future[Mask]] = LRUCache(_CACHED_MASKS)

@@ -16,7 +16,7 @@ from rerankd.index.manifest import MANIFEST_FILE, DenseSpec, Manifest, Settings,
 from rerankd.index.protocols import Arm, DocumentArm, Embedder, LoadEmbedder, PassageStore
 from rerankd.ranking.fusion import ArmName
 
-__all__ = ["Index", "check_embedder", "current_generation", "open_generation", "open_index", "open_store"]
+__all__ = ["Index", "checked_embedder", "current_generation", "open_generation", "open_index", "open_store"]
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def open_generation(path: Path, generation: int, load_embedder: LoadEmbedder) ->
             # Opened before the model loads, which can take long enough for builds to remove this generation.
             vectors = read_dense(verified(folder, manifest, DENSE_FILE))
             embedder = embedder_of(manifest.settings, load_embedder, manifest.dense.model)
-            check_embedder(path, manifest.dense, embedder)
+            embedder = checked_embedder(path, manifest.dense, embedder)
             arms[ArmName.DENSE] = DenseArm(vectors, manifest.dense, embedder, store.rows, metadata)
         return Index(generation, manifest, arms, store, embedder, resources.pop_all(), metadata.fields)
 
@@ -129,9 +129,11 @@ def embedder_of(settings: Settings, load_embedder: LoadEmbedder, model: str) -> 
     return load_embedder(model, precision="fp32") if settings.precision == "fp32" else load_embedder(model)
 
 
-def check_embedder(path: Path | str, spec: DenseSpec, embedder: Embedder) -> None:
+def checked_embedder(path: Path | str, spec: DenseSpec, embedder: Embedder) -> Embedder:
+    embedder = as_built(spec.weights_digest) if (as_built := getattr(embedder, "as_built", None)) else embedder
     if (embedder.weights_digest, embedder.dimension) != (spec.weights_digest, spec.dimension):
         raise BadIndexError(
             f"index {path} was built with other weights of {spec.model} ({spec.weights_digest}, {spec.dimension} "
             f"dimensions; now {embedder.weights_digest}, {embedder.dimension}); run `rerankd index` again"
         )
+    return embedder

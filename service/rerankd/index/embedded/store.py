@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from rerankd.index.embedded.connections import Connections, open_database
+from rerankd.index.embedded.connections import ConnectionPool, open_database
 from rerankd.index.embedded.rows import Rows
 from rerankd.index.protocols import Passage, Place
 
@@ -79,7 +79,7 @@ class SqliteStore:
     """A `PassageStore`. Only the ids are held in memory."""
 
     def __init__(self, path: Path) -> None:
-        self.connections = Connections(path)
+        self.connections = ConnectionPool(path)
         with self.connections.one() as database:
             self._fetch = _FETCH.format(place=_place_column(database))
         [listed] = self.connections.row(

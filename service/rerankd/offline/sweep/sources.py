@@ -19,7 +19,7 @@ from rerankd.pipeline.first_stage import FirstStage, arm_weights, fetch_candidat
 from rerankd.pipeline.outcome import Candidate, Retrieved, Span
 from rerankd.pipeline.pace import Turn
 from rerankd.pipeline.pipeline import arms_of
-from rerankd.pipeline.request import Request
+from rerankd.pipeline.request import GivenDocument, Request
 from rerankd.ranking.fusion import ArmHits, ArmName, fuse
 from rerankd.ranking.target import Target
 from rerankd.records.coverage import FUSIONS
@@ -124,6 +124,10 @@ class RunSource:
             )
         # Of the run alone, so that a sweep can be resumed with more of its queries.
         self.digest = digest(sorted(run.items()))
+
+    def given(self, query_id: str) -> list[GivenDocument]:
+        found = (self._documents[doc_id] for doc_id in self._run.get(query_id, []))
+        return [GivenDocument(one.id, one.text, one.title, one.metadata) for one in found]
 
     def weights(self, target: Target) -> dict[ArmName, float]:
         return {ArmName.MEMORY: 1.0} if self.memory and target.weighs("memory") else {}

@@ -11,12 +11,12 @@ from rerankd.config.settings import Config
 from rerankd.index.filters import Ids, Not
 from rerankd.index.manifest import digest
 from rerankd.index.protocols import Passage
-from rerankd.models.loading import load_reranker
 from rerankd.offline.sweep.sources import CandidateSource, Found
 from rerankd.pipeline.outcome import Candidate, Outcome, Scoring, Span
 from rerankd.pipeline.passages import read_further, with_named
 from rerankd.pipeline.pipeline import fingerprint_of, first_order, reads_names
 from rerankd.pipeline.request import Request
+from rerankd.pipeline.rerankers import load_rerankers
 from rerankd.pipeline.runtime import worker_count
 from rerankd.ranking.cut import cut
 from rerankd.ranking.fusion import ArmName
@@ -59,8 +59,8 @@ class Sweeper:
         Without `own_documents`, a document that has its query's id is left out.
         """
         self._own_documents = own_documents
-        engine = (config.engine, config.device, config.precision)
-        models = {role: load_reranker(getattr(config, f"{role}_model"), *engine) for role in _ROLES.get(mode, ())}
+        names = {role: getattr(config, f"{role}_model") for role in _ROLES.get(mode, ())}
+        models = dict(zip(names, load_rerankers(config, *names.values()), strict=True))
         self.source, self.config, self._priors = source, config, PRIOR_WEIGHTS if priors else ()
         self.workers = min((worker_count(config, model) for model in models.values()), default=0)
         self.scorers = {role: Scorer(model, measure_costs(model, self.workers)) for role, model in models.items()}

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TimeRemainingColumn
 from rerankd.common.cores import usable_cores
 from rerankd.common.errors import InputError, NotConfiguredError
 from rerankd.config.settings import Config
+from rerankd.models.families.prompts import TemplateEncoder
 from rerankd.models.loading import load_reranker
 from rerankd.offline.training.folder import REPORT_FILE, drafting
 from rerankd.offline.training.held_out import Comparison, compare, score, split
@@ -66,6 +67,8 @@ def run_finetune(
         raise InputError(f"every row to train on has the label {kept[0].label:g}; training needs both 0 and 1")
     engine = (config.engine, config.device, config.precision)
     base = load_reranker(model, *engine)
+    if isinstance(base.encoder, TemplateEncoder):
+        raise InputError(f"{model} is asked through a chat prompt, and such a model cannot be fine-tuned here")
     workers, prior_weight = (
         worker_count(config, base),
         PRIOR_WEIGHT if config.prior_weight is None else config.prior_weight,

@@ -52,10 +52,10 @@ def split(
 
 
 def score(model: Reranker, pools: Sequence[Pool], workers: int) -> Logits:
-    tokenise = lru_cache(_CACHED_TEXTS)(model.encoder.tokenise)
+    tokenise = lru_cache(_CACHED_TEXTS)(model.encoder.passage)
 
     def logits(pool: Pool) -> list[float]:
-        query = tokenise(pool.query)
+        query = model.encoder.query(pool.query)
         return model.score([model.encoder.pair(query, tokenise(one.text)) for one in pool.candidates])
 
     with ThreadPoolExecutor(workers) as threads:

@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from datasets import Dataset
 from sentence_transformers.cross_encoder import CrossEncoder, CrossEncoderTrainer, CrossEncoderTrainingArguments
@@ -56,7 +57,7 @@ def train(
         model_kwargs={"dtype": torch.float32},
     )
     # With two outputs the trainer's loss is cross-entropy, and a label is the number of a class.
-    negative, positive = (1, 0) if base.positive == 0 else (0, 1)
+    negative, positive = (1, 0) if model.num_labels == 2 and base.logit(np.eye(2, dtype=np.float32)) > 0 else (0, 1)
     columns = {
         "query": [row.query for row in rows],
         "passage": [row.passage for row in rows],

@@ -38,7 +38,7 @@ def describe(runtime: Runtime) -> pb.GetInfoResponse:
             strong_k=ladder[0].strong_k,
             top_n=target.top_n,
             prior_weight=target.prior_weight,
-            mode=MODES[config.mode or Mode.CASCADE],
+            mode=MODES[config.options.mode or Mode.CASCADE],
             min_relevance=target.min_relevance,
             max_context_tokens=target.max_context_tokens,
         ),

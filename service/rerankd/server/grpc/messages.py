@@ -234,7 +234,7 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
             memory_score=candidate.arm_scores.get(ArmName.MEMORY),
             contributions=contributions,
         )
-        if outcome.request.documents is None:
+        if outcome.request.documents is None or number in outcome.retrieved.windows:
             _write_citation(hit.citation, candidate.place)
         for other in outcome.other_passages.get(number, ()):
             _write_citation(hit.other_passages.add(number=other.passage, text=other.text).citation, other.place)
@@ -270,6 +270,7 @@ def _write_report(report: pb.Report, outcome: Outcome) -> None:
     report.fingerprint = outcome.fingerprint.digest
     report.memory_version = memory.version if (memory := outcome.retrieved.memory) else ""
     report.unknown_filter_fields.extend(outcome.unknown_filter_fields)
+    report.warnings.extend(outcome.warnings)
     if outcome.variant:
         report.variant = _VARIANTS[outcome.variant]
     report.request_id = outcome.request.request_id

@@ -12,6 +12,7 @@ from rerankd.pipeline import budget
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.pipeline import Pipeline
 from rerankd.pipeline.request import LARGE_BYTES, MAX_REQUEST_ID_CHARS, Request, check_size
+from rerankd.pipeline.windows import MAX_CHARS_PER_TOKEN
 from rerankd.server.failures import Failure, failure
 from rerankd.server.grpc.backlog import Backlog
 from rerankd.server.grpc.info import describe
@@ -136,7 +137,8 @@ def _read(data: bytes, call: Call, pipeline: Pipeline, **known: Any) -> Request:
     # Counting tokens for the cut needs the whole of each text.
     configs = [one.config for one in (pipeline, pipeline.candidate) if one]
     counts = message.options.HasField("max_context_tokens") or any(one.max_context_tokens for one in configs)
-    max_chars = pipeline.cascade.max_chars if len(data) > LARGE_BYTES and not counts else None
+    read_chars = max(pipeline.cascade.max_chars, message.options.max_document_tokens * MAX_CHARS_PER_TOKEN)
+    max_chars = read_chars if len(data) > LARGE_BYTES and not counts else None
     job: dict[str, Any] = (
         {"where": read_filter(message.filter)}
         if isinstance(message, pb.SearchRequest)

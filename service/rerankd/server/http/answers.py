@@ -3,8 +3,9 @@
 from rerankd.config.settings import Config
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.pipeline import Pipeline
+from rerankd.pipeline.windows import MAX_CHARS_PER_TOKEN
 from rerankd.ranking.ranker import Stage
-from rerankd.ranking.target import Mode, Options
+from rerankd.ranking.target import MAX_DOCUMENT_TOKENS, Mode, Options
 from rerankd.server.http.dialect import Answer, Question, ReadLimits
 from rerankd.server.http.scores import scores
 
@@ -12,7 +13,14 @@ from rerankd.server.http.scores import scores
 def limits_of(pipeline: Pipeline) -> ReadLimits:
     config, cascade = pipeline.config, pipeline.cascade
     window_tokens = cascade.strong.model.encoder.max_tokens
-    return ReadLimits(config.max_documents, config.max_query_chars, window_tokens, cascade.max_chars)
+    return ReadLimits(
+        config.max_documents,
+        config.max_query_chars,
+        window_tokens,
+        cascade.max_chars,
+        MAX_DOCUMENT_TOKENS * config.score_long_documents,
+        MAX_CHARS_PER_TOKEN,
+    )
 
 
 def options_of(job: Question, config: Config, budget_s: float | None) -> Options:
@@ -20,9 +28,10 @@ def options_of(job: Question, config: Config, budget_s: float | None) -> Options
     count = len(job.texts)
     return Options(
         cheap_k=count,
-        strong_k=count if config.mode is Mode.STRONG_ONLY else None,
+        strong_k=count if config.options.mode is Mode.STRONG_ONLY else None,
         top_n=count if job.top_n is None else job.top_n,
         budget_s=budget_s,
+        max_document_tokens=job.max_document_tokens,
         prior_weight=0,  # callers sort by the logit's score, and their documents have no ids to remember
     )
 
@@ -34,7 +43,8 @@ def answer_of(job: Question, outcome: Outcome, pipeline: Pipeline) -> Answer:
         request_id=outcome.request.request_id,
         results=list(zip(outcome.page, scores(ranking, outcome.page, job.raw_scores), strict=True)),
         models=[scorer.model.name for scorer, tier in tiers if tier.logits],
-        warnings=[*_warnings(outcome), *job.warnings],
+        warnings=[*_warnings(outcome), *outcome.warnings, *job.warnings],
+        windows={hit: (place.start, place.end) for hit in outcome.page if (place := outcome.hit(hit).place).end},
     )
 
 
@@ -53,4 +63,9 @@ def _warnings(outcome: Outcome) -> list[str]:
         warnings.append(f"{cheap} results were scored only by the cheap model and are scaled to lie beneath the others")
     if truncated := sum(map(scoring.truncated, stages)):
         warnings.append(f"{truncated} documents were scored on their beginning alone, to fit the model's window")
+    windows = outcome.retrieved.windows
+    if unread := sum(
+        len(scoring.readings.get(one, [one])) < len(windows[one]) for one in windows if one in scoring.strong
+    ):
+        warnings.append(f"{unread} long documents were scored on their likeliest windows alone, for lack of time")
     return warnings

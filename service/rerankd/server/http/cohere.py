@@ -9,6 +9,9 @@ from rerankd.server.http.body import Body, dump, expect
 from rerankd.server.http.dialect import Answer, Question, ReadLimits
 
 MAX_RANK_FIELDS = 64
+# Cohere's own: the size of a chunk, and how much of a document each version reads by default.
+_CHUNK_TOKENS = 512
+_DOCUMENT_TOKENS = {"1": 10 * _CHUNK_TOKENS, "2": 4096}
 
 
 @dataclass
@@ -30,20 +33,32 @@ class Cohere:
         warnings = []
         if lacking := texts.count(None):
             warnings.append(f"{lacking} documents have none of rank_fields and were scored as blank")
-        max_tokens, window = body.optional("max_tokens_per_doc", int), limits.window_tokens
-        if max_tokens is not None and max_tokens < window:
-            warnings.append(f"max_tokens_per_doc is ignored: the model reads up to {window} tokens")
+        max_tokens, max_chunks = (_positive(body, name) for name in ("max_tokens_per_doc", "max_chunks_per_doc"))
+        if max_tokens and max_tokens < limits.window_tokens and not limits.document_tokens:
+            warnings.append(f"max_tokens_per_doc is ignored: the model reads up to {limits.window_tokens} tokens")
+        asked = [count for count in (max_tokens, max_chunks and max_chunks * _CHUNK_TOKENS) if count]
+        read_tokens = min(*asked or [_DOCUMENT_TOKENS[self.version]], limits.document_tokens) or None
         echoes = None
         if body.optional("return_documents", bool):
             echoes = [dump({"text": one} if isinstance(one, str) else one) for one in documents]
         query, top_n = body.required("query", str), body.optional("top_n", int)
-        return Question(query, [text or "" for text in texts], top_n, echoes=echoes, warnings=warnings)
+        return Question(
+            query,
+            [text or "" for text in texts],
+            top_n,
+            echoes=echoes,
+            warnings=warnings,
+            max_document_tokens=read_tokens,
+        )
 
     def write(self, job: Question, answer: Answer) -> object:
-        results = [
+        results: list[dict[str, Any]] = [
             {"index": index, "relevance_score": score, **({"document": job.echoes[index]} if job.echoes else {})}
             for index, score in answer.results
         ]
+        for result, (index, _) in zip(results, answer.results, strict=True):
+            if window := answer.windows.get(index):
+                result["window"] = {"start_offset": window[0], "end_offset": window[1]}
         meta = {
             "api_version": {"version": self.version},
             # Nothing is billed, but clients that count their costs read this without checking that it is there.
@@ -55,6 +70,12 @@ class Cohere:
 
     def error(self, code: str, message: str, request_id: str) -> object:
         return {"id": request_id, "message": message}
+
+
+def _positive(body: Body, name: str) -> int | None:
+    """Anything else has always been taken as unset."""
+    value: Any = body.fields.get(name)
+    return int(value) if type(value) in (int, float) and 1 <= value < 2**31 else None
 
 
 def _text(number: int, document: Any, fields: list[str]) -> str | None:

@@ -3,7 +3,7 @@
 A helper process reads large bodies with this and the dialects, so they import nothing that is slow to load.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -17,6 +17,9 @@ class ReadLimits(NamedTuple):
     window_tokens: int
     # No model reads more of a text than this.
     window_chars: int
+    # How far a long document may be read, in tokens and in characters for each. 0 tokens reads only its start.
+    document_tokens: int = 0
+    chars_per_token: int = 0
 
     def check_count(self, count: int) -> None:
         if count > self.max_documents:
@@ -32,6 +35,7 @@ class Question:
     # As JSON, to send back with each result, if the caller asked for that.
     echoes: Sequence[bytes] | None = None
     warnings: Sequence[str] = ()
+    max_document_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Answer:
     results: list[tuple[int, float]]
     models: list[str]
     warnings: list[str]
+    # By index, for the documents that were split: where the window that won starts and ends.
+    windows: Mapping[int, tuple[int | None, int | None]]
 
 
 class Dialect(Protocol):
@@ -58,5 +64,6 @@ def read_question(dialect: Dialect, pieces: list[bytes], limits: ReadLimits, cut
     job = dialect.read(Body(data, limits.max_documents), limits)
     if len(job.query) > limits.max_query_chars:
         raise InputError(f"query has {len(job.query)} characters, and max_query_chars is {limits.max_query_chars}")
-    texts = [well_formed(text[: limits.window_chars if cut else None]) for text in job.texts]
+    read_chars = max(limits.window_chars, (job.max_document_tokens or 0) * limits.chars_per_token)
+    texts = [well_formed(text[: read_chars if cut else None]) for text in job.texts]
     return replace(job, query=well_formed(job.query), texts=texts)

@@ -1,0 +1,88 @@
+"""Other models than the defaults: their speed and error on each engine, and the multilingual preset's quality."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import numpy as np
+
+from rerankd.common.cores import usable_cores
+from rerankd.models.defaults import CHEAP_MODEL, PRESETS, STRONG_MODEL
+from rerankd.models.loading import load_reranker
+from rerankd.models.reranker import Reranker
+from rerankd_client import Client, Document
+from rerankd_loadtest.bench.arithmetic import int8_operations_per_s, int8_operations_per_token
+from rerankd_loadtest.bench.data import DL19, WORK, Collection
+from rerankd_loadtest.bench.ettin_shape import save_ettin_shape
+from rerankd_loadtest.bench.peers import Scores, running_peer
+from rerankd_loadtest.bench.servers import run_command, running_server
+from rerankd_loadtest.bench.table import header, row
+
+_ENGINES = (("native", "int8"), ("onnx", "int8"), ("onnx", "fp32"))
+_TRAINING_QUERIES = 12
+
+
+def models(queries: int = 6, depth: int = 50, steps: int = 250) -> None:
+    """Each engine against CrossEncoder.predict on the same model, in turns, on DL19 and with tokenising included."""
+    requests = [(text, DL19.candidates[name][:depth]) for name, text in DL19.queries.items()]
+    if not (shape := WORK / "ettin-17m-shape").exists():
+        teacher, taught = load_reranker(STRONG_MODEL), requests[-_TRAINING_QUERIES:]
+        pairs = [(query, one.text) for query, documents in taught for one in documents]
+        save_ettin_shape(shape, pairs, [one for request in taught for one in _score(teacher, *request)[1]], steps)
+    header("model", "engine", "× CrossEncoder", "× fp32", "share of int8 limit", "mean error", "logits' deviation")
+    for name in (CHEAP_MODEL, STRONG_MODEL, str(shape), PRESETS["multilingual"].strong_model):
+        loaded = [load_reranker(name, engine, "cpu", precision) for engine, precision in _ENGINES]
+        with running_peer("torch", name) as peer:
+            turns = [[peer.score(*one), *(_score(model, *one) for model in loaded)] for one in requests[:queries]]
+        times, logits = (np.array([[result[part] for result in turn] for turn in turns]) for part in (0, 1))
+        encoder, limit = loaded[0].encoder, int8_operations_per_s()
+        tokens = sum(
+            len(encoder.pair(encoder.query(query), encoder.passage(one.text)).ids)
+            for query, documents in requests[:queries]
+            for one in documents
+        )
+        for column, model in enumerate(loaded[:-1], 1):
+            row(
+                name.rpartition("/")[2],
+                f"{model.network.info.engine} {model.network.info.precision}",
+                *(f"{np.median(times[:, other] / times[:, column]):.1f}" for other in (0, -1)),
+                f"{tokens * int8_operations_per_token(name) / times[:, column].sum() / limit:.0%}",
+                f"{np.abs(logits[:, column] - logits[:, -1]).mean():.3f}",
+                f"{logits[:, -1].std():.1f}",
+            )
+
+
+def _score(model: Reranker, query: str, documents: Sequence[Document]) -> Scores:
+    time.sleep(0.1)  # a peer's idle threads spin for a moment
+    start, encoder, asked = time.perf_counter(), model.encoder, model.encoder.query(query)
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        logits = list(pool.map(lambda one: model.score([encoder.pair(asked, encoder.passage(one.text))])[0], documents))
+    return time.perf_counter() - start, logits
+
+
+def presets(queries: int = 100, budget_ms: int = 400) -> None:
+    """nDCG@10 on evenly spaced XQuAD questions, through a server."""
+    header("collection", "preset", "first stage", f"at {budget_ms} ms", "median strong depth", "replies with a warning")
+    for language, title in (("de", "German"), ("zh", "Chinese")):
+        collection = Collection(f"xquad-{language}", f"XQuAD {title}")
+        asked = dict(islice(collection.queries.items(), 0, None, max(len(collection.queries) // queries, 1)))
+        for preset in ("english", "multilingual"):
+            if not (index := WORK / f"{collection.name}-{preset}").exists():
+                run_command("index", collection.folder, models=preset, language=language, out=index)
+            with (
+                running_server(index=index, models=preset, budget_ms=budget_ms) as server,
+                Client(server.address) as client,
+            ):
+                first = {name: client.search(text, mode="first-stage") for name, text in asked.items()}
+                served = {name: client.search(text) for name, text in asked.items()}
+            runs = (
+                {name: [hit.id for hit in one.hits] for name, one in results.items()} for results in (first, served)
+            )
+            row(
+                collection.title,
+                preset,
+                *(f"{collection.measure('nDCG@10', run):.3f}" for run in runs),
+                f"{np.median([one.report.strong_count for one in served.values()]):.0f}",
+                f"{sum(bool(one.report.warnings) for one in served.values())} of {len(served)}",
+            )

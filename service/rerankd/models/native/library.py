@@ -1,0 +1,101 @@
+"""Compiles kernel.c into the cache, and loads the build that suits this CPU."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from ctypes import c_float, c_int, c_size_t, c_void_p
+from functools import cache, partial
+from pathlib import Path
+
+from rerankd.common.errors import ModelError
+from rerankd.models.files import cache_root, cached, one_line
+
+_SOURCE = Path(__file__).with_name("kernel.c")
+# Fastest first.
+BUILDS = {"vnni": ["-mavx512bw", "-mavx512vnni"], "avx512": ["-mavx512bw"], "avx2": []}
+_FLAGS = ["-O2", "-std=gnu11", "-shared", "-fPIC", "-mavx2", "-mfma", "-ffp-contract=fast", "-fno-math-errno"]
+
+
+class NoKernelError(ModelError):
+    """The native engine cannot be used here, or for this model."""
+
+
+def _fields(kind: type, names: str) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names.split()]
+
+
+class _Norm(ctypes.Structure):
+    _fields_ = _fields(c_void_p, "gain bias")
+
+
+class _Linear(ctypes.Structure):
+    _fields_ = _fields(c_void_p, "weights smooth scale sum bias") + _fields(c_int, "inputs outputs")
+
+
+class _Layer(ctypes.Structure):
+    _fields_ = (
+        *_fields(_Linear, "qkv out up down"),
+        *_fields(_Norm, "first second"),
+        ("rotary", c_void_p),
+        ("reach", c_int),
+    )
+
+
+class _Dense(ctypes.Structure):
+    _fields_ = (*_fields(c_void_p, "weights bias"), ("norm", _Norm), *_fields(c_int, "outputs activation"))
+
+
+class ModelStruct(ctypes.Structure):
+    _fields_ = (
+        *_fields(c_void_p, "words types positions"),
+        *_fields(_Norm, "embedded last"),
+        ("layers", ctypes.POINTER(_Layer)),
+        ("head", ctypes.POINTER(_Dense)),
+        *_fields(c_int, "layer_count head_count width heads pre_norm first_only word_count type_count position_count"),
+        ("epsilon", c_float),
+    )
+
+
+def fastest() -> ctypes.CDLL:
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        raise NoKernelError("the native engine needs Linux on x86-64")
+    for name in BUILDS:
+        if (library := build(name)).supported():
+            return library
+    raise NoKernelError("the native engine needs a CPU with AVX2")
+
+
+@cache
+def build(name: str) -> ctypes.CDLL:
+    """Any build loads on any CPU, and its `supported` says whether it can run there."""
+    flags = [*_FLAGS, *BUILDS[name]]
+    digest = hashlib.sha256(_SOURCE.read_bytes() + repr(flags).encode()).hexdigest()[:12]
+    try:
+        library = cached(
+            cache_root() / "kernels" / f"{name}-{digest}.so",
+            partial(_compiled, flags),
+            lambda path: ctypes.CDLL(str(path)),
+        )
+    except (OSError, ModelError) as error:  # a cache that is read-only, or mounted with noexec
+        raise NoKernelError(one_line(error)) from error
+    library.scratch_bytes.argtypes, library.scratch_bytes.restype = (c_void_p, c_int), c_size_t
+    library.run.argtypes = (c_void_p, c_void_p, c_void_p, c_int, c_void_p, c_void_p)
+    return library
+
+
+def _compiled(flags: list[str]) -> bytes:
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    if not shutil.which(compiler[0]):
+        raise NoKernelError("the faster native engine needs a C compiler once, and there is none")
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch, "kernel.so")
+        done = subprocess.run([*compiler, *flags, _SOURCE, "-o", out, "-lm"], capture_output=True, text=True)
+        if done.returncode:
+            raise NoKernelError(f"{compiler[0]} could not compile the native engine: {done.stderr.strip()[:200]}")
+        return out.read_bytes()

@@ -1,0 +1,94 @@
+"""Every build of the kernel that this CPU can run, against transformers."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from rerankd.common.errors import ModelError
+from rerankd.models.files import find
+from rerankd.models.loading import load_embedder, load_reranker
+from rerankd.models.native import engine, library
+from rerankd.models.tokens import Encoded
+from tests.models.models import own_cache, run_python, save_model  # noqa: F401
+from tests.support.servers import FASTEST_ENGINE
+
+pytestmark = pytest.mark.skipif(FASTEST_ENGINE != "native", reason="the kernel needs Linux on x86-64, and a compiler")
+
+SHAPE = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 3, "max_position_embeddings": 260}
+# Each side of every tile, vector and chunk.
+LENGTHS = [*range(1, 20), 31, 32, 33, 34, 47, 63, 64, 65, 95, 96, 97, 103, 191, 192, 193, 257]
+
+
+def inputs(types=1):
+    random = np.random.default_rng(0)
+    return [
+        Encoded(random.integers(5, 90, length, np.int32), random.integers(0, types, length, np.int32), False)
+        for length in LENGTHS
+    ]
+
+
+def networks(folder):
+    [path] = find(folder)._cache.glob("*-native.safetensors")
+    return [engine.NativeNetwork(path, one) for one in map(library.build, library.BUILDS) if one.supported()]
+
+
+@pytest.mark.parametrize(("family", "heads"), [("bert", 4), ("xlm-roberta", 1), ("modernbert", 2), ("modernbert", 4)])
+def test_every_token_s_state_matches_at_every_length(tmp_path, family, heads):
+    folder = save_model(tmp_path, family, None, noise=0.06, num_attention_heads=heads, **SHAPE)
+    load_embedder(folder, "native")
+    given = inputs(2 if family == "bert" else 1)
+    expected = load_embedder(folder, "torch", "cpu").network.run(given)
+    for network in networks(folder):
+        for ours, theirs in zip(network.run(given), expected, strict=True):
+            assert (np.linalg.norm(ours - theirs, axis=1) < 0.05 * np.linalg.norm(theirs, axis=1)).all()
+
+
+@pytest.mark.parametrize(
+    ("family", "labels", "config"),
+    [
+        ("bert", ["no", "yes"], {}),
+        ("electra", ["LABEL_0"], {"embedding_size": 128}),
+        ("modernbert", ["LABEL_0"], {"classifier_pooling": "cls"}),
+        ("modernbert", ["LABEL_0"], {"classifier_pooling": "mean"}),
+    ],
+)
+def test_each_head_gives_the_reference_s_logits(tmp_path, monkeypatch, family, labels, config):
+    monkeypatch.setattr("rerankd.models.parity._MAX_SHARE_OF_SPREAD", 0.2)  # random logits lie close together
+    folder = save_model(tmp_path, family, labels, noise=0.06, **SHAPE, **config)
+    load_reranker(folder, "native")
+    expected = np.array(load_reranker(folder, "torch", "cpu").network.run(inputs()))
+    for network in networks(folder):
+        assert abs(np.array(network.run(inputs())) - expected).mean() < 0.07 * expected.std(axis=0).mean()
+
+
+def test_a_score_depends_on_its_pair_alone_whatever_ran_before_or_beside_it(cheap_model, strong_model):
+    alone = [cheap_model.score([one])[0] for one in inputs()]
+    with ThreadPoolExecutor(4) as pool:
+        mixed = pool.map(lambda one: (strong_model.score([one]), cheap_model.score([one])[0])[1], inputs()[::-1])
+    assert list(mixed)[::-1] == alone and cheap_model.network.info.engine == "native"
+
+
+@pytest.mark.parametrize(("ids", "kind"), [([], 0), ([5] * 513, 0), ([-1], 0), ([30522], 0), ([5], 2)])
+def test_an_input_outside_the_tables_is_an_error(cheap_model, ids, kind):
+    with pytest.raises(IndexError):
+        cheap_model.score([Encoded(np.array(ids, np.int32), np.full(len(ids), kind, np.int32), False)])
+
+
+def test_with_no_compiler_the_model_runs_on_onnx_and_says_why(tmp_path):
+    folder = save_model(tmp_path / "model", labels=None, noise=0.06, **SHAPE)
+    load_embedder(folder, "onnx")
+    for kernel in find(folder)._cache.parent.glob("kernels/*"):
+        kernel.unlink()
+    code = (
+        "import sys; from rerankd.models.loading import load_embedder; print(load_embedder(sys.argv[1]).network.info)"
+    )
+    said = run_python(code, folder, CC="no-such-compiler").stdout
+    assert "engine='onnx', precision='int" in said and "needs a C compiler" in said
+
+
+def test_a_shape_that_the_kernel_cannot_take_is_refused_only_if_it_was_asked_for(tmp_path):
+    folder = save_model(tmp_path, labels=None)
+    assert load_embedder(folder, device="cpu").network.info.engine == "onnx"
+    with pytest.raises(ModelError, match=r"cannot use the native engine: .* sizes that 64 divides"):
+        load_embedder(folder, "native")
