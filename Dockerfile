@@ -29,7 +29,7 @@ ARG BAKE_MODELS=false
 ARG MODELS=english
 ARG RERANKERS=""
 ARG EMBEDDERS=""
-COPY service/deploy/bake_models.py ./
+COPY service/deploy/bake_models.py service/deploy/not-for-serving.txt ./
 # The native engine is compiled here, so that the image that serves needs no compiler.
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 RUN mkdir -p /var/cache/rerankd && case "$BAKE_MODELS" in \
@@ -37,11 +37,16 @@ RUN mkdir -p /var/cache/rerankd && case "$BAKE_MODELS" in \
         false) python bake_models.py --kernels-only ;; \
         *) echo "BAKE_MODELS must be true or false" >&2; exit 1 ;; \
     esac && chmod -R a+rX /var/cache/rerankd
+# Baked models start from their exports, unless one of them runs on torch.
+ARG CUDA=false
+RUN if [ "$BAKE_MODELS" = true ] && [ "$CUDA" = false ] && [ ! -e /var/cache/rerankd/exports/needs-torch ]; then \
+        pip uninstall --yes --requirement not-for-serving.txt; \
+    fi
 
 FROM base
 RUN useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin rerankd
 RUN install -d -o 10001 -g 10001 /var/cache/rerankd /data
-COPY --from=build /opt/rerankd /opt/rerankd
+COPY --from=models /opt/rerankd /opt/rerankd
 # To the same path, since an export is found by its model's path.
 COPY --from=models --chown=10001:10001 /var/cache/rerankd /var/cache/rerankd
 COPY service/deploy/healthcheck.py /opt/rerankd/healthcheck.py

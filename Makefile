@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNNABLE := .venv/.runnable
 READY := .venv/.installed
 TYPESCRIPT := clients/typescript
 OPENSEARCH_PREFIX ?= $(CURDIR)/.tools/opensearch
@@ -7,7 +8,7 @@ BUF := $(TYPESCRIPT)/node_modules/.bin/buf
 
 .PHONY: demo bench test test-engines lint stubs dashboard typescript proto proto-release
 
-demo: $(READY)
+demo: $(RUNNABLE)
 	$(BIN)/rerankd demo
 
 test: $(READY)
@@ -53,8 +54,12 @@ dashboard: $(READY)
 	$(BIN)/python service/deploy/grafana/make_dashboard.py
 
 # torch goes in first, at the tested release, so that the project's open range does not fetch another.
-$(READY): pyproject.toml
+$(RUNNABLE): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet -e .
+	touch $@
+
+$(READY): $(RUNNABLE)
 	$(BIN)/pip install --quiet -e '.[dev]'
 	touch $@

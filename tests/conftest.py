@@ -110,8 +110,8 @@ def start_process(tmp_path, cheap_model, strong_model):
     """Starts `rerankd serve --port 0 FLAGS`, once the default models are exported. `.wait()` connects to it."""
     numbers = itertools.count()
 
-    def start(*flags, env=None):
-        return stack.enter_context(closing(ProcessServer(tmp_path / f"serve-{next(numbers)}.log", *flags, env=env)))
+    def start(*flags, **options):
+        return stack.enter_context(closing(ProcessServer(tmp_path / f"serve-{next(numbers)}.log", *flags, **options)))
 
     with ExitStack() as stack:
         yield start

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from rerankd.common.errors import RerankdError
 from rerankd.models import defaults
-from rerankd.models.files import find
+from rerankd.models.files import cache_root, find
 from rerankd.models.loading import load_embedder, load_reranker
 from rerankd.models.native.library import BUILDS, NoKernelError, build
 from rerankd.models.onnx_engine import PRECISIONS
@@ -35,7 +35,9 @@ def main() -> None:
             for path in find(name).folder.iterdir():
                 os.utime(path, (0, 0))
             # The CPU that serves may fail the parity check at a precision that this one passes.
-            if load(name, device="cpu").network.info.engine != "torch":
+            if load(name, device="cpu").network.info.engine == "torch":
+                (cache_root() / "needs-torch").touch()
+            else:
                 for precision in PRECISIONS:
                     load(name, "onnx", "cpu", precision)
             print(f"baked {name}")

@@ -248,3 +248,19 @@ tests:
             exp_annotations:
               summary: rerankd has refused its newest index, and serves an older one.
               runbook: docs/alerts.md#rerankdreloadfailed
+
+  - name: failing writes or compactions must last
+    interval: 1m
+    input_series:
+      - {series: 'rerankd_writes_total{job="rerankd", collection="a", code="RESOURCE_EXHAUSTED"}', values: 0x29 1+1x30}
+      - {series: 'rerankd_writes_total{job="rerankd", collection="b", code="INVALID_ARGUMENT"}', values: 0+9x60}
+      - {series: 'rerankd_compactions_total{job="rerankd", collection="b", result="failed"}', values: 0x29 1x30}
+    alert_rule_test:
+      - {alertname: RerankdWritesFailing, eval_time: 34m}
+      - alertname: RerankdWritesFailing
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {job: rerankd, collection: a, severity: warning}
+            exp_annotations:
+              summary: "rerankd: writes to a, or its compactions, keep failing."
+              runbook: docs/alerts.md#rerankdwritesfailing

@@ -1,11 +1,14 @@
 """What can be checked of the image and the compose file with no container engine."""
 
+import importlib.metadata
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
@@ -94,3 +97,24 @@ def test_the_compose_settings_differ_from_the_tested_ones_only_in_a_host(own, sh
     expected = yaml.safe_load(shipped.read_text().replace("127.0.0.1", service))
     assert yaml.safe_load((DEPLOY / "compose" / own).read_text()) == expected
     assert service in yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+
+
+def test_a_server_needs_nothing_that_the_baked_image_leaves_out(tmp_path, start_process, sample_index_path):
+    """Its environment links to everything in this one but those packages."""
+    names = [line for line in (DEPLOY / "not-for-serving.txt").read_text().splitlines() if not line.startswith("#")]
+    left_out = {file.parts[0] for name in names for file in importlib.metadata.files(name)} - {"__pycache__"}
+    venv.create(tmp_path / "slim", symlinks=True)
+    [packages] = (tmp_path / "slim").glob("lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if entry.name not in left_out:
+            (packages / entry.name).symlink_to(entry)
+    slim = tmp_path / "slim/bin/python"
+    assert subprocess.run([slim, "-c", "import torch"], capture_output=True).returncode
+    index = shutil.copytree(sample_index_path, tmp_path / "index")
+    server = start_process(
+        "--index", index, "--writable", "--http-port", 0, python=slim, env={"RERANKD_COMPACT_AFTER_WRITES": "1"}
+    ).wait()
+    server.client.upsert([{"id": "otters", "text": "Otters hold hands."}])
+    server.wait_for_log("compacted 1 writes")
+    result = server.client.search("otters", budget_ms=60_000)
+    assert (result.hits[0].id, result.report.strong_count) == ("otters", 30)

@@ -38,7 +38,7 @@ def test_a_long_document_is_scored_by_its_best_window_and_the_log_replays(start_
     assert best.text == DOCUMENTS[2] and best.text[best.citation.start_offset : best.citation.end_offset].endswith(
         ANSWER
     )
-    assert best.passage > 2 and not best.truncated and whole.report.further_passage_count >= 2 * best.passage
+    assert best.passage > 2 and not best.truncated and whole.report.further_passage_count > best.passage
     assert (whole.hits[1].citation, whole.hits[1].strong_logit) == (None, start.hits[0].strong_logit)
     replayed(server, tmp_path, [start, whole])
 

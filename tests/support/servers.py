@@ -93,9 +93,9 @@ class ThreadServer(Connection):
 class ProcessServer(Connection):
     """`rerankd serve --port 0`, with all that it prints in `log`."""
 
-    def __init__(self, log_path, *flags, env=None):
+    def __init__(self, log_path, *flags, env=None, python=sys.executable):
         self._log_path = log_path
-        command = [sys.executable, "-m", "rerankd", "serve", "--port", "0", "--device", "cpu", *map(str, flags)]
+        command = [python, "-m", "rerankd", "serve", "--port", "0", "--device", "cpu", *map(str, flags)]
         with log_path.open("wb") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})
 

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self, Unpack
 
@@ -17,7 +17,17 @@ from rerankd_client._errors import RerankdError, translated
 from rerankd_client._fallback import own_order
 from rerankd_client._filters import Filter
 from rerankd_client._info import Info, read_info
-from rerankd_client._requests import Documents, Event, Options, feedback_request, rerank_request, search_request
+from rerankd_client._requests import (
+    Document,
+    Documents,
+    Event,
+    Options,
+    delete_request,
+    feedback_request,
+    rerank_request,
+    search_request,
+    upsert_request,
+)
 from rerankd_client._results import Result, read_result
 from rerankd_client._tls import Tls
 from rerankd_client._tracing import trace_headers
@@ -95,9 +105,25 @@ class Client(_Base):
         """Report what a user did with the hits of the reply that has this request id. Sending it twice is harmless."""
         self._call("Feedback", feedback_request(request_id, events), {"timeout_s": timeout_s})
 
-    def info(self, *, timeout_s: float | None = None) -> Info:
+    def upsert(
+        self,
+        documents: Iterable[Document | Mapping[str, Any]],
+        *,
+        collection: str | None = None,
+        timeout_s: float | None = None,
+    ) -> int:
+        """Add documents, or replace those with the same ids, and return how many. Sending them twice is harmless."""
+        reply = self._call("Upsert", upsert_request(documents, collection), {"timeout_s": timeout_s})
+        return int(reply.upserted_count)
+
+    def delete(self, ids: Iterable[str], *, collection: str | None = None, timeout_s: float | None = None) -> int:
+        """Remove documents, and return how many of them there were."""
+        reply = self._call("Delete", delete_request(ids, collection), {"timeout_s": timeout_s})
+        return int(reply.deleted_count)
+
+    def info(self, *, collection: str | None = None, timeout_s: float | None = None) -> Info:
         """Describe a server: its models, index, limits and defaults."""
-        return read_info(self._call("GetInfo", GetInfoRequest(), {"timeout_s": timeout_s}))
+        return read_info(self._call("GetInfo", GetInfoRequest(collection=collection or ""), {"timeout_s": timeout_s}))
 
     def close(self) -> None:
         for channel in self._channels:
@@ -164,9 +190,27 @@ class AsyncClient(_Base):
         """Report what a user did with the hits of the reply that has this request id. Sending it twice is harmless."""
         await self._call("Feedback", feedback_request(request_id, events), {"timeout_s": timeout_s})
 
-    async def info(self, *, timeout_s: float | None = None) -> Info:
+    async def upsert(
+        self,
+        documents: Iterable[Document | Mapping[str, Any]],
+        *,
+        collection: str | None = None,
+        timeout_s: float | None = None,
+    ) -> int:
+        """Add documents, or replace those with the same ids, and return how many. Sending them twice is harmless."""
+        reply = await self._call("Upsert", upsert_request(documents, collection), {"timeout_s": timeout_s})
+        return int(reply.upserted_count)
+
+    async def delete(self, ids: Iterable[str], *, collection: str | None = None, timeout_s: float | None = None) -> int:
+        """Remove documents, and return how many of them there were."""
+        reply = await self._call("Delete", delete_request(ids, collection), {"timeout_s": timeout_s})
+        return int(reply.deleted_count)
+
+    async def info(self, *, collection: str | None = None, timeout_s: float | None = None) -> Info:
         """Describe a server: its models, index, limits and defaults."""
-        return read_info(await self._call("GetInfo", GetInfoRequest(), {"timeout_s": timeout_s}))
+        return read_info(
+            await self._call("GetInfo", GetInfoRequest(collection=collection or ""), {"timeout_s": timeout_s})
+        )
 
     async def close(self) -> None:
         for channel in self._channels:

@@ -40,6 +40,7 @@ class IndexInfo:
     document_count: int
     passage_count: int
     arms: tuple[Arm, ...]
+    writable: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -113,6 +114,8 @@ class Info:
     drift: tuple[Drift, ...]
     memory: MemoryInfo | None = None
     experiment: ExperimentInfo | None = None
+    collection: str = ""
+    collections: tuple[str, ...] = ()
 
 
 def read_info(info: pb.GetInfoResponse) -> Info:
@@ -138,6 +141,8 @@ def read_info(info: pb.GetInfoResponse) -> Info:
         ),
         defaults=_defaults(info.defaults),
         drift=tuple(Drift(part=one.part, tuned=one.tuned, current=one.current) for one in info.drift),
+        collection=info.collection,
+        collections=tuple(info.collections),
         memory=_memory(optional(info, "memory")),
         experiment=ExperimentInfo(id=info.experiment.id, share=info.experiment.share) if info.experiment.id else None,
     )
@@ -165,6 +170,7 @@ def _index(index: pb.IndexInfo | None) -> IndexInfo | None:
         generation=index.generation,
         document_count=index.document_count,
         passage_count=index.passage_count,
+        writable=index.writable,
         arms=tuple(from_wire(Arm, arm) for arm in index.arms),
     )
 

@@ -53,13 +53,16 @@ class Options(TypedDict, total=False):
     returned_passages: int | None
     neighbours: int | None
     max_document_tokens: int | None
+    offset: int | None
+    collapse: str | None
+    collection: str | None
     timeout_s: float | None
     traceparent: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    """One of the caller's documents, for `rerank`. Boosts read `metadata`, and `score` is its first stage's."""
+    """A document for `rerank` or `upsert`. Boosts read `metadata`, and `score` is its first stage's."""
 
     id: str
     text: str
@@ -83,7 +86,10 @@ Documents: TypeAlias = Iterable[str | Document | Mapping[str, Any]]
 def search_request(query: str, filter: Filter | None, options: Options) -> pb.SearchRequest:
     conditions = [] if filter is None else conditions_of(filter)
     return pb.SearchRequest(
-        query=query, options=_options(options), filter=pb.Filter(conditions=conditions) if conditions else None
+        query=query,
+        options=_options(options),
+        filter=pb.Filter(conditions=conditions) if conditions else None,
+        collection=options.get("collection") or "",
     )
 
 
@@ -95,6 +101,7 @@ def rerank_request(query: str, documents: Documents, ranked: bool, options: Opti
         query=query,
         options=_options(options),
         ranked=ranked,
+        collection=options.get("collection") or "",
         documents=[_document(index, document) for index, document in enumerate(documents)],
     )
 
@@ -107,6 +114,29 @@ def feedback_request(request_id: str, events: Event | Iterable[Event]) -> pb.Fee
         action: Any = to_wire(Action, event.action)
         request.events.add(id=str(event.id), action=action)
     return request
+
+
+def upsert_request(documents: Iterable[Document | Mapping[str, Any]], collection: str | None) -> pb.UpsertRequest:
+    if isinstance(documents, str | Mapping | Document):
+        raise TypeError(f"documents must be a list of documents, not a {type(documents).__name__}")
+    request = pb.UpsertRequest(collection=collection or "")
+    for index, document in enumerate(documents):
+        if isinstance(document, Mapping):
+            if unknown := document.keys() - {"id", "text", "title", "metadata"}:
+                raise TypeError(f"documents[{index}] has the key {min(map(repr, unknown))}; put it under 'metadata'")
+            document = Document(
+                **{"id": "", "text": "", **{key: one for key, one in document.items() if one is not None}}
+            )
+        if not isinstance(document, Document):
+            raise TypeError(f"documents[{index}] must be a Document or a mapping with an 'id' and a 'text'")
+        request.documents.append(_document(index, document))
+    return request
+
+
+def delete_request(ids: Iterable[str], collection: str | None) -> pb.DeleteRequest:
+    if isinstance(ids, str):
+        raise TypeError("ids must be a list of ids, not a str")
+    return pb.DeleteRequest(ids=map(str, ids), collection=collection or "")
 
 
 def _options(options: Options) -> pb.Options:
@@ -129,7 +159,7 @@ def _option_fields(name: str, value: Any) -> dict[str, Any]:
     if name in ("budget_ms", "timeout_s") and not math.isfinite(value):
         raise ValueError(f"{value} is not a length of time")
     match name:
-        case "timeout_s" | "traceparent":
+        case "timeout_s" | "traceparent" | "collection":
             return {}
         case "budget_ms":
             return {"budget": timedelta(milliseconds=float(value))}

@@ -6,6 +6,8 @@ import { type CallOptions, credentials, Metadata, type ServiceError, status } fr
 
 import {
   type DeepPartial,
+  DeleteRequest,
+  type DeleteResponse,
   FeedbackRequest,
   type GetInfoResponse,
   RerankRequest,
@@ -13,6 +15,8 @@ import {
   SearchRequest,
   type SearchResponse,
   SearchServiceClient,
+  UpsertRequest,
+  type UpsertResponse,
 } from "./generated/rerankd/v1/search.js";
 
 export { type ServiceError, status } from "@grpc/grpc-js";
@@ -84,9 +88,19 @@ export class Client {
     await this.#call(this.#stub.feedback, FeedbackRequest.fromPartial(request), settings);
   }
 
+  /** Add documents, or replace those with the same ids. */
+  async upsert(request: DeepPartial<UpsertRequest>, settings: CallSettings = {}): Promise<UpsertResponse> {
+    return this.#call(this.#stub.upsert, UpsertRequest.fromPartial(request), settings);
+  }
+
+  /** Remove documents. */
+  async delete(request: DeepPartial<DeleteRequest>, settings: CallSettings = {}): Promise<DeleteResponse> {
+    return this.#call(this.#stub.delete, DeleteRequest.fromPartial(request), settings);
+  }
+
   /** Describe a server: its models, index, limits and defaults. */
-  async info(settings: CallSettings = {}): Promise<GetInfoResponse> {
-    return this.#call(this.#stub.getInfo, {}, settings);
+  async info(settings: CallSettings & { collection?: string } = {}): Promise<GetInfoResponse> {
+    return this.#call(this.#stub.getInfo, { collection: settings.collection ?? "" }, settings);
   }
 
   close(): void {

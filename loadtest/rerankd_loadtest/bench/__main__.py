@@ -15,6 +15,7 @@ from rerankd_loadtest.bench.large_log import large_log
 from rerankd_loadtest.bench.learning import defaults, learning
 from rerankd_loadtest.bench.limits import limits
 from rerankd_loadtest.bench.load import load
+from rerankd_loadtest.bench.long_lists import long_lists
 from rerankd_loadtest.bench.models import models, presets
 from rerankd_loadtest.bench.neighbours import neighbours
 from rerankd_loadtest.bench.overhead import overhead
@@ -28,6 +29,7 @@ from rerankd_loadtest.bench.shocks import shocks
 from rerankd_loadtest.bench.soak import soak
 from rerankd_loadtest.bench.speed import speed
 from rerankd_loadtest.bench.tuning import tuning
+from rerankd_loadtest.bench.writes import writes
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
@@ -40,6 +42,8 @@ for command in (
     speed,
     models,
     presets,
+    long_lists,
+    writes,
     overhead,
     headroom,
     defaults,

@@ -20,6 +20,7 @@ ROWS = {
     "Ranking": rows.ranking,
     "Memory": rows.memory,
     "Feedback and experiments": rows.feedback,
+    "Collections and writes": rows.collections,
     "Replicas": rows.replicas,
 }
 

@@ -291,3 +291,32 @@ def replicas() -> Row:
             f"{series('rerankd_fingerprint_info')} * {versions}",
         ),
     ]
+
+
+def collections() -> Row:
+    return [
+        chart(
+            "Requests by collection",
+            "Searches and Reranks.",
+            "reqps",
+            {"{{collection}}": rate("rerankd_collection_requests_total", by="collection")},
+        ),
+        chart(
+            "Writes",
+            "Upserts and Deletes, by how they ended.",
+            "reqps",
+            {"{{method}}, {{code}}": rate("rerankd_writes_total", by="method, code")},
+        ),
+        chart(
+            "Journal size",
+            "It falls at each compaction.",
+            "bytes",
+            {"{{instance}}, {{collection}}": series("rerankd_journal_bytes")},
+        ),
+        chart(
+            "Compactions",
+            "A failed one is tried again after 30 s.",
+            "ops",
+            {"{{result}}": rate("rerankd_compactions_total", by="result")},
+        ),
+    ]

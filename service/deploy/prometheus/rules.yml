@@ -161,3 +161,13 @@ groups:
         annotations:
           summary: "{{ $labels.job }} has refused its newest {{ $labels.part }}, and serves an older one."
           runbook: docs/alerts.md#rerankdreloadfailed
+      - alert: RerankdWritesFailing
+        expr: >-
+          sum by (job, collection) (rate(rerankd_writes_total{code=~"RESOURCE_EXHAUSTED|UNAVAILABLE|INTERNAL"}[5m])) > 0
+          or sum by (job, collection) (rate(rerankd_compactions_total{result="failed"}[5m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }}: writes to {{ $labels.collection }}, or its compactions, keep failing."
+          runbook: docs/alerts.md#rerankdwritesfailing

@@ -37,6 +37,7 @@ TlsKeyFile = Annotated[Path | None, _option("--tls-key-file", "That certificate'
 TlsServerName = Annotated[
     str | None, _option("--tls-server-name", "The name in the server's certificate, if not the target's.", "NAME")
 ]
+CollectionName = Annotated[str | None, _option("--collection", "One of the server's, if not its default.", "NAME")]
 # No flag takes the key itself, which the list of processes would show.
 ApiKeyFile = Annotated[Path | None, _option("--api-key-file", f"Holds the API key. Default: ${_KEY_VARIABLE}.")]
 

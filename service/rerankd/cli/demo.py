@@ -1,62 +1,106 @@
 """rerankd demo."""
 
+import io
+import logging
+import random
 import tempfile
+from collections.abc import Mapping
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rerankd import sample
 from rerankd.cli.headroom import headroom
 from rerankd.cli.index import index
-from rerankd.cli.search import print_result
+from rerankd.cli.learn import learn
 from rerankd.cli.sweep import sweep
 
-# What each shows: a paraphrase among near misses, an answer deep in a long article, and a budget that binds.
-_CALLS = [
-    ("let a client see one project without paying for them", 2000),
-    ("do you train AI on our content", 2000),
-    ("do you train AI on our content", 50),
-]
+if TYPE_CHECKING:
+    from rerankd_client import Client, Result
+
+_QUERY = "let a client see one project without paying for them"
+_LONG_MS, _SHORT_MS = 10_000, 40
+_VIEWS = 20
+_EVIDENCE = {"logit": "model", "lexical": "words", "dense": "meaning", "agreement": "agreement"}
 # Half the default, to keep the wait short on a laptop.
 _SWEEP_DEPTH = 50
 
 
 def demo() -> None:
-    """Index a sample help centre, serve it, query it, and report its headroom. The first run downloads 200 MB."""
-    import asyncio
+    """Search a sample help centre, run short of time, and learn from simulated clicks. It first downloads 200 MB."""
+    from rerankd.engine.engines import Engine
+    from rerankd.inputs.queries import read_queries
+    from rerankd.inputs.trec import read_qrels
 
-    with tempfile.TemporaryDirectory(prefix="rerankd-demo-") as scratch:
-        print(
-            "Indexing the help centre of Tarnwicket, an invented product. A first run fetches and exports the models."
-        )
-        index(sample.FOLDER, out=Path(scratch, "index"))
-        asyncio.run(_serve_and_query(Path(scratch)))
-        _sweep_and_report(Path(scratch))
-    print(f"\nThe sample is in {sample.FOLDER}. To serve your own: rerankd index CORPUS --out DIR")
+    out = Path(tempfile.mkdtemp(prefix="rerankd-demo-"))
+    print("Indexing 150 help articles of an invented product. A first run also fetches the models.", flush=True)
+    with redirect_stdout(io.StringIO()):
+        index(sample.FOLDER, out=out / "index")
+    queries, qrels = read_queries(sample.QUERIES), read_qrels(sample.QRELS)
+    past, held_out = dict([*queries.items()][::2]), dict([*queries.items()][1::2])
+
+    with Engine(out / "index", budget_ms=_LONG_MS) as engine:
+        _show_search(engine.search(_QUERY, top_n=3, explain=True))
+        _show_short(engine.search(_QUERY, budget_ms=_SHORT_MS, bypass_cache=True))
+        before = [_ndcg(engine, asked, qrels) for asked in (past, held_out)]
+    with Engine(out / "index", budget_ms=_LONG_MS, request_log=out / "logs") as engine:
+        clicks = _click(engine, past, qrels)
+    print(f"\n3. Simulated users ask {len(past)} queries {_VIEWS} times each, and click {clicks} hits.")
+    print("   `rerankd learn` reads the request log.", flush=True)
+    logging.disable(logging.WARNING)
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        learn(_LONG_MS, out / "learned", index=out / "index", records=[out / "logs"])
+        with Engine(out / "index", config=out / "learned/rerankd.toml") as engine:
+            after = [_ndcg(engine, asked, qrels) for asked in (past, held_out)]
+        sweep(out / "sweep.jsonl", index=out / "index", queries=sample.QUERIES, depth=_SWEEP_DEPTH)
+        headroom(records=[out / "sweep.jsonl"], qrels=sample.QRELS, index=out / "index", html=out / "report.html")
+    logging.disable(logging.NOTSET)
+    print(f"   nDCG@10 when those queries come again:  {before[0]:.3f} → {after[0]:.3f}")
+    print(f"   and on {len(held_out)} held-out queries:             {before[1]:.3f} → {after[1]:.3f}")
+    print("   Clicks help a new query only if it leads to the same articles as a past one.")
+    print(f"\nThe full report, on model-labelled judgments: {out / 'report.html'}")
+    print("Next: docs/tutorial.md, or `rerankd index CORPUS --out DIR` with your own documents.")
 
 
-async def _serve_and_query(scratch: Path) -> None:
-    from rerankd.config.loading import load_config
-    from rerankd.server.process import tune_interpreter
-    from rerankd.server.server import Server
-    from rerankd_client import AsyncClient
-
-    server = Server(load_config(index=scratch / "index", host="127.0.0.1", port=0))
-    try:
-        await server.start()
-        tune_interpreter()
-        print(f"Serving on {server.address}")
-        async with AsyncClient(server.address) as client:
-            for query, budget_ms in _CALLS:
-                print(f"\n--- With a budget of {budget_ms} ms ---")
-                print_result(query, await client.search(query, top_n=5, budget_ms=budget_ms, bypass_cache=True))
-    finally:
-        await server.stop()
+def _show_search(result: "Result") -> None:
+    print(f'\n1. Searching for "{_QUERY}"')
+    for rank, hit in enumerate(result.hits, 1):
+        parts = ", ".join(f"{word} {hit.contributions.get(name, 0):+.1f}" for name, word in _EVIDENCE.items())
+        print(f"   {rank}. {hit.id:<22.22} was {hit.first_stage_rank:<3} {parts}")
+    print(f"   {_depths(result)}")
 
 
-def _sweep_and_report(scratch: Path) -> None:
+def _show_short(result: "Result") -> None:
+    print(f"\n2. With a budget of {_SHORT_MS} ms, it gives up depth and not time.\n   {_depths(result)}")
     print(
-        f"\n--- What does reranking buy here? Scoring {_SWEEP_DEPTH} candidates for each judged query ---", flush=True
+        f"   The reply says why: {', '.join(result.report.degradations) or 'nothing, since it all fitted'}.", flush=True
     )
-    records = scratch / "sample.jsonl"
-    sweep(records, index=scratch / "index", queries=sample.QUERIES, depth=_SWEEP_DEPTH)
-    print()
-    headroom(records=[records], qrels=sample.QRELS, index=scratch / "index", examples=1)
+
+
+def _depths(result: "Result") -> str:
+    report, took_ms = result.report, result.report.timings.total_s * 1000
+    return f"The cheap model scored {report.cheap_count} and the strong one {report.strong_count}, in {took_ms:.0f} ms."
+
+
+def _click(engine: "Client", queries: Mapping[str, str], qrels: Mapping[str, Mapping[str, int]]) -> int:
+    """Lower hits are seen less often. 70% of the relevant ones that are seen are clicked, and 5% of others."""
+    from rerankd_client import Event
+
+    draws, count = random.Random(0), 0
+    for name in draws.sample([*queries] * _VIEWS, len(queries) * _VIEWS):
+        result = engine.search(queries[name])
+        appeals = {hit.id: 0.7 if qrels[name].get(hit.id, 0) > 0 else 0.05 for hit in result.hits}
+        clicked = [one for rank, one in enumerate(appeals, 1) if draws.random() < rank**-0.7 * appeals[one]]
+        engine.feedback(result.report.request_id, map(Event, clicked))
+        count += len(clicked)
+    return count
+
+
+def _ndcg(engine: "Client", queries: Mapping[str, str], qrels: Mapping[str, Mapping[str, int]]) -> float:
+    from rerankd.offline.evaluation.cases import Case, Cases
+
+    cases = Cases(
+        [Case(name, text, qrels[name], [hit.id for hit in engine.search(text).hits]) for name, text in queries.items()],
+        page_size=10,
+    )
+    return float(cases.ndcg(cases.grades).mean())

@@ -51,6 +51,9 @@ def index(
     upgrade: Annotated[
         bool, Option("--upgrade", help="Read, split and analyse an earlier release's index by the newest rules.")
     ] = False,
+    discard_writes: Annotated[
+        bool, Option("--discard-writes", help="Replace what Upsert and Delete have changed with the corpus.")
+    ] = False,
     models: Annotated[
         str | None,
         Option(help="Models that work together. Give the server the same.", metavar="|".join(defaults.PRESETS)),
@@ -157,7 +160,7 @@ def index(
     backends = server if server and (server.opensearch_urls or server.milvus_url) else None
     served = None
     if backends:
-        settings, served = _settings_for_backends(backends, dense)
+        settings, served = _settings_for_backends(backends, dense, discard_writes)
     elif out:
         settings = kept_settings(out)
     else:
@@ -209,17 +212,20 @@ def index(
             # Milvus builds a graph of its own.
             exact_max_passages=sys.maxsize if backends and backends.milvus_url else EXACT_MAX_PASSAGES,
             spared=served,
+            discard_writes=discard_writes,
         )
         places = [f"{out}, generation {built.generation}"] if out else []
         if backends:
-            edition = publish(backends, generation_folder(folder, built.generation), progress)
+            edition = publish(backends, generation_folder(folder, built.generation), progress, discard_writes)
             names = ["OpenSearch"] * bool(backends.opensearch_urls) + ["Milvus"] * bool(backends.milvus_url)
             places.append(f"{backends.index_alias} in {' and '.join(names)}, generation {edition.generation}")
 
     print("\n".join(summary(built, census, precomputed, time.monotonic() - started_s, places, served)))
 
 
-def _settings_for_backends(config: "Config", dense: bool | None) -> "tuple[Settings, Manifest | None]":
+def _settings_for_backends(
+    config: "Config", dense: bool | None, discard_writes: bool
+) -> "tuple[Settings, Manifest | None]":
     """The served build's settings, or else the folder's, and that build. It fails if a back end cannot be loaded."""
     from rerankd.index.build.build import kept_settings
     from rerankd.index.manifest import Settings
@@ -229,7 +235,7 @@ def _settings_for_backends(config: "Config", dense: bool | None) -> "tuple[Setti
         raise InputError("--no-dense leaves nothing for Milvus; unset milvus_url")
     if dense and not (config.milvus_url or config.index):
         raise InputError("--dense needs a place for the vectors: set milvus_url, or give --out DIR")
-    served = check_backends(config)
+    served = check_backends(config, discard_writes)
     settings = served.manifest.settings if served else kept_settings(config.index) if config.index else Settings()
     dense = bool(config.milvus_url or (config.index and settings.dense))
     return replace(settings, dense=dense), served.manifest if served else None

@@ -9,7 +9,6 @@ import typer
 from rerankd import __version__
 from rerankd.cli.compare import compare
 from rerankd.cli.demo import demo
-from rerankd.cli.encoding import with_encoding
 from rerankd.cli.experiment import experiment
 from rerankd.cli.feedback import feedback
 from rerankd.cli.finetune import finetune
@@ -19,10 +18,12 @@ from rerankd.cli.judge import judge
 from rerankd.cli.learn import learn
 from rerankd.cli.loadtest import loadtest
 from rerankd.cli.negatives import negatives
+from rerankd.cli.reading_flags import with_collection, with_encoding
 from rerankd.cli.search import search
 from rerankd.cli.serve import serve
 from rerankd.cli.sweep import sweep
 from rerankd.cli.tune import tune
+from rerankd.cli.write import write
 from rerankd.common.errors import RerankdError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -31,6 +32,7 @@ for command in (
     index,
     serve,
     search,
+    write,
     feedback,
     judge,
     learn,
@@ -43,7 +45,8 @@ for command in (
     finetune,
     loadtest,
 ):
-    app.command()(command if command in (demo, serve, search, feedback) else with_encoding(command))
+    flagged = with_collection(command) if command in (judge, learn, experiment, sweep, headroom, loadtest) else command
+    app.command()(command if command in (demo, serve, search, feedback) else with_encoding(flagged))
 
 
 def _print_version(wanted: bool) -> None:

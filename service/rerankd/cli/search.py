@@ -61,6 +61,11 @@ def search(
         int | None, typer.Option(help="How many of each hit's best passages to return.")
     ] = None,
     neighbours: Annotated[int | None, typer.Option(help="Also return this many passages on each side.")] = None,
+    offset: Annotated[int | None, typer.Option(help="Skip this many hits, for a later page.")] = None,
+    collapse: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="Keep only the best hit with each value.")
+    ] = None,
+    collection: connection.CollectionName = None,
     bypass_cache: Annotated[bool, typer.Option("--bypass-cache", help="Score every pair afresh.")] = False,
     request_id: Annotated[str | None, typer.Option(help="A name for the request, repeated in the logs.")] = None,
     session_id: Annotated[str | None, typer.Option(help="A name for the user or the visit.")] = None,
@@ -92,6 +97,9 @@ def search(
             scored_passages=scored_passages,
             returned_passages=returned_passages,
             neighbours=neighbours,
+            offset=offset,
+            collapse=collapse,
+            collection=collection,
             bypass_cache=bypass_cache or None,
             request_id=request_id,
             session_id=session_id,

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -10,7 +10,15 @@ from rerankd.common.errors import InputError
 
 
 def serve(
-    index: Annotated[Path | None, Option(help="A folder from `rerankd index`. Without one, Rerank only.")] = None,
+    index: Annotated[
+        list[Path] | None,
+        Option(
+            help="A folder from `rerankd index`. Repeat it as NAME=DIR for more collections. With none, Rerank only."
+        ),
+    ] = None,
+    writable: Annotated[
+        bool | None, Option("--writable", help="Take Upsert and Delete. A folder may then be new.")
+    ] = None,
     config: Annotated[Path | None, Option(help="A TOML file. RERANKD_* variables override it, and flags both.")] = None,
     host: Annotated[str | None, Option(help="The address to bind.", show_default="127.0.0.1")] = None,
     port: Annotated[int | None, Option(help="The gRPC port; 0 picks a free one.", show_default="50051")] = None,
@@ -28,8 +36,10 @@ def serve(
     device: Annotated[str | None, Option(help="auto, cpu or cuda.", show_default="auto")] = None,
     workers: Annotated[int | None, Option(help="Threads that score pairs.", show_default="one a core")] = None,
 ) -> None:
-    """Serve Search, Rerank and Feedback over gRPC until SIGTERM or Ctrl-C."""
-    flags = {name: value for name, value in locals().items() if name != "config"}
+    """Serve searches, reranks, feedback and writes until SIGTERM or Ctrl-C."""
+    flags = {name: value for name, value in locals().items() if name not in ("config", "index")} | _collections(
+        index or []
+    )
     import uvloop
 
     from rerankd.config.loading import load_config
@@ -46,3 +56,22 @@ def serve(
 
     # gRPC takes little more than half as long for each call on this event loop as on the standard one.
     uvloop.run(serve_until_signalled(settings, ConfigFile(config, flags) if config else None))
+
+
+def _collections(given: list[Path]) -> dict[str, Any]:
+    """The last folder that has no NAME= is the default collection. Among several, each is named after itself."""
+    named, bare = list[tuple[str, Path]](), list[Path]()
+    for path in dict.fromkeys(given):
+        name, _, folder = str(path).partition("=")
+        if folder and "/" not in name and not path.exists():
+            named.append((name, Path(folder).expanduser()))
+        else:
+            bare.append(path)
+    flags: dict[str, Any] = {"index": bare[-1]} if bare else {}
+    if len(bare) > 1:
+        flags["default_collection"] = bare[-1].resolve().name
+        named += [(path.resolve().name, path) for path in bare[:-1]]
+    names = [*(name for name, _ in named), flags.get("default_collection")]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"two of the --index folders would be named {twice[0]}; give them as NAME=DIR")
+    return flags | ({"collections": dict(named)} if named else {})

@@ -35,6 +35,14 @@ class UnauthenticatedError(RerankdError):
     """The caller sent no key or client certificate, or a wrong one."""
 
 
+class ForbiddenError(RerankdError):
+    """The caller's key does not allow this."""
+
+
+class NotFoundError(RerankdError):
+    """The server has no collection of that name."""
+
+
 class UnavailableError(RerankdError):
     """This server cannot answer now, but another replica or a later try may."""
 

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
 from rerankd.common.errors import InputError
+from rerankd.config.backends import BackendSettings
 from rerankd.config.ranking import TUNED_KEYS, ExperimentSettings, RankingSettings
 from rerankd.config.settings import FORMAT_VERSION, PREFIX, Config
 
@@ -33,6 +34,8 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
         log.warning("%s%s is ignored: %s", PREFIX, key.upper(), _unknown(key))
     given = {key: value for key, value in flags.items() if value is not None}
     from_file = {key: value for key, value in read_settings(file).items() if key not in in_environment} if file else {}
+    if "collections" in given and isinstance(from_file.get("collections"), dict):
+        given["collections"] = from_file["collections"] | given["collections"]
     # Passing the default keeps pydantic from reading a RERANKD_PORT that Kubernetes set.
     unset = {key: Config.model_fields[key].default for key in {"port", "http_port"} - in_environment}
     return _validated(unset, file, from_file, given)
@@ -51,6 +54,25 @@ def load_candidate(control: Config) -> Config | None:
         if _setting(candidate, key) != _setting(control, key):
             raise InputError(f"{file} changes {key}, but the variants of an experiment can differ only in ranking")
     return candidate
+
+
+def load_collection(server: Config, name: str) -> Config:
+    """It inherits what is not particular to an index, and may set its own ranking and back ends."""
+    entry = server.collections[name]
+    own = read_settings(entry.config) if entry.config else {}
+    particular = {*TUNED_KEYS, "boosts", *ExperimentSettings.model_fields, *BackendSettings.model_fields, "collections"}
+    inherited = {
+        key: Config.model_fields[key].default if key in particular else getattr(server, key)
+        for key in Config.model_fields
+    }
+    given = {"collections": {}, "writable": server.writable and entry.writable is not False}
+    config = _validated(inherited, entry.config, own, given | ({"index": entry.index} if entry.index else {}))
+    for key in own.keys() - particular - given.keys() - RankingSettings.model_fields.keys():
+        if _setting(config, key) != _setting(server, key):
+            raise InputError(f"{entry.config} changes {key}, which all of a server's collections share")
+    if not config.searches:
+        raise InputError(f"collections.{name} needs an index, or a config that names one or a back end")
+    return config
 
 
 def _setting(config: Config, key: str) -> Any:
@@ -75,7 +97,7 @@ def _validated(base: dict[str, Any], file: Path | None, from_file: dict[str, Any
             raise InputError(f"{place} must be a string") from None
         if key == "ladder":
             raise InputError(f"{place} must be a list of [cheap_k, strong_k] pairs, each 0 or more") from error
-        if key == "boosts" or key.endswith("_weights"):
+        if key in ("boosts", "collections") or key.endswith("_weights"):
             inside = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"][1:3])
             cause = "there is no such name here" if first["type"] == "extra_forbidden" else first["msg"]
             raise InputError(f"{place}{inside}: {cause}") from error
@@ -123,9 +145,17 @@ def read_settings(file: Path) -> dict[str, Any]:
         # A path in a file is relative to the file, so that it works from any folder.
         is_path = key in _PATHS or key.endswith("_file")
         if isinstance(value, str) and (is_path or (key in _MODELS and value.startswith("."))):
-            value = str(file.absolute().parent / os.path.expanduser(value))
+            value = _beside(file, value)
+        if key == "collections" and isinstance(value, dict):
+            value = {name: _beside(file, entry) for name, entry in value.items()}
         values[key] = value
     return values
+
+
+def _beside(file: Path, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _beside(file, one) for key, one in value.items()}
+    return str(file.absolute().parent / os.path.expanduser(value)) if isinstance(value, str) else value
 
 
 def _unknown(key: str) -> str:

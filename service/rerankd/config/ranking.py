@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, StrictBool, model_validator
 from pydantic_settings import NoDecode
@@ -73,6 +73,7 @@ class RankingSettings(Group):
     max_context_tokens: Count | None = None
     scored_passages: int | None = Field(None, ge=1, le=MAX_PASSAGES)
     score_long_documents: bool = True
+    too_many_documents: Annotated[Literal["reorder", "keep", "refuse"], Word] = "reorder"
 
     arm_depth: int = Field(1000, ge=1, le=100_000)
     lexical_weight: Weight = 1.0

@@ -45,6 +45,12 @@ class RequestLogSettings(Group):
     feedback_max_bytes: int = Field(2**28, ge=2**20)
 
 
+class WriteSettings(Group):
+    writable: bool = False
+    compact_after_writes: int = Field(10_000, ge=1)
+    max_pending_writes: int = Field(5000, ge=1)
+
+
 class LimitSettings(Group):
     max_documents: int = Field(5000, ge=1, le=1_000_000)
     max_request_bytes: int = Field(32 * 2**20, ge=1024, le=2**28)

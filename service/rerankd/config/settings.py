@@ -6,9 +6,10 @@ from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from rerankd.config.backends import BackendSettings
+from rerankd.config.collections import CollectionsSettings
 from rerankd.config.ranking import ExperimentSettings, RankingSettings
 from rerankd.config.scoring import ScoringSettings
-from rerankd.config.server import LimitSettings, ProcessSettings, RequestLogSettings, SecuritySettings
+from rerankd.config.server import LimitSettings, ProcessSettings, RequestLogSettings, SecuritySettings, WriteSettings
 from rerankd.ranking.target import Mode
 
 FORMAT_VERSION = 1
@@ -18,6 +19,8 @@ _MAX_REMOTE_DEPTH = 10_000  # OpenSearch's result window
 
 class Config(
     BaseSettings,
+    CollectionsSettings,
+    WriteSettings,
     LimitSettings,
     ExperimentSettings,
     RankingSettings,

@@ -6,7 +6,7 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +22,7 @@ _GENERATIONS = "generations"
 # The previous generation stays so that a server which has just chosen it can finish opening it.
 _KEPT = 2
 _RESUME = "resume"
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def generation_folder(path: Path, generation: int) -> Path:
@@ -67,10 +67,10 @@ class Draft:
         Old generations are removed, except the build of `spared`.
         """
         for entry in [*self.folder.rglob("*"), self.folder]:
-            _sync(entry)
+            sync(entry)
         self.folder.rename(generation_folder(self.path, self.generation))
-        _sync(self.path / _GENERATIONS)
-        _sync(self.path)
+        sync(self.path / _GENERATIONS)
+        sync(self.path)
         shutil.rmtree(self.resume, ignore_errors=True)
         # A server keeps its files open or mapped, so they outlive their names.
         for old in list_generations(self.path)[_KEPT:]:
@@ -81,16 +81,15 @@ class Draft:
 
 
 @contextmanager
-def next_generation(path: Path) -> Iterator[Draft]:
-    """Holds the folder's build lock, and removes whatever was not published, except `Draft.resume`."""
+def next_generation(path: Path, locked: bool = False) -> Iterator[Draft]:
+    """Holds the folder's lock unless the caller does, and removes whatever was not published, except `Draft.resume`."""
     try:
-        _claim(path)
-        with _locked_draft(path) as draft:
+        with nullcontext() if locked else writing(path), _draft(path) as draft:
             yield draft
     except sqlite3.OperationalError as error:
         raise _cannot_write(path, str(error)) from error
     except OSError as error:
-        if error.errno not in _NO_ROOM:
+        if error.errno not in NO_ROOM:
             raise
         raise _cannot_write(path, os.strerror(error.errno)) from error
     except KeyboardInterrupt:
@@ -105,12 +104,7 @@ def _cannot_write(path: Path, cause: str) -> BadIndexError:
 
 
 @contextmanager
-def _locked_draft(path: Path) -> Iterator[Draft]:
-    lock = FileLock(path / "build.lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise BadIndexError(f"another `rerankd index` is building {path}; wait for it to finish") from None
+def _draft(path: Path) -> Iterator[Draft]:
     work = path / "building"
     try:
         _has_manifest(path)  # refuses a later format
@@ -122,6 +116,22 @@ def _locked_draft(path: Path) -> Iterator[Draft]:
         yield draft
     finally:
         shutil.rmtree(work, ignore_errors=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Held by the one process that may change the folder: a build, or a writable server for as long as it runs."""
+    _claim(path)
+    lock = FileLock(path / "build.lock", timeout=0, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise BadIndexError(
+            f"another `rerankd index` is building {path}, or a writable server has it; wait for it, or stop it"
+        ) from None
+    try:
+        yield
+    finally:
         lock.release()
 
 
@@ -149,7 +159,7 @@ def _has_manifest(path: Path) -> bool:
     return False
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -109,6 +109,8 @@ class Manifest:
     files: dict[str, str]
     # None if there are too many to list, and in version 1.
     metadata_fields: tuple[str, ...] | None = None
+    # Whether it holds documents that came by Upsert, or lacks ones that went by Delete.
+    has_writes: bool = False
 
     def __post_init__(self) -> None:
         if self.format_version == 1:

@@ -10,7 +10,15 @@ from pathlib import Path
 
 from rerankd.common.errors import BadIndexError
 from rerankd.config.backends import BackendSettings
-from rerankd.index.embedded.opening import Index, checked_embedder, embedder_of, open_generation, open_index, open_store
+from rerankd.index.embedded.opening import (
+    Index,
+    checked_embedder,
+    embedder_of,
+    open_generation,
+    open_index,
+    open_store,
+    with_journal,
+)
 from rerankd.index.generations import current_generation, generation_folder, list_generations
 from rerankd.index.manifest import (
     FORMAT_VERSION,
@@ -131,7 +139,7 @@ def _generation_in_folder(path: Path, edition: Edition) -> int:
 def _open_passages(path: Path, generation: int) -> Index:
     manifest, resources = read_manifest(generation_folder(path, generation)), ExitStack()
     store = resources.enter_context(closing(open_store(path, generation)))
-    return Index(generation, manifest, {}, store, None, resources)
+    return with_journal(Index(generation, manifest, {}, store, None, resources), path)
 
 
 def _open_existing(config: BackendSettings) -> Index:

@@ -51,6 +51,24 @@ class Passage:
     count: int = field(default=1, compare=False)
 
 
+class Written(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A document as an index holds it or, with no passages, its deletion. Journals store it: only add fields."""
+
+    id: str
+    title: str = ""
+    metadata: dict[str, Any] = {}
+    texts: list[tuple[str, Place]] = []
+    # In half precision, a row for each passage. Empty without a dense arm.
+    vectors: bytes = b""
+
+    def passages(self) -> list[Passage]:
+        count = len(self.texts)
+        return [
+            Passage(self.id, number, self.title, text, self.metadata, place, count)
+            for number, (text, place) in enumerate(self.texts)
+        ]
+
+
 @dataclass(frozen=True, slots=True)
 class PartialHits(ArmHits):
     """From a remote arm, some of whose shards did not answer."""
@@ -99,7 +117,7 @@ class PassageStore(Protocol):
     def fetch(self, keys: Sequence[tuple[str, int]]) -> list[Passage]:
         """The passage for each (document id, number), in order. KeyError if one is not in the index.
 
-        A remote store leaves out those whose shards did not answer.
+        A remote store leaves out those that have since been deleted, or whose shards did not answer.
         """
         ...
 

@@ -141,7 +141,12 @@ class ModelFiles:
 
 def quiet_transformers() -> Any:
     """Imports transformers, without the load reports and bars that would bury a one-line error."""
-    import transformers
+    try:
+        import transformers
+    except ImportError:
+        raise ModelError(
+            "this model has not been exported, and transformers is not installed to do it; bake it into the image"
+        ) from None
 
     transformers.logging.set_verbosity_error()
     # disable_progress_bar would also hide the bars of later downloads.

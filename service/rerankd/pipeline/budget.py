@@ -19,7 +19,7 @@ _REPLY_S_PER_CHAR = 3e-9
 # A late arm is given up at this share of the time left, and a request that would queue for longer is turned away.
 _ARM_SHARE = 0.8
 _QUEUE_SHARE = 0.5
-_SIGNAL_SHARE = 0.3
+_SIGNAL_SHARE, _PREORDER_SHARE = 0.3, 0.15
 # Hashing megabytes for the caches can outlast a short budget, in which only the first few passages would be scored.
 _HASHING_SHARE = 0.05
 _MIN_HASHING_S = 0.001
@@ -106,6 +106,10 @@ class Budget:
     def signal_by(self, now: float) -> float:
         """When to go on without a signal that the reply can do without."""
         return now + (self.work_by - now) * _SIGNAL_SHARE
+
+    def preordering_s(self, now: float) -> float:
+        """How long putting an unranked list in order may take."""
+        return (self.work_by - now) * _PREORDER_SHARE
 
     def hashing_by(self, now: float) -> float:
         return now + max((self.work_by - now) * _HASHING_SHARE, _MIN_HASHING_S)

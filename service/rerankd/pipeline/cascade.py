@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from rerankd.common.errors import ExhaustedError, LateError
 from rerankd.config.settings import Config
 from rerankd.models.tokens import MAX_CHARS_PER_TOKEN
 from rerankd.pipeline.budget import Budget
@@ -15,7 +16,7 @@ from rerankd.pipeline.outcome import Candidate, Scoring, Span
 from rerankd.pipeline.request import Request
 from rerankd.ranking.ladder import FIRST_STAGE, Plan, default_ladder
 from rerankd.ranking.order import Ranking
-from rerankd.ranking.planner import Capacity, Costs, choose, choose_again
+from rerankd.ranking.planner import FILL, Capacity, Costs, choose, choose_again
 from rerankd.ranking.ranker import Spreads
 from rerankd.ranking.reasons import Degradation, depth_reasons, failure_reasons
 from rerankd.ranking.target import Target
@@ -33,7 +34,7 @@ class Cascade:
         self.spreads = Spreads(cheap.model.spread, strong.model.spread)
         # Neither model reads more of a text than this.
         self.max_chars = max(cheap.cost.max_tokens, strong.cost.max_tokens) * MAX_CHARS_PER_TOKEN + 1
-        self._scheduler, self._load = scheduler, load
+        self._scheduler, self._load, self.workers = scheduler, load, scheduler.workers
         self._caches = Caches(config.score_cache_size) if config.score_cache_size else None
 
     async def run(
@@ -80,6 +81,7 @@ class Cascade:
         strong = Pairs(self.strong, texts, texts.count if any(plan.strong_k for plan in ladder) else 0, now)
         cheap_costs, strong_costs = cheap.costs(now), strong.costs(now)
         choice = choose(ladder, cheap_costs, strong_costs, self._load.capacity(claim, budget, now))
+        self.refuse_if_set(request, config, claim, choice.plan.depth, ladder[0].depth)
         planned_alone = not self._load.contended(claim)
         self._load.planned(claim, choice.cheap_work_s + choice.strong_work_s, now)
 
@@ -123,12 +125,30 @@ class Cascade:
             calibrations=config.calibrations,
         )
 
+    def refuse_if_set(self, request: Request, config: Config, claim: Claim, scored: int, wanted: int) -> None:
+        if config.too_many_documents == "refuse" and not request.ranked and scored < wanted:
+            message = f"only {scored} of the {wanted} documents can be scored within the budget"
+            if self._load.contended(claim):
+                raise ExhaustedError(f"{message}, while the server is busy")
+            raise LateError(f"{message}; send fewer, or raise it")
+
+    def share_of_time(self, candidates: Sequence[Candidate], plan: Plan, claim: Claim, budget: Budget) -> float:
+        """How much of the time left the plan's first model would take over all these, going by their lengths."""
+        now, cost = time.monotonic(), (self.cheap if plan.cheap_k else self.strong).cost
+        sizes = np.array([min(len(one.title) + len(one.text), self.max_chars) for one in candidates], np.float64)
+        capacity = self._load.capacity(claim, budget, now)
+        [needed_s] = capacity.finish_s(cost.predict_s(sizes, now).sum(keepdims=True), np.zeros(1))
+        return float(needed_s / max(capacity.time_s * FILL, 1e-6))
+
     async def score_more(self, request: Request, claim: Claim, budget: Budget, passages: Sequence[str]) -> list[Scored]:
         """With the strong model, as many from the first as are predicted to fit in the time that is left."""
         now, window = time.monotonic(), self.strong.cost.max_tokens
         caches = None if request.options.bypass_cache else self._caches
         pairs = Pairs(
-            self.strong, Texts(request.query, passages, window, caches, budget.hashing_by(now)), len(passages), now
+            self.strong,
+            Texts(request.query, passages, window, caches, budget.hashing_by(now), request.cache_scope),
+            len(passages),
+            now,
         )
         depths = default_ladder(Plan(0, len(passages)))
         choice = choose(depths, Costs(np.zeros(0)), pairs.costs(now), self._load.capacity(claim, budget, now))
@@ -138,4 +158,4 @@ class Cascade:
         window = max(self.cheap.cost.max_tokens, self.strong.cost.max_tokens)
         passages = [candidate.scored_text for candidate in candidates]
         caches = None if request.options.bypass_cache else self._caches
-        return Texts(request.query, passages, window, caches, budget.hashing_by(time.monotonic()))
+        return Texts(request.query, passages, window, caches, budget.hashing_by(time.monotonic()), request.cache_scope)

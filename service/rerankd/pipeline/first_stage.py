@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from rerankd.common.errors import (
     InputError,
@@ -23,6 +23,7 @@ from rerankd.config.settings import Config
 from rerankd.index.filters import Filter, value_count
 from rerankd.index.protocols import DEADLINE, Arm, DocumentArm, PartialHits, Passage, PassageStore, VectorArm
 from rerankd.index.query_vectors import QUERY_VECTORS, QueryVectors
+from rerankd.index.scopes import Scope
 from rerankd.pipeline.budget import wait_s
 from rerankd.pipeline.outcome import Candidate, Retrieved, Span
 from rerankd.pipeline.pace import Lateness, Pace, Stopwatch, Turn
@@ -77,6 +78,17 @@ class _Part:
         return LateError(late)
 
 
+class _Seen(NamedTuple):
+    """On a back end, a document can change hands between an arm's answer and the reading of its passage."""
+
+    store: PassageStore
+    scope: Scope
+
+    def fetch(self, keys: Sequence[tuple[str, int]]) -> list[Passage]:
+        passages = self.store.fetch(keys)
+        return [one for one in passages if self.scope.sees(one.metadata)] if self.scope.id else passages
+
+
 class FirstStage:
     def __init__(self, config: Config, threads: int) -> None:
         opensearch, milvus = config.opensearch_urls and "OpenSearch", config.milvus_url and "Milvus"
@@ -119,7 +131,8 @@ class FirstStage:
             agrees = ArmName.DENSE in hits and target.weighs("agreement")
             dense = cast(VectorArm, arms[ArmName.DENSE]) if agrees else None
             fused = partial(fuse, hits, weights, target.retrieve_k, config.fusion)
-            candidates, vectors = await self._candidates(store, fused, None if remote_vectors else dense, turn, reasons)
+            seen = _Seen(store, request.access.scope)
+            candidates, vectors = await self._candidates(seen, fused, None if remote_vectors else dense, turn, reasons)
             if dense and candidates and remote_vectors:
                 vectors = await self._optional(ArmName.DENSE, partial(vectors_of, dense, candidates), turn, reasons)
         finally:
@@ -151,11 +164,11 @@ class FirstStage:
         return Retrieved(found[1], span, {ArmName.MEMORY: found[0]}, {ArmName.MEMORY: found[2]}, weights)
 
     async def passages(
-        self, store: PassageStore, keys: Sequence[tuple[str, int]], until: float
+        self, store: PassageStore, request: Request, keys: Sequence[tuple[str, int]], until: float
     ) -> list[Passage] | None:
         """None if they are late or the store fails, for a request that can do without them."""
         try:
-            fetching = self._store.start(partial(store.fetch, keys), until)
+            fetching = self._store.start(partial(_Seen(store, request.access.scope).fetch, keys), until)
             return await asyncio.wait_for(fetching, wait_s(until, time.monotonic()))
         except TimeoutError:
             return None
@@ -258,7 +271,7 @@ class FirstStage:
 
     async def _candidates(
         self,
-        store: PassageStore,
+        store: "_Seen",
         fused: Callable[[], list[Fused]],
         dense: VectorArm | None,
         turn: Turn,
@@ -308,7 +321,7 @@ def vectors_of(dense: VectorArm, candidates: Sequence[Candidate]) -> Codes:
     return quantised(dense.vectors([(one.id, one.passage) for one in candidates]))
 
 
-def fetch_candidates(store: PassageStore, fused: Sequence[Fused]) -> list[Candidate]:
+def fetch_candidates(store: "PassageStore | _Seen", fused: Sequence[Fused]) -> list[Candidate]:
     """A candidate whose passage a remote store could not read is left out."""
     fetched = store.fetch([(one.doc_id, one.passage) for one in fused])
     passages = {(passage.doc_id, passage.number): passage for passage in fetched}

@@ -76,6 +76,8 @@ class Retrieved:
     # For a Rerank's long documents: their windows, of which `candidates` has the first, and the documents as given.
     windows: Mapping[int, Sequence[Candidate]] = field(default_factory=dict)
     wholes: Sequence[Candidate] = ()
+    # Whether these are a Rerank's documents, whose lexical scores are a BM25 over themselves.
+    preordered: bool = False
 
     @property
     def memory(self) -> MemoryHits | None:

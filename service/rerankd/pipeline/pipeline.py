@@ -22,10 +22,11 @@ from rerankd.pipeline.load import Load
 from rerankd.pipeline.outcome import Candidate, Outcome, Retrieved, Scoring, Span
 from rerankd.pipeline.pace import Turn
 from rerankd.pipeline.passages import beside, best_of, other_windows, read_further, with_named
+from rerankd.pipeline.preorder import PREORDER, with_overlap
 from rerankd.pipeline.request import LARGE_BYTES, GivenDocument, Request, check
 from rerankd.pipeline.rerankers import unread
 from rerankd.pipeline.windows import may_be_long, with_windows
-from rerankd.ranking.cut import cut
+from rerankd.ranking.cut import collapsed, cut
 from rerankd.ranking.experiment import Experiment, Variant
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.order import Ranking, rank
@@ -38,6 +39,8 @@ from rerankd.scoring.scheduler import Claim
 
 # Reading more fields of metadata than this, or a larger request's lists, would hold up the event loop.
 _MAX_INLINE_BOOSTS, _MAX_INLINE_BYTES = 500, 32_768
+# Predictions can be out by this much.
+_PREORDER_SHARE, _MAX_INLINE_PREORDER = 0.6, 100
 _UNREAD = Throttle(600)
 
 log = logging.getLogger(__name__)
@@ -48,8 +51,8 @@ def fingerprint_of(index: Index | None, scorers: Mapping[str, Scorer]) -> Finger
     return Fingerprint({**(index.fingerprint_parts() if index else {}), **models})
 
 
-def arms_of(index: Index, memory: Memory | None, measuring: bool = False) -> dict[ArmName, Arm]:
-    return index.arms | ({ArmName.MEMORY: MemoryArm(memory, index.passing, measuring)} if memory else {})
+def arms_of(index: Index, memory: Memory | None, measuring: bool = False, scope: str = "") -> dict[ArmName, Arm]:
+    return index.arms | ({ArmName.MEMORY: MemoryArm(memory, index.passing, measuring, scope)} if memory else {})
 
 
 def _given(documents: Iterable[GivenDocument]) -> list[Candidate]:
@@ -63,6 +66,8 @@ def reads_names(index: Index, target: Target) -> bool:
 def first_order(request: Request, retrieved: Retrieved, target: Target, spreads: Spreads) -> Ranking:
     """By all the evidence but the models'."""
     evidence = retrieved.evidence(target.boosts, time.time())
+    if retrieved.preordered:
+        return rank(evidence, PREORDER)
     if request.documents is None:
         return rank(evidence, target.ranker({name: retrieved.weights[name] for name in retrieved.arms}, spreads))
     return rank(evidence, target.documents_ranker("given_score" in evidence.scores, bool(retrieved.memory), spreads))
@@ -107,9 +112,12 @@ class Pipeline:
         await self.load.wait(request, asked, self.config)
         with self.load.admit(request, asked, self.config) as (claim, budget):
             retrieved = await self._retrieve(request, target, budget, self.load.contended(claim))
+            retrieved, target = await self._preorder(request, retrieved, target, claim, budget)
             ranking = await self._order(request, retrieved, target)
             budget = self._finishing(retrieved.candidates, ranking, target, budget)
             scoring = await self._score(request, retrieved.candidates, ranking, target, claim, budget)
+            reached = max(len(scoring.cheap), len(scoring.strong))
+            self.cascade.refuse_if_set(request, self.config, claim, reached, scoring.target.depth)
             scoring = await self._read_further(request, retrieved, scoring, target, claim, budget)
             page, others, cut_reasons = await self._cut(request, retrieved, scoring, target, budget)
 
@@ -126,18 +134,28 @@ class Pipeline:
             degradations=[reason for reason in Degradation if reason in reasons],
             span=Span(request.arrived, time.monotonic()),
             generation=self.index.generation if self.index and given is None else None,
-            unknown_filter_fields=self.index.unknown_fields(request.where) if self.index and request.where else (),
+            unknown_filter_fields=self._unknown_fields(request, retrieved),
             other_passages=others,
             warnings=self._warnings(request, retrieved, scoring),
             experiment=self.experiment,
             variant=(Variant.CONTROL if self.candidate else Variant.CANDIDATE) if self.experiment else None,
         )
 
+    def _unknown_fields(self, request: Request, retrieved: Retrieved) -> list[str]:
+        """A tenant is not told, since that would show which fields the others have."""
+        unknown = self.index.unknown_fields(request.where) if self.index and not request.access.scope.id else []
+        # A back end may have been written to since it listed its fields.
+        return [
+            field for field in unknown if all(one.metadata.get(field) in (None, []) for one in retrieved.candidates)
+        ]
+
     def _warnings(self, request: Request, retrieved: Retrieved, scoring: Scoring) -> list[str]:
         used = (model for model, tier in zip(self.cascade.models, (scoring.cheap, scoring.strong), strict=True) if tier)
         warnings = unread(used, [request.query, *(one.text for one in retrieved.candidates[:1])])
         if warnings and _UNREAD.allows():
             log.warning("%s", ". ".join(warnings))
+        if request.options.offset and (retrieved.degradations or scoring.degradations):
+            warnings.append("less ran than the target, so this page may repeat or skip hits of the pages before it")
         return warnings
 
     async def _retrieve(self, request: Request, target: Target, budget: Budget, contended: bool) -> Retrieved:
@@ -147,7 +165,7 @@ class Pipeline:
             candidates = await asyncio.to_thread(read) if request.size_bytes > LARGE_BYTES else read()
             given = Retrieved(candidates, Span(start, time.monotonic()))
             if self.memory and target.weighs("memory") and any(one.id for one in candidates):
-                arm = MemoryArm(self.memory)
+                arm = MemoryArm(self.memory, scope=request.access.memory_scope)
                 given = await self.first_stage.recall(arm, request.query, given, Turn(budget, contended))
             encoder, most = self.cascade.strong.model.encoder, target.max_document_tokens
             if most and may_be_long(candidates, min(most, encoder.max_tokens * 7 // 8)):
@@ -156,10 +174,36 @@ class Pipeline:
             return given
         if self.index is None:
             raise NotConfiguredError("this server has no index, so it offers Rerank alone; start it with --index")
+        scope, arms = request.access.scope, self.arms
+        if scope.id:
+            request, arms = (
+                replace(request, where=scope.where + request.where),
+                arms_of(self.index, self.memory, scope=scope.id),
+            )
         found = await self.first_stage.retrieve(
-            self.arms, self.index.store, request, target, self.config, Turn(budget, contended)
+            arms, self.index.store, request, target, self.config, Turn(budget, contended)
         )
         return with_named(found, request.query) if reads_names(self.index, target) else found
+
+    async def _preorder(
+        self, request: Request, given: Retrieved, target: Target, claim: Claim, budget: Budget
+    ) -> tuple[Retrieved, Target]:
+        """For an unranked list that has no other evidence, and might not all be scored."""
+        candidates, plain = given.candidates, not (target.prior_weight or target.weights or target.boosts or given.arms)
+        if (
+            request.ranked
+            or self.config.too_many_documents != "reorder"
+            or not (plain and candidates and budget.scores)
+        ):
+            return given, target
+        if target.plan.depth < len(candidates) or any(one.given_score is not None for one in candidates):
+            return given, target
+        if (share := self.cascade.share_of_time(candidates, target.plan, claim, budget)) < _PREORDER_SHARE:
+            return given, target
+        order = partial(with_overlap, given, request.query, budget.preordering_s(time.monotonic()))
+        found = await asyncio.to_thread(order) if len(candidates) > _MAX_INLINE_PREORDER else order()
+        # It is now a ranking, so the strong model on its head is worth more than the cheap one on its tail.
+        return found, replace(target, ranked=found.preordered and share > 1)
 
     async def _order(self, request: Request, retrieved: Retrieved, target: Target) -> Ranking:
         order = partial(first_order, request, retrieved, target, self.cascade.spreads)
@@ -200,7 +244,7 @@ class Pipeline:
         scored = {one: scoring.strong[one] for one in ranking.order[: len(scoring.strong)]}
         if request.documents is None and self.index:
             count = target.passages_to_score(self.index.manifest.settings.rules == 1)
-            fetch = partial(self.first_stage.passages, self.index.store, until=budget.scoring_by)
+            fetch = partial(self.first_stage.passages, self.index.store, request, until=budget.scoring_by)
             best, readings = await read_further(retrieved.candidates, retrieved.arms, scored, count, fetch, score)
         else:
             best, readings = await best_of(retrieved.candidates, other_windows(retrieved, scored), scored, score)
@@ -214,12 +258,15 @@ class Pipeline:
         self, request: Request, retrieved: Retrieved, scoring: Scoring, target: Target, budget: Budget
     ) -> tuple[list[int], dict[int, list[Candidate]], set[Degradation]]:
         """The hits, and the other passages of each. Those get only the tokens that the hits leave."""
-        page = cut(scoring.ranking.order, scoring.relevance, target.min_relevance, target.top_n, scoring.target.depth)
+        order, offset = scoring.ranking.order, request.options.offset
+        if field := request.options.collapse:
+            order = collapsed(order, lambda one: retrieved.candidates[one].metadata.get(field))
+        page = cut(order, scoring.relevance, target.min_relevance, offset + target.top_n, scoring.target.depth)[offset:]
         hits = {one: scoring.readings.get(one) or [retrieved.candidates[one]] for one in page}
         hits |= {one: [retrieved.wholes[one]] for one in page if one in retrieved.windows}
         reasons, extras = set(), list[tuple[int, Candidate]]()
         if request.documents is None and self.index and (target.returned_passages > 1 or target.neighbours):
-            fetch = partial(self.first_stage.passages, self.index.store, until=budget.first_stage_by)
+            fetch = partial(self.first_stage.passages, self.index.store, request, until=budget.first_stage_by)
             if (found := await beside(hits, retrieved.arms, target, fetch)) is None:
                 reasons.add(Degradation.DEADLINE_REACHED)
             extras = found or []

@@ -9,6 +9,7 @@ from rerankd.common.errors import InputError, TooLargeError
 from rerankd.config.server import LimitSettings
 from rerankd.config.settings import Config
 from rerankd.index.filters import Filter
+from rerankd.pipeline.access import OPEN, Access
 from rerankd.ranking.boosts import MAX_BOOSTS
 from rerankd.ranking.target import MAX_DOCUMENT_TOKENS, MAX_PASSAGES, Options
 
@@ -49,12 +50,21 @@ class Request:
     # Its transport took it on before any drain began, and is waited for.
     accepted: bool = False
     session_id: str = ""
-    # Stands for its API key. None if the server has no keys.
-    caller: str | None = None
+    access: Access = OPEN
+    # Empty for the default one.
+    collection: str = ""
     # Its connection, by which callers with no key share the workers.
     peer: str = ""
     # True if its documents have no ids, and are known by their positions.
     positional_ids: bool = False
+
+    @property
+    def caller(self) -> str | None:
+        return self.access.name
+
+    @property
+    def cache_scope(self) -> bytes:
+        return self.access.cache_scope + self.collection.encode()
 
     def defaults(self, config: Config) -> Options:
         if self.configured_cuts:
@@ -89,6 +99,8 @@ def check(request: Request, config: Config) -> None:
     _within("returned_passages", options.returned_passages, MAX_PASSAGES, least=1)
     _within("neighbours", options.neighbours, MAX_PASSAGES)
     _within("max_document_tokens", options.max_document_tokens, MAX_DOCUMENT_TOKENS, least=1)
+    _within("offset", options.offset, config.max_documents)
+    check_id("collapse", options.collapse or "")
     check_boost_count(len(options.boosts))
     _within("min_relevance", options.min_relevance, 1)
     if options.budget_s is not None and not 0 < options.budget_s <= config.max_budget_ms / 1000:

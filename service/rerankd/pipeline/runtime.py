@@ -4,12 +4,17 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import cache
 
 from rerankd.common.cores import usable_cores
+from rerankd.common.errors import InputError, NotFoundError, UnavailableError
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
 from rerankd.index.opening import open_first_stage
+from rerankd.index.protocols import LoadEmbedder
+from rerankd.index.writing import Writer, open_writer
 from rerankd.models.loading import embedder_loader
 from rerankd.models.parity import PROBE_PAIRS
 from rerankd.models.reranker import Reranker
@@ -19,7 +24,9 @@ from rerankd.pipeline.load import Load
 from rerankd.pipeline.pipeline import Pipeline
 from rerankd.pipeline.request import Request
 from rerankd.pipeline.rerankers import load_rerankers, unsuited
+from rerankd.pipeline.retired import Retired
 from rerankd.pipeline.setups import RankingSetup, check_arms, experiment_of, load_setups, other_model
+from rerankd.pipeline.writes import Writes
 from rerankd.ranking.fusion import ArmName, fuse
 from rerankd.ranking.target import Options, resolve
 from rerankd.scoring.pairs import Scorer
@@ -30,6 +37,7 @@ log = logging.getLogger(__name__)
 
 # One worker feeds the GPU while another tokenises; more only contend for the interpreter.
 _GPU_WORKERS = 2
+_HOUSEKEEPING_S = 0.25
 
 
 def worker_count(config: Config, model: Reranker) -> int:
@@ -58,7 +66,8 @@ def _warn_of_changes(pipeline: Pipeline, before: Pipeline | None = None) -> None
                 "%s has changed since the config was tuned, from %r to %r; sweep and tune again",
                 *(one.part, one.tuned, one.current),
             )
-    index, is_new = pipeline.index, before is None or before.index is not pipeline.index
+    index = pipeline.index
+    is_new = not (before and before.index and index and before.index.base is index.base)
     if index and is_new and (pipeline.candidate or not pipeline.experiment) and (cause := index.inexact_filters()):
         log.warning("filters may be inexact until you run `rerankd index` again: release 0.1.0 built it, and %s", cause)
     for warning in unsuited(pipeline.cascade.models, index) if index and is_new else ():
@@ -86,38 +95,79 @@ def _with(pipeline: Pipeline, setups: Sequence[RankingSetup], index: Index | Non
     return replace(control, candidate=next(iter(others), None))
 
 
-class Runtime:
-    """Transports read `pipeline` once for each request."""
+@dataclass(frozen=True)
+class Opened:
+    """A collection that is ready to be served."""
 
-    def __init__(self, config: Config, cheap: Reranker, strong: Reranker, index: Index | None) -> None:
-        cores, workers = usable_cores(), worker_count(config, strong)
-        setups = load_setups(config, index)
+    setups: Sequence[RankingSetup]
+    index: Index | None
+    writer: Writer | None = None
+
+
+def open_index_and_writer(config: Config, load_embedder: LoadEmbedder) -> tuple[Index | None, Writer | None]:
+    """The writer goes first, so that nobody else can write once the index has been read."""
+    if not config.searches:
+        if config.writable and not config.collections:
+            raise InputError("writable needs an index: give --index DIR, which may be new or empty")
+        return None, None
+    with ExitStack() as undo:
+        writer = undo.enter_context(closing(open_writer(config, load_embedder))) if config.writable else None
+        index = open_first_stage(config, load_embedder)
+        undo.pop_all()
+    return index, writer
+
+
+class Runtime:
+    """Transports read a collection's pipeline once for each request. The default collection's name here is empty."""
+
+    def __init__(
+        self, config: Config, cheap: Reranker, strong: Reranker, index: Index | None, writer: Writer | None = None
+    ) -> None:
+        workers, setups = worker_count(config, strong), load_setups(config, index)
         check_arms(setups, index)
         scorers = {model: Scorer(model, measure_costs(model, workers)) for model in dict.fromkeys((cheap, strong))}
         self.scheduler = Scheduler(workers, fair=config.adaptive)
         self.load = Load(self.scheduler)
-        cascade = Cascade(scorers[cheap], scorers[strong], self.scheduler, self.load, config)
-        first_stage = FirstStage(config, threads=max(2, cores // 2))
-        self.pipeline = _with(Pipeline(config, index, first_stage, cascade, self.load), setups, index)
-        self._tasks: list[asyncio.Task[None]] = []
+        self._cascade = Cascade(scorers[cheap], scorers[strong], self.scheduler, self.load, config)
+        self.pipelines: dict[str, Pipeline] = {}
+        self.writes: dict[str, Writes] = {}
+        self._first_stages: dict[object, FirstStage] = {}
+        self._retired, self._tasks = Retired(), list[asyncio.Task[None]]()
+        self.add("", Opened(setups, index, writer))
 
     @classmethod
     def open(cls, config: Config) -> "Runtime":
         """Blocks while the index and the models load. The index goes first, since it is the quickest to fail."""
-        engine = (config.engine, config.device, config.precision)
-        index = open_first_stage(config, embedder_loader(*engine)) if config.searches else None
-        cheap, strong = load_rerankers(config, config.cheap_model, config.strong_model)
-        return cls(config, cheap, strong, index)
+        index, writer = open_index_and_writer(
+            config, cache(embedder_loader(config.engine, config.device, config.precision))
+        )
+        with ExitStack() as undo:
+            for opened in filter(None, (index, writer)):
+                undo.callback(opened.close)
+            cheap, strong = load_rerankers(config, config.cheap_model, config.strong_model)
+            runtime = cls(config, cheap, strong, index, writer)
+            undo.pop_all()
+        return runtime
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.pipelines[""]
+
+    def find(self, collection: str) -> Pipeline:
+        if pipeline := self.pipelines.get(collection):
+            return pipeline
+        if collection in self.pipeline.config.collections:
+            raise UnavailableError(f"the collection {collection} is not open; the server's log has the cause")
+        raise NotFoundError(f"this server has no collection {collection[:80]!r}")
 
     async def start(self) -> None:
-        _warn_of_changes(self.pipeline)
         if self.pipeline.index:
             options = Options(cheap_k=0, strong_k=0, budget_s=self.pipeline.config.max_budget_ms / 1000)
             for query, _ in PROBE_PAIRS[:4]:
                 await self.pipeline.run(
                     Request(query[: self.pipeline.config.max_query_chars], "", time.monotonic(), options)
                 )
-        self._tasks.append(asyncio.create_task(self.load.watch_lag()))
+        self._tasks += map(asyncio.create_task, (self.load.watch_lag(), self._keep_house()))
 
     @property
     def fatal_error(self) -> str:
@@ -126,21 +176,57 @@ class Runtime:
         networks = (getattr(model, "network", None) for model in models)
         return next((one.info.fatal_error for one in networks if one and one.info.fatal_error), "")
 
-    @property
-    def setups(self) -> list[RankingSetup]:
-        return [RankingSetup(one.config, one.memory) for one in (self.pipeline, self.pipeline.candidate) if one]
+    def setups(self, name: str = "") -> list[RankingSetup]:
+        pipeline = self.pipelines[name]
+        return [RankingSetup(one.config, one.memory) for one in (pipeline, pipeline.candidate) if one]
 
-    def switch(self, setups: Sequence[RankingSetup], index: Index | None) -> None:
+    def add(self, name: str, opened: Opened) -> None:
+        config = opened.setups[0].config
+        # Collections in folders share their threads, and a back end that hangs holds up only its own users.
+        places = (config.opensearch_urls, config.milvus_url, config.embedded_store)
+        if places not in self._first_stages:
+            self._first_stages[places] = FirstStage(config, threads=max(2, usable_cores() // 2))
+        pipeline = Pipeline(config, opened.index, self._first_stages[places], self._cascade, self.load)
+        self.pipelines[name] = _with(pipeline, opened.setups, opened.index)
+        _warn_of_changes(self.pipelines[name])
+        if opened.writer and opened.index:
+            self.writes[name] = Writes(
+                opened.writer,
+                opened.index,
+                config,
+                self.scheduler,
+                lambda index: self.switch(self.setups(name), index, name),
+            )
+
+    async def remove(self, name: str) -> None:
+        if writes := self.writes.pop(name, None):
+            await asyncio.to_thread(writes.close)
+        self._retired.add(self.pipelines.pop(name).index)
+
+    def switch(self, setups: Sequence[RankingSetup], index: Index | None, name: str = "") -> None:
         """For the requests that follow. Those in flight end on the pipeline that they began on."""
         check_arms(setups, index)
-        before, self.pipeline = self.pipeline, _with(self.pipeline, setups, index)
-        _warn_of_changes(self.pipeline, before)
+        before, self.pipelines[name] = self.pipelines[name], _with(self.pipelines[name], setups, index)
+        if before.index and index and before.index.base is not index.base:
+            self._retired.add(before.index)
+            if (writes := self.writes.get(name)) and not writes.owns_index:
+                writes.index = index
+        _warn_of_changes(self.pipelines[name], before)
+
+    async def _keep_house(self) -> None:
+        while True:
+            for writes in self.writes.values():
+                writes.compact_if_due()
+            await self._retired.close_unused()
+            await asyncio.sleep(_HOUSEKEEPING_S)
 
     async def drain(self) -> None:
         """Refuses new requests, and waits for those in flight."""
         self.load.draining = True
         give_up = time.monotonic() + self.pipeline.config.drain_timeout_s
-        while self.load.in_flight and time.monotonic() < give_up:
+        while (
+            self.load.in_flight or any(one.pending_count for one in self.writes.values())
+        ) and time.monotonic() < give_up:
             await asyncio.sleep(0.01)
         if self.load.in_flight:
             log.warning("drain_timeout_s passed with %d requests still in flight", self.load.in_flight)
@@ -149,4 +235,5 @@ class Runtime:
         for task in self._tasks:
             task.cancel()
         self.scheduler.close()
-        self.pipeline.first_stage.close()
+        for part in (*self.writes.values(), *self._first_stages.values()):
+            part.close()  # type: ignore[attr-defined]

@@ -48,3 +48,16 @@ def fit_context(page: Sequence[int], tokens: Callable[[int], int], max_tokens: i
         if total > max_tokens:
             return list(page[:position])
     return list(page)
+
+
+def collapsed(order: Sequence[int], value: Callable[[int], object]) -> list[int]:
+    """The first candidate with each value. Those with none are all kept."""
+    seen, kept = set[str](), []
+    for candidate in order:
+        held = value(candidate)
+        # 1 and 1.0 are one value, and neither is "1" or true.
+        key = repr(float(held) if type(held) is int and abs(held) <= 2**53 else held)
+        if held in (None, "", []) or key not in seen:
+            kept.append(candidate)
+        seen.add(key)
+    return kept

@@ -49,6 +49,8 @@ class Options:
     returned_passages: int | None = None
     neighbours: int | None = None
     max_document_tokens: int | None = None
+    offset: int = 0
+    collapse: str | None = None
     # Only a config has these.
     weights: Mapping[Stage, Weights] = field(default_factory=dict)
 

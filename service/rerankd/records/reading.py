@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Iterator
+from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,17 +25,33 @@ class _Versioned(msgspec.Struct):
 _RECORD, _VERSIONED = msgspec.json.Decoder(Record), msgspec.json.Decoder(_Versioned)
 _FEEDBACK = msgspec.json.Decoder(feedback.FeedbackRecord)
 
+COLLECTION: ContextVar[str | None] = ContextVar("collection", default=None)
+
 Line = TypeVar("Line", Record, feedback.FeedbackRecord)
 
 
 def read_records(path: Path) -> Iterator[Record]:
-    """A folder's files are read in the order of their names, which for a request log is the order of time."""
+    """A folder's files are read in the order of their names, which for a request log is the order of time.
+
+    Of a request log, it gives only the records of the collection in `COLLECTION`.
+    """
     for file in record_files(path):
         if file == path or file.is_file():  # a running server removes the oldest
             for number, record in _read_file(file, _RECORD, FORMAT_VERSION):
                 if cause := _inconsistency(record):
                     raise bad_row(file, number, f"not a valid record: {cause}")
-                yield record
+                if record.sweep or record.collection == COLLECTION.get():
+                    yield record
+                else:
+                    _note_other(record.collection)
+
+
+@cache
+def _note_other(collection: str | None) -> None:
+    name, remedy = (
+        (f"collection {shown(collection)}", "give it as") if collection else ("default collection", "leave out")
+    )
+    log.warning("the requests to the %s are left out; to read those instead, %s --collection", name, remedy)
 
 
 def read_feedback(file: Path) -> Iterator[feedback.FeedbackRecord]:

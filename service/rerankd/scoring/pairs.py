@@ -32,16 +32,22 @@ class Texts:
     """A request's passages by candidate, and its query at QUERY. Models that tokenise alike share the tokens."""
 
     def __init__(
-        self, query: str, passages: Sequence[str], max_tokens: int, caches: Caches | None, hash_until: float = math.inf
+        self,
+        query: str,
+        passages: Sequence[str],
+        max_tokens: int,
+        caches: Caches | None,
+        hash_until: float = math.inf,
+        scope: bytes = b"",
     ) -> None:
-        """Passages that there is no time to hash go without the caches."""
+        """Passages that there is no time to hash go without the caches. Only requests of one `scope` share entries."""
         self.count, self.caches = len(passages), caches
         # No model reads further, and the extra character keeps a text that was cut distinct from one that ends there.
         self._texts = [text[: max_tokens * MAX_CHARS_PER_TOKEN + 1] for text in (*passages, query)]
         self.sizes = np.array([len(text if text.isascii() else text.encode()) for text in self._texts], np.float64)
-        self.query_digest = _digest(self._texts[QUERY]) if caches else b""
+        self.query_digest = _digest(scope, self._texts[QUERY]) if caches else b""
         in_time = takewhile(lambda _: time.monotonic() < hash_until, self._texts[:QUERY] if caches else ())
-        self.digests = [_digest(text) for text in in_time]
+        self.digests = [_digest(scope, text) for text in in_time]
         self._tokens: dict[tuple[bytes, int], Tokens] = {}
         self._from_cache: set[tuple[bytes, int]] = set()
 
@@ -65,8 +71,8 @@ class Texts:
         return tokens
 
 
-def _digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode()).digest()[:16]
+def _digest(scope: bytes, text: str) -> bytes:
+    return hashlib.sha256(scope + b"\0" + text.encode()).digest()[:16]
 
 
 class Pairs:

@@ -5,9 +5,12 @@ import logging
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from rerankd.common.throttle import Throttle
 from rerankd.models.tokens import Encoded
@@ -18,6 +21,10 @@ from rerankd.scoring.queue import FairQueue, Job
 from rerankd.scoring.warm_up import work_clock
 
 log = logging.getLogger(__name__)
+
+_CHORE_INTERVAL_S = 0.1
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False)
@@ -52,6 +59,7 @@ class Scheduler:
         self._queue: FairQueue[_Stage] = FairQueue(fair)
         self._changed = threading.Condition(threading.Lock())
         self._stopping = self._paused = False
+        self._chores, self._chore_at = deque[tuple[Callable[[], Any], Future[Any]]](), 0.0
         self._throttle = Throttle()
         self._threads = [threading.Thread(target=self._work, name=f"score-{n}", daemon=True) for n in range(workers)]
         for thread in self._threads:
@@ -75,6 +83,17 @@ class Scheduler:
             ended.append(result)
         return ended
 
+    def when_idle(self, work: Callable[[], T]) -> Future[T]:
+        """For short work that no search waits on. Busy workers still take one now and then, so that none starves."""
+        future: Future[T] = Future()
+        with self._changed:
+            if self._stopping:
+                future.cancel()
+            else:
+                self._chores.append((work, future))
+                self._changed.notify()
+        return future
+
     def pause(self, paused: bool) -> None:
         """While it is paused, no pair starts."""
         if paused != self._paused:
@@ -85,6 +104,8 @@ class Scheduler:
     def close(self) -> None:
         with self._changed:
             self._stopping = True
+            for _, future in self._chores:
+                future.cancel()
             self._changed.notify_all()
         for thread in self._threads:
             thread.join(timeout=5)
@@ -122,15 +143,25 @@ class Scheduler:
         while True:
             with self._changed:
                 self._queue.finish(batch)
-                batch = []
-                while not self._stopping:
+                batch, chore = [], None
+                while not (self._stopping or batch or chore):
                     now = time.monotonic()
-                    if not self._paused and (batch := self._queue.take(now, self.stretch.value(now))):
-                        break
-                    self._changed.wait()
-            if not batch:
+                    overdue = self._chores and now - self._chore_at > _CHORE_INTERVAL_S
+                    if not self._paused and not overdue:
+                        batch = self._queue.take(now, self.stretch.value(now))
+                    if not self._paused and not batch and self._chores:
+                        chore, self._chore_at = self._chores.popleft(), now
+                    elif not batch:
+                        self._changed.wait()
+            if batch:
+                self._attempt(batch)
+            elif not chore:
                 return
-            self._attempt(batch)
+            else:
+                try:
+                    chore[1].set_result(chore[0]())
+                except BaseException as error:
+                    chore[1].set_exception(error)
 
     def _attempt(self, batch: Sequence[tuple[Job[_Stage], int]]) -> None:
         try:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from rerankd.common.errors import ExhaustedError, InputError, NotConfiguredError, TooLargeError
 from rerankd.config.server import LimitSettings
+from rerankd.pipeline.access import Access
 from rerankd.pipeline.request import check_id
 from rerankd.records.feedback import EventRecord
 from rerankd.server.failures import Failure, failure
@@ -35,9 +36,9 @@ class FeedbackDesk:
     def __init__(self, config: LimitSettings, observer: Observer) -> None:
         self._observer, self._rate = observer, Rate(config.max_feedback_per_s)
 
-    def take(self, caller: str | None, size_bytes: int, parse: Callable[[], pb.FeedbackRequest]) -> Failure | None:
+    def take(self, access: Access, size_bytes: int, parse: Callable[[], pb.FeedbackRequest]) -> Failure | None:
         try:
-            events = self._log(caller, size_bytes, parse)
+            events = self._log(access, size_bytes, parse)
         except Exception as error:
             return self.refuse(error)
         if metrics := self._observer.metrics:
@@ -50,22 +51,24 @@ class FeedbackDesk:
             metrics.observe_feedback(failed.code.name)
         return failed
 
-    def _log(self, caller: str | None, size_bytes: int, parse: Callable[[], pb.FeedbackRequest]) -> list[EventRecord]:
+    def _log(self, access: Access, size_bytes: int, parse: Callable[[], pb.FeedbackRequest]) -> list[EventRecord]:
         if (request_log := self._observer.request_log) is None:
             raise NotConfiguredError(
                 "this server has no request log, which feedback is joined to; start it with --request-log"
             )
-        if not self._rate.allows(caller, time.monotonic()):
+        if not self._rate.allows(access.name, time.monotonic()):
             raise ExhaustedError(f"max_feedback_per_s ({self._rate.per_s}) reached")
         check_feedback_size(size_bytes)
         message = parse()
+        if message.collection:
+            access.to(message.collection)
         if not message.request_id:
             raise InputError("request_id is empty; give the one in the reply's report")
         check_id("request_id", message.request_id)
         if len(message.events) > MAX_EVENTS:
             raise InputError(f"events has {len(message.events)} items; the limit is {MAX_EVENTS}")
         events = [read_event(number, event) for number, event in enumerate(message.events)]
-        if not request_log.offer_feedback(message.request_id, caller, events):
+        if not request_log.offer_feedback(message.request_id, access.name, events):
             raise ExhaustedError("the feedback log's disk is too far behind", retry_after_s=1)
         return events
 

@@ -19,6 +19,7 @@ from rerankd.config.fields import MAX_INT32
 from rerankd.config.settings import Config
 from rerankd.pipeline.runtime import Runtime
 from rerankd.server.background import in_background
+from rerankd.server.collections import Keeper
 from rerankd.server.grpc.backlog import Backlog
 from rerankd.server.grpc.guard import Guard
 from rerankd.server.grpc.rpc import SERVICE_NAME, Rpc
@@ -26,7 +27,7 @@ from rerankd.server.http.connections import FIRST_REQUEST_S
 from rerankd.server.http.routes import Routes
 from rerankd.server.http.web import Web
 from rerankd.server.keys import Keys
-from rerankd.server.reloading import ConfigFile, Reloader
+from rerankd.server.reloading import ConfigFile
 from rerankd.server.shared import Shared
 from rerankd.server.tls import load_tls
 
@@ -101,10 +102,11 @@ class Server:
         await runtime.start()
         if own_address:
             await self._backlog.connect(own_address)
-        reloader = Reloader(runtime, self._config_file)
-        self._tasks = [asyncio.create_task(reloader.run()), asyncio.create_task(self._watch_models(runtime))]
+        keeper = Keeper(runtime, self._config_file)
+        await keeper.open_collections()
+        self._tasks = [asyncio.create_task(keeper.run()), asyncio.create_task(self._watch_models(runtime))]
         if self.observer.metrics:
-            self.observer.metrics.watch(runtime, reloader.failures)
+            self.observer.metrics.watch(runtime, keeper.failures)
         self.shared.runtime = runtime
         await self._set_health(serving=True)
         log.info("serving on %s, fingerprint %s", self.address, runtime.pipeline.fingerprint.digest)

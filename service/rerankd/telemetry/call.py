@@ -32,6 +32,8 @@ class Call:
     request_id: str
     arrived: float  # by time.monotonic, as is `ended`
     ended: float = 0.0
+    # Empty until it is known to be one of the server's.
+    collection: str = ""
     # None for a gRPC call.
     http: HttpExchange | None = None
     # The name of a gRPC status, on either port.

@@ -19,9 +19,9 @@ Metric = TypeVar("Metric", Counter, Histogram)
 _METHODS = ("search", "rerank")
 _CODES = (
     *("OK", "CANCELLED", "DEADLINE_EXCEEDED", "FAILED_PRECONDITION", "INTERNAL", "INVALID_ARGUMENT"),
-    *("RESOURCE_EXHAUSTED", "UNAUTHENTICATED", "UNAVAILABLE"),
+    *("NOT_FOUND", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "UNAUTHENTICATED", "UNAVAILABLE"),
 )
-_FEEDBACK_CODES = tuple(code for code in _CODES if code not in ("CANCELLED", "DEADLINE_EXCEEDED"))
+_FEEDBACK_CODES = tuple(code for code in _CODES if code not in ("CANCELLED", "DEADLINE_EXCEEDED", "NOT_FOUND"))
 _MODELS = ("cheap", "strong")
 _DEPTH_STAGES = ("first_stage", *_MODELS)
 _RANK_STAGES = ("first_stage", "cheap")

@@ -17,6 +17,7 @@ from rerankd.ranking.ranker import Stage
 from rerankd.scoring.cache import Scored
 from rerankd.scoring.pairs import Scorer
 from rerankd.telemetry.call import Call
+from rerankd.telemetry.collection_metrics import CollectionMetrics
 from rerankd.telemetry.instruments import Instruments, label
 from rerankd.telemetry.log_writer import RESULTS
 from rerankd.telemetry.request_log import RequestLog
@@ -35,6 +36,7 @@ class Metrics(Collector):
         # First, so that the gauges are read before formatting the histograms adds to the event loop's lag.
         self.registry.register(self)
         self._meters = Instruments(self.registry, self._budget_s)
+        self.collections = CollectionMetrics(self.registry, config.default_collection)
         ProcessCollector(registry=self.registry)
 
     def watch(self, runtime: Runtime, reload_failures: Mapping[str, str | None]) -> None:
@@ -58,6 +60,7 @@ class Metrics(Collector):
         sampled = call.span.get_span_context().trace_flags.sampled
         exemplar = {"trace_id": call.trace_id} if sampled and call.trace_id else None
         meters.requests[call.method, call.code].inc(exemplar=None if outcome else exemplar)
+        self.collections.observe(call)
         if isinstance(call.error, OverloadedError):
             meters.refusals[label(call.error.reason)].inc()
         if outcome is None:
@@ -116,6 +119,7 @@ class Metrics(Collector):
             ("contention_ratio", "Workers' wall time over their CPU time.", scheduler.stretch.value(time.monotonic())),
         ):
             yield GaugeMetricFamily(f"rerankd_{name}", help_, value)
+        yield from self.collections.collect(runtime)
         memory = pipeline.memory
         yield InfoMetricFamily("rerankd_memory", "The memory served.", {"version": memory.version if memory else ""})
         yield GaugeMetricFamily("rerankd_memory_queries", "Past queries in it.", memory.query_count if memory else 0)

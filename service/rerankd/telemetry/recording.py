@@ -63,6 +63,10 @@ def record_of(
         generation=outcome.generation,
         experiment=outcome.experiment.id if outcome.experiment else None,
         variant=outcome.variant,
+        collection=request.collection or None,
+        scope=request.access.memory_scope or None,
+        offset=request.options.offset,
+        collapse=request.options.collapse,
         positional_ids=request.positional_ids,
         unknown_filter_fields=list(outcome.unknown_filter_fields),
     )

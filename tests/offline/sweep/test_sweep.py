@@ -175,7 +175,7 @@ def test_another_fusion_and_plan_replay_as_a_server_with_them_ranks(records, sta
     server = start_server(lexical_weight=weights[ArmName.LEXICAL], dense_weight=weights[ArmName.DENSE])
     for record in records:
         hits = server.client.search(
-            record.query, retrieve_k=24, cheap_k=20, strong_k=5, top_n=24, prior_weight=prior_weight
+            record.query, retrieve_k=24, cheap_k=20, strong_k=5, top_n=24, prior_weight=prior_weight, scored_passages=3
         ).hits
         candidates = candidates_under(record, weights, 24)
         ranker = default_ranker(record, weights) if prior_weight is None else Ranker.prior(prior_weight)

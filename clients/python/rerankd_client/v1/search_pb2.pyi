@@ -250,8 +250,11 @@ class SearchRequest(_message.Message):
     QUERY_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     FILTER_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
     query: _builtins.str
     """Must not be blank."""
+    collection: _builtins.str
+    """The collection. Default: the server's default one."""
     @_builtins.property
     def options(self) -> Global___Options:
         """Unset options take the server's configured values."""
@@ -266,10 +269,11 @@ class SearchRequest(_message.Message):
         query: _builtins.str = ...,
         options: Global___Options | None = ...,
         filter: Global___Filter | None = ...,
+        collection: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "options", b"options", "query", b"query"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "filter", b"filter", "options", b"options", "query", b"query"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -315,10 +319,13 @@ class RerankRequest(_message.Message):
     DOCUMENTS_FIELD_NUMBER: _builtins.int
     RANKED_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
     query: _builtins.str
     """Must not be blank."""
     ranked: _builtins.bool
     """True if the order given is a first stage's ranking, which then counts as a prior. Default: false."""
+    collection: _builtins.str
+    """The collection whose settings and memory apply. Default: the server's default one."""
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Document]:
         """Scored in the order given, so put the likeliest first. Blank and duplicate documents are kept."""
@@ -334,10 +341,11 @@ class RerankRequest(_message.Message):
         documents: _abc.Iterable[Global___Document] | None = ...,
         ranked: _builtins.bool = ...,
         options: Global___Options | None = ...,
+        collection: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["documents", b"documents", "options", b"options", "query", b"query", "ranked", b"ranked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "documents", b"documents", "options", b"options", "query", b"query", "ranked", b"ranked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -385,7 +393,9 @@ class Document(_message.Message):
     METADATA_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """Returned as it is, and looked up in the server's memory. May be empty or repeated; Hit.index is always unique."""
+    """In an Upsert, what names the document. In a Rerank it is returned as it is, and looked up in the server's memory.
+    There it may be empty or repeated; Hit.index is always unique.
+    """
     text: _builtins.str
     """Truncated for scoring if it is past the model's window, unless max_document_tokens is set, and returned whole."""
     title: _builtins.str
@@ -442,6 +452,8 @@ class Options(_message.Message):
     RETURNED_PASSAGES_FIELD_NUMBER: _builtins.int
     NEIGHBOURS_FIELD_NUMBER: _builtins.int
     MAX_DOCUMENT_TOKENS_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    COLLAPSE_FIELD_NUMBER: _builtins.int
     retrieve_k: _builtins.int
     """How many candidates the first stage hands on. Default: 100; for Rerank, all the documents given."""
     strong_k: _builtins.int
@@ -484,6 +496,12 @@ class Options(_message.Message):
     """For a Rerank: reads about this many tokens of each document. One past the model's window is split into windows, and
     gets its best one's score, time allowing. From 1 to 32,768. Default: only as much as fits in one window.
     """
+    offset: _builtins.int
+    """Skips this many hits, for a later page. Pages come from the same retrieve_k candidates, and fit together only if
+    each request reached the same depths on the same documents. Default: 0.
+    """
+    collapse: _builtins.str
+    """A field of the metadata. Of the candidates that have the same value in it, only the best is a hit. Default: none."""
     @_builtins.property
     def budget(self) -> _duration_pb2.Duration:
         """The time allowed for the reply. A shorter gRPC deadline replaces it. Default: 400 ms."""
@@ -518,15 +536,19 @@ class Options(_message.Message):
         returned_passages: _builtins.int | None = ...,
         neighbours: _builtins.int | None = ...,
         max_document_tokens: _builtins.int | None = ...,
+        offset: _builtins.int | None = ...,
+        collapse: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_collapse", b"_collapse", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_offset", b"_offset", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "collapse", b"collapse", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "offset", b"offset", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_collapse", b"_collapse", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_offset", b"_offset", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "collapse", b"collapse", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "offset", b"offset", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bypass_cache: _TypeAlias = _typing.Literal["bypass_cache"]  # noqa: Y015
     _WhichOneofArgType__bypass_cache: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache"]  # noqa: Y015
     _WhichOneofReturnType__cheap_k: _TypeAlias = _typing.Literal["cheap_k"]  # noqa: Y015
     _WhichOneofArgType__cheap_k: _TypeAlias = _typing.Literal["_cheap_k", b"_cheap_k"]  # noqa: Y015
+    _WhichOneofReturnType__collapse: _TypeAlias = _typing.Literal["collapse"]  # noqa: Y015
+    _WhichOneofArgType__collapse: _TypeAlias = _typing.Literal["_collapse", b"_collapse"]  # noqa: Y015
     _WhichOneofReturnType__explain: _TypeAlias = _typing.Literal["explain"]  # noqa: Y015
     _WhichOneofArgType__explain: _TypeAlias = _typing.Literal["_explain", b"_explain"]  # noqa: Y015
     _WhichOneofReturnType__max_context_tokens: _TypeAlias = _typing.Literal["max_context_tokens"]  # noqa: Y015
@@ -539,6 +561,8 @@ class Options(_message.Message):
     _WhichOneofArgType__mode: _TypeAlias = _typing.Literal["_mode", b"_mode"]  # noqa: Y015
     _WhichOneofReturnType__neighbours: _TypeAlias = _typing.Literal["neighbours"]  # noqa: Y015
     _WhichOneofArgType__neighbours: _TypeAlias = _typing.Literal["_neighbours", b"_neighbours"]  # noqa: Y015
+    _WhichOneofReturnType__offset: _TypeAlias = _typing.Literal["offset"]  # noqa: Y015
+    _WhichOneofArgType__offset: _TypeAlias = _typing.Literal["_offset", b"_offset"]  # noqa: Y015
     _WhichOneofReturnType__prior_weight: _TypeAlias = _typing.Literal["prior_weight"]  # noqa: Y015
     _WhichOneofArgType__prior_weight: _TypeAlias = _typing.Literal["_prior_weight", b"_prior_weight"]  # noqa: Y015
     _WhichOneofReturnType__request_id: _TypeAlias = _typing.Literal["request_id"]  # noqa: Y015
@@ -560,6 +584,8 @@ class Options(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cheap_k) -> _WhichOneofReturnType__cheap_k | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__collapse) -> _WhichOneofReturnType__collapse | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__explain) -> _WhichOneofReturnType__explain | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_context_tokens) -> _WhichOneofReturnType__max_context_tokens | None: ...
@@ -571,6 +597,8 @@ class Options(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mode) -> _WhichOneofReturnType__mode | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__neighbours) -> _WhichOneofReturnType__neighbours | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__offset) -> _WhichOneofReturnType__offset | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prior_weight) -> _WhichOneofReturnType__prior_weight | None: ...
     @_typing.overload
@@ -899,7 +927,7 @@ class Hit(_message.Message):
     passage: _builtins.int
     """Which passage or window of the document this is, from 0."""
     lexical_score: _builtins.float
-    """Its BM25 score. Unset if the lexical arm did not find it."""
+    """Its BM25 score. Unset if the lexical arm did not find it, and in a Rerank unless that had to order its documents."""
     dense_score: _builtins.float
     """Its similarity to the query. Unset if the dense arm did not find it."""
     memory_rank: _builtins.int
@@ -1314,8 +1342,11 @@ class FeedbackRequest(_message.Message):
 
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """From the reply's report. Must not be empty."""
+    collection: _builtins.str
+    """Only checked against the key, since the request id says which collection answered."""
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]:
         """At most 1,000."""
@@ -1325,10 +1356,11 @@ class FeedbackRequest(_message.Message):
         *,
         request_id: _builtins.str = ...,
         events: _abc.Iterable[Global___Event] | None = ...,
+        collection: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "events", b"events", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1378,17 +1410,126 @@ class FeedbackResponse(_message.Message):
 Global___FeedbackResponse: _TypeAlias = FeedbackResponse  # noqa: Y015
 
 @_typing.final
+class UpsertRequest(_message.Message):
+    """A batch of documents. On an index folder it is applied whole or not at all. Sending it twice is harmless."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOCUMENTS_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    collection: _builtins.str
+    """The collection. Default: the server's default one."""
+    @_builtins.property
+    def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Document]:
+        """Each needs an id of its own. Their scores are ignored."""
+
+    def __init__(
+        self,
+        *,
+        documents: _abc.Iterable[Global___Document] | None = ...,
+        collection: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "documents", b"documents"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpsertRequest: _TypeAlias = UpsertRequest  # noqa: Y015
+
+@_typing.final
+class UpsertResponse(_message.Message):
+    """The documents are on disk, and this server's next Search sees them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UPSERTED_COUNT_FIELD_NUMBER: _builtins.int
+    EMBEDDED_COUNT_FIELD_NUMBER: _builtins.int
+    upserted_count: _builtins.int
+    """How many documents were written."""
+    embedded_count: _builtins.int
+    """How many passages had to be embedded. One whose text is unchanged keeps its vector."""
+    def __init__(
+        self,
+        *,
+        upserted_count: _builtins.int = ...,
+        embedded_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["embedded_count", b"embedded_count", "upserted_count", b"upserted_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpsertResponse: _TypeAlias = UpsertResponse  # noqa: Y015
+
+@_typing.final
+class DeleteRequest(_message.Message):
+    """A batch of documents to remove. Sending it twice is harmless."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    collection: _builtins.str
+    """The collection. Default: the server's default one."""
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One that the collection lacks is no error."""
+
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        collection: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "ids", b"ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteRequest: _TypeAlias = DeleteRequest  # noqa: Y015
+
+@_typing.final
+class DeleteResponse(_message.Message):
+    """The documents are gone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DELETED_COUNT_FIELD_NUMBER: _builtins.int
+    deleted_count: _builtins.int
+    """How many of them there were."""
+    def __init__(
+        self,
+        *,
+        deleted_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deleted_count", b"deleted_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteResponse: _TypeAlias = DeleteResponse  # noqa: Y015
+
+@_typing.final
 class GetInfoRequest(_message.Message):
     """Asks the server to describe itself."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    collection: _builtins.str
+    """The collection to describe. Default: the server's default one."""
     def __init__(
         self,
+        *,
+        collection: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1486,12 +1627,15 @@ class IndexInfo(_message.Message):
     DOCUMENT_COUNT_FIELD_NUMBER: _builtins.int
     PASSAGE_COUNT_FIELD_NUMBER: _builtins.int
     ARMS_FIELD_NUMBER: _builtins.int
+    WRITABLE_FIELD_NUMBER: _builtins.int
     generation: _builtins.int
     """Rises with each build."""
     document_count: _builtins.int
     """How many documents it holds."""
     passage_count: _builtins.int
     """How many passages they were split into."""
+    writable: _builtins.bool
+    """Whether it takes Upsert and Delete."""
     @_builtins.property
     def arms(self) -> _containers.RepeatedScalarFieldContainer[Global___Arm.ValueType]:
         """The arms that it has."""
@@ -1503,10 +1647,11 @@ class IndexInfo(_message.Message):
         document_count: _builtins.int = ...,
         passage_count: _builtins.int = ...,
         arms: _abc.Iterable[Global___Arm.ValueType] | None = ...,
+        writable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arms", b"arms", "document_count", b"document_count", "generation", b"generation", "passage_count", b"passage_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arms", b"arms", "document_count", b"document_count", "generation", b"generation", "passage_count", b"passage_count", "writable", b"writable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1662,10 +1807,14 @@ class GetInfoResponse(_message.Message):
     DRIFT_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
     EXPERIMENT_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    COLLECTIONS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The release."""
     fingerprint: _builtins.str
     """As in Report."""
+    collection: _builtins.str
+    """The name of the collection that is described."""
     @_builtins.property
     def cheap_model(self) -> Global___ModelInfo:
         """The cascade's first model."""
@@ -1706,6 +1855,10 @@ class GetInfoResponse(_message.Message):
     def experiment(self) -> Global___ExperimentInfo:
         """Unset unless two configs are being compared. The other fields describe the control."""
 
+    @_builtins.property
+    def collections(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of all that are open, and that the caller's key may use."""
+
     def __init__(
         self,
         *,
@@ -1721,10 +1874,12 @@ class GetInfoResponse(_message.Message):
         drift: _abc.Iterable[Global___Drift] | None = ...,
         memory: Global___MemoryInfo | None = ...,
         experiment: Global___ExperimentInfo | None = ...,
+        collection: _builtins.str = ...,
+        collections: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "embedding_model", b"embedding_model", "experiment", b"experiment", "index", b"index", "limits", b"limits", "memory", b"memory", "strong_model", b"strong_model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "defaults", b"defaults", "diagnostics", b"diagnostics", "drift", b"drift", "embedding_model", b"embedding_model", "experiment", b"experiment", "fingerprint", b"fingerprint", "index", b"index", "limits", b"limits", "memory", b"memory", "strong_model", b"strong_model", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cheap_model", b"cheap_model", "collection", b"collection", "collections", b"collections", "defaults", b"defaults", "diagnostics", b"diagnostics", "drift", b"drift", "embedding_model", b"embedding_model", "experiment", b"experiment", "fingerprint", b"fingerprint", "index", b"index", "limits", b"limits", "memory", b"memory", "strong_model", b"strong_model", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

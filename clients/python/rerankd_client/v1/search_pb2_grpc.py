@@ -55,6 +55,16 @@ class SearchServiceStub:
                 request_serializer=rerankd_dot_v1_dot_search__pb2.FeedbackRequest.SerializeToString,
                 response_deserializer=rerankd_dot_v1_dot_search__pb2.FeedbackResponse.FromString,
                 _registered_method=True)
+        self.Upsert = channel.unary_unary(
+                '/rerankd.v1.SearchService/Upsert',
+                request_serializer=rerankd_dot_v1_dot_search__pb2.UpsertRequest.SerializeToString,
+                response_deserializer=rerankd_dot_v1_dot_search__pb2.UpsertResponse.FromString,
+                _registered_method=True)
+        self.Delete = channel.unary_unary(
+                '/rerankd.v1.SearchService/Delete',
+                request_serializer=rerankd_dot_v1_dot_search__pb2.DeleteRequest.SerializeToString,
+                response_deserializer=rerankd_dot_v1_dot_search__pb2.DeleteResponse.FromString,
+                _registered_method=True)
 
 
 class SearchServiceServicer:
@@ -89,6 +99,20 @@ class SearchServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Upsert(self, request, context):
+        """Adds documents to a collection, or replaces those with the same ids. FAILED_PRECONDITION unless it is writable.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Delete(self, request, context):
+        """Removes documents from a collection. FAILED_PRECONDITION unless it is writable.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SearchServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -111,6 +135,16 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.Feedback,
                     request_deserializer=rerankd_dot_v1_dot_search__pb2.FeedbackRequest.FromString,
                     response_serializer=rerankd_dot_v1_dot_search__pb2.FeedbackResponse.SerializeToString,
+            ),
+            'Upsert': grpc.unary_unary_rpc_method_handler(
+                    servicer.Upsert,
+                    request_deserializer=rerankd_dot_v1_dot_search__pb2.UpsertRequest.FromString,
+                    response_serializer=rerankd_dot_v1_dot_search__pb2.UpsertResponse.SerializeToString,
+            ),
+            'Delete': grpc.unary_unary_rpc_method_handler(
+                    servicer.Delete,
+                    request_deserializer=rerankd_dot_v1_dot_search__pb2.DeleteRequest.FromString,
+                    response_serializer=rerankd_dot_v1_dot_search__pb2.DeleteResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -222,6 +256,60 @@ class SearchService:
             '/rerankd.v1.SearchService/Feedback',
             rerankd_dot_v1_dot_search__pb2.FeedbackRequest.SerializeToString,
             rerankd_dot_v1_dot_search__pb2.FeedbackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Upsert(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rerankd.v1.SearchService/Upsert',
+            rerankd_dot_v1_dot_search__pb2.UpsertRequest.SerializeToString,
+            rerankd_dot_v1_dot_search__pb2.UpsertResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Delete(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rerankd.v1.SearchService/Delete',
+            rerankd_dot_v1_dot_search__pb2.DeleteRequest.SerializeToString,
+            rerankd_dot_v1_dot_search__pb2.DeleteResponse.FromString,
             options,
             channel_credentials,
             insecure,

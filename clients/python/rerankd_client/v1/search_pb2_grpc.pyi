@@ -41,6 +41,10 @@ class SearchServiceStub:
     """Describes the server: models, index, limits and current costs."""
     Feedback: _grpc.UnaryUnaryMultiCallable[_search_pb2.FeedbackRequest, _search_pb2.FeedbackResponse]
     """Logs what a user did with an earlier reply's hits. FAILED_PRECONDITION without a request log."""
+    Upsert: _grpc.UnaryUnaryMultiCallable[_search_pb2.UpsertRequest, _search_pb2.UpsertResponse]
+    """Adds documents to a collection, or replaces those with the same ids. FAILED_PRECONDITION unless it is writable."""
+    Delete: _grpc.UnaryUnaryMultiCallable[_search_pb2.DeleteRequest, _search_pb2.DeleteResponse]
+    """Removes documents from a collection. FAILED_PRECONDITION unless it is writable."""
 
 @_typing.type_check_only
 class SearchServiceAsyncStub(SearchServiceStub):
@@ -55,6 +59,10 @@ class SearchServiceAsyncStub(SearchServiceStub):
     """Describes the server: models, index, limits and current costs."""
     Feedback: _aio.UnaryUnaryMultiCallable[_search_pb2.FeedbackRequest, _search_pb2.FeedbackResponse]  # type: ignore[assignment]
     """Logs what a user did with an earlier reply's hits. FAILED_PRECONDITION without a request log."""
+    Upsert: _aio.UnaryUnaryMultiCallable[_search_pb2.UpsertRequest, _search_pb2.UpsertResponse]  # type: ignore[assignment]
+    """Adds documents to a collection, or replaces those with the same ids. FAILED_PRECONDITION unless it is writable."""
+    Delete: _aio.UnaryUnaryMultiCallable[_search_pb2.DeleteRequest, _search_pb2.DeleteResponse]  # type: ignore[assignment]
+    """Removes documents from a collection. FAILED_PRECONDITION unless it is writable."""
 
 class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
     """Answers with the best ranking that fits in the caller's time, and reports what ran."""
@@ -90,5 +98,21 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_search_pb2.FeedbackResponse, _abc.Awaitable[_search_pb2.FeedbackResponse]]:
         """Logs what a user did with an earlier reply's hits. FAILED_PRECONDITION without a request log."""
+
+    @_abc_1.abstractmethod
+    def Upsert(
+        self,
+        request: _search_pb2.UpsertRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_search_pb2.UpsertResponse, _abc.Awaitable[_search_pb2.UpsertResponse]]:
+        """Adds documents to a collection, or replaces those with the same ids. FAILED_PRECONDITION unless it is writable."""
+
+    @_abc_1.abstractmethod
+    def Delete(
+        self,
+        request: _search_pb2.DeleteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_search_pb2.DeleteResponse, _abc.Awaitable[_search_pb2.DeleteResponse]]:
+        """Removes documents from a collection. FAILED_PRECONDITION unless it is writable."""
 
 def add_SearchServiceServicer_to_server(servicer: SearchServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

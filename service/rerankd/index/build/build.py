@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from rerankd.index.embedded.dense import DENSE_FILE, EXACT_MAX_PASSAGES, write_d
 from rerankd.index.embedded.lexical import LEXICAL_FOLDER, write_lexical
 from rerankd.index.embedded.store import scan_passages
 from rerankd.index.generations import Draft, generation_folder, list_generations, next_generation
+from rerankd.index.live.journal import journal_size
 from rerankd.index.manifest import (
     FORMAT_VERSION,
     LexicalSpec,
@@ -67,6 +69,8 @@ def build_index(
     progress: Progress = lambda name, total: lambda count: None,
     exact_max_passages: int = EXACT_MAX_PASSAGES,
     spared: Manifest | None = None,
+    discard_writes: bool = False,
+    may_be_empty: bool = False,
 ) -> Built:
     """Publishes the documents, whose ids must be unique, as the next generation. A failure publishes nothing.
 
@@ -80,8 +84,12 @@ def build_index(
         raise InputError("a precomputed vector stands for a whole document, so it cannot be used with --chunking")
     lexical = lexical_spec(settings)
     with next_generation(path) as draft:
+        if not discard_writes and _has_writes(generation_folder(path, draft.generation - 1)):
+            raise writes_would_be_lost(f"index {path}")
         staged = stage_corpus(documents, draft, settings, load_embedder, load_window, precomputed, workers, progress)
-        _write_arms(staged, draft, lexical, exact_max_passages, workers, progress)
+        if not (staged.document_count or may_be_empty):
+            raise InputError("the corpus has no documents")
+        write_arms(staged, draft, lexical, exact_max_passages, workers, progress)
         counts, files = (staged.document_count, staged.passage_count), checksum_files(draft.folder)
         manifest = Manifest(
             FORMAT_VERSION, *counts, settings, staged.chunking, lexical, staged.dense, files, staged.fields
@@ -92,6 +100,20 @@ def build_index(
     return Built(draft.generation, manifest, staged.embedded_count, staged.resumed_count, changes)
 
 
+def writes_would_be_lost(place: str) -> InputError:
+    return InputError(
+        f"{place} has been changed by Upsert or Delete, and a build would replace those changes; "
+        "if the corpus has them too, add --discard-writes"
+    )
+
+
+def _has_writes(folder: Path) -> bool:
+    with suppress(BadIndexError):
+        if read_manifest(folder).has_writes:
+            return True
+    return journal_size(folder) > 0
+
+
 def lexical_spec(settings: Settings) -> LexicalSpec:
     if settings.rules == 1:
         return LexicalSpec(analyser_spec(settings.language, 1))
@@ -99,7 +121,7 @@ def lexical_spec(settings: Settings) -> LexicalSpec:
     return LexicalSpec(analyser_spec(settings.language), field_weights=weights)
 
 
-def _write_arms(
+def write_arms(
     staged: Staged, draft: Draft, lexical: LexicalSpec, exact_max_passages: int, workers: int, progress: Progress
 ) -> None:
     texts = _counted(scan_passages(staged.store_path), progress("Indexing words", staged.passage_count))

@@ -10,6 +10,7 @@ import msgspec
 
 from rerankd.common.errors import BadIndexError
 from rerankd.index.embedded.store import STORE_FILE, scan_passages
+from rerankd.index.live.journal import journal_size
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,8 @@ class Changes:
 
 
 def changes_since(before: Path, after: Path) -> Changes | None:
-    """Each is a generation's folder. None if the earlier one is missing or damaged."""
-    if not (before / STORE_FILE).is_file():
+    """Each is a generation's folder. None if the earlier one is missing or damaged, or has a journal."""
+    if not (before / STORE_FILE).is_file() or journal_size(before):
         return None
     try:
         earlier = dict(_hashes(before))

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from rerankd.index.embedded.arrays import save_array
 from rerankd.index.embedded.dense import DENSE_FILE, read_dense
 from rerankd.index.manifest import DenseSpec, read_manifest, verified
 from rerankd.index.protocols import Embedder
-from rerankd.index.vectors import HASH, STORED, RowsByHash, for_similarity
+from rerankd.index.vectors import HASH, STORED, RowsByHash, Vectors, for_similarity
 
 log = logging.getLogger(__name__)
 
@@ -74,16 +74,22 @@ def embed_passages(
             if journal:
                 new = journal.fill(vectors, hashes, new)
             if len(new):
-                with np.errstate(over="ignore", invalid="ignore"):
-                    vectors[new] = for_similarity(embedder.embed([texts[i] for i in new], workers), spec.similarity)
-            if len(bad := np.flatnonzero(~np.isfinite(vectors).all(axis=1))):
-                raise ModelError(f"model {spec.model} gave document {batch[bad[0]][0]!r} a vector that is not finite")
+                ids = [batch[one][0] for one in new]
+                vectors[new] = stored_vectors(embedder.embed([texts[one] for one in new], workers), spec, ids)
             if journal and len(new):
                 journal.add(vectors[new], hashes[new])
             file.write(vectors.tobytes())
             embedded_count += len(new)
             advance(len(batch))
     return embedded_count
+
+
+def stored_vectors(embedded: Vectors, spec: DenseSpec, doc_ids: Sequence[str]) -> NDArray[np.float16]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        vectors = for_similarity(embedded, spec.similarity).astype(STORED)
+    if len(bad := np.flatnonzero(~np.isfinite(vectors).all(axis=1))):
+        raise ModelError(f"model {spec.model} gave document {doc_ids[bad[0]]!r} a vector that is not finite")
+    return vectors
 
 
 def write_hashes(passages: Iterable[tuple[str, str]], spec: DenseSpec, path: Path) -> None:

@@ -23,7 +23,7 @@ from rerankd.index.embedded.opening import embedder_of
 from rerankd.index.embedded.store import STORE_FILE, StoreWriter, create_database, scan_passages
 from rerankd.index.generations import Draft, generation_folder
 from rerankd.index.manifest import ChunkingSpec, DenseSpec, Settings
-from rerankd.index.protocols import Embedder, LoadEmbedder
+from rerankd.index.protocols import Embedder, LoadEmbedder, Written
 from rerankd.index.suitability import missing_prefixes, unread_passages
 from rerankd.index.vectors import VectorFile
 from rerankd.inputs.corpus import Document
@@ -65,40 +65,55 @@ def stage_corpus(
 ) -> Staged:
     embedder = embedder_of(settings, load_embedder, settings.embedding_model) if settings.dense else None
     dense = _dense_spec(settings, embedder) if embedder else None
-    chunker = None
-    if settings.chunking:
-        windows = [reranker_window(*load_window(settings.strong_model))]
-        if embedder and dense:
-            windows.append(embedder_window(embedder.tokenizer, embedder.max_tokens, dense.passage_prefix))
-        chunker = Chunker(windows, settings.chunk_tokens, 2 if settings.rules > 1 else 1)
+    chunker = chunker_for(settings, embedder, dense, load_window)
 
     store_path, vectors_path = draft.folder / STORE_FILE, draft.scratch / "vectors"
     if embedder and dense and precomputed:
         documents = keeping_vectors(documents, dense, embedder, vectors_path)
-    document_count, passage_count, fields = _store(documents, chunker, draft, progress("Reading documents", None))
+    split = (split_document(document, chunker) for document in documents)
+    document_count, passage_count, fields = write_store(split, draft, progress("Reading documents", None))
 
     vectors, embedded_count, resumed_count = None, 0, 0
     if embedder and dense:
         for warning in (
             *missing_prefixes(dense),
-            *unread_passages(embedder, (text for _, text in _passages(store_path))),
+            *unread_passages(embedder, (text for _, text in embedded_texts(store_path))),
         ):
             log.warning("%s", warning)
         vectors = VectorFile(vectors_path, passage_count, dense.dimension)
-        write_hashes(_passages(store_path), dense, draft.folder / HASHES_FILE)
+        write_hashes(embedded_texts(store_path), dense, draft.folder / HASHES_FILE)
         if not precomputed:
             previous = generation_folder(draft.path, draft.generation - 1)
             known = known_vectors(previous, dense, settings.precision) if draft.generation > 1 else None
             journal = Journal(draft.resume, dense, settings.precision)
             advance = progress("Embedding passages", passage_count)
             embedded_count = embed_passages(
-                _passages(store_path), dense, embedder, known, vectors_path, workers, advance, journal
+                embedded_texts(store_path), dense, embedder, known, vectors_path, workers, advance, journal
             )
             resumed_count = journal.resumed_count
     chunking = chunker.spec if chunker else None
     return Staged(
         store_path, document_count, passage_count, chunking, dense, vectors, embedded_count, resumed_count, fields
     )
+
+
+def chunker_for(
+    settings: Settings,
+    embedder: Embedder | None,
+    dense: DenseSpec | None,
+    load_window: Callable[[str], tuple[Tokenizer, int]],
+) -> Chunker | None:
+    if not settings.chunking:
+        return None
+    windows = [reranker_window(*load_window(settings.strong_model))]
+    if embedder and dense:
+        windows.append(embedder_window(embedder.tokenizer, embedder.max_tokens, dense.passage_prefix))
+    return Chunker(windows, settings.chunk_tokens, 2 if settings.rules > 1 else 1)
+
+
+def split_document(document: Document, chunker: Chunker | None) -> Written:
+    title, texts = passages_of(document, chunker)
+    return Written(document.id, title, document.metadata, texts)
 
 
 def _dense_spec(settings: Settings, embedder: Embedder) -> DenseSpec:
@@ -114,8 +129,8 @@ def _dense_spec(settings: Settings, embedder: Embedder) -> DenseSpec:
     )
 
 
-def _store(
-    documents: Iterable[Document], chunker: Chunker | None, draft: Draft, advance: Advance
+def write_store(
+    documents: Iterable[Written], draft: Draft, advance: Advance
 ) -> tuple[int, int, tuple[str, ...] | None]:
     """Returns the counts of documents and passages, and the metadata's fields."""
     with (
@@ -124,21 +139,18 @@ def _store(
     ):
         store, metadata = StoreWriter(database), MetadataWriter(scratch)
         for document in documents:
-            title, texts = passages_of(document, chunker)
             try:
                 metadata_json = msgspec.json.encode(document.metadata)
             except (TypeError, ValueError, RecursionError) as error:
                 raise InputError(f"document {document.id!r} has metadata that cannot be stored: {error}") from error
             metadata.add(store.document_count, document.metadata)
-            store.add(document.id, title, texts, metadata_json)
+            store.add(document.id, document.title, document.texts, metadata_json)
             advance(1)
-        if not store.document_count:
-            raise InputError("the corpus has no documents")
         metadata.write(database, draft.folder / POSTINGS_FILE)
         database.commit()
     return store.document_count, store.passage_count, metadata.fields
 
 
-def _passages(store_path: Path) -> Iterator[tuple[str, str]]:
+def embedded_texts(store_path: Path) -> Iterator[tuple[str, str]]:
     """Each passage's document id, and the text that is embedded."""
     return ((one.doc_id, one.place.scored(one.title, one.text)) for one in scan_passages(store_path))

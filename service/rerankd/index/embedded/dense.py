@@ -1,7 +1,7 @@
 """The nearest-neighbour arm. Vectors are kept in half precision, and mapped from disk."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ _EF_CONSTRUCTION = 80
 _MIN_EF_SEARCH = 256
 # A graph search costs about this many rows of a scan for each unit of efSearch.
 _ROWS_PER_EF = 32
-_ROWS_PER_ADD = 16_384
+_ROWS_PER_ADD, _ROWS_PER_READ = 16_384, 4096
 
 
 def write_dense(path: Path, vectors: VectorFile, exact: bool, workers: int, advance: Callable[[int], None]) -> None:
@@ -93,10 +93,22 @@ class DenseArm:
 
     def search(self, query: str, depth: int, where: Filter) -> ArmHits:
         mask = self._metadata.mask(where)
+        return ArmHits([], []) if mask and not mask.count else self.near(self.vector(query), depth, mask)
+
+    def vector(self, query: str) -> Vectors:
+        return query_vector(self._embedder, self._spec, query)
+
+    def near(self, vector: Vectors, depth: int, mask: Mask | None) -> ArmHits:
         if mask and not mask.count:
             return ArmHits([], [])
-        vector = query_vector(self._embedder, self._spec, query)
         return self._rows.collapse(partial(self._neighbours.nearest, vector, mask), depth)
 
     def vectors(self, keys: Sequence[tuple[str, int]]) -> Vectors:
         return self._neighbours.vectors(self._rows.of(keys))
+
+
+def scan_vectors(path: Path) -> Iterator[Vectors]:
+    """Each row's, in order."""
+    index = read_dense(path)
+    for start in range(0, index.ntotal, _ROWS_PER_READ):
+        yield from index.reconstruct_n(start, min(_ROWS_PER_READ, index.ntotal - start))

@@ -8,7 +8,7 @@ import hashlib
 import sqlite3
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from rerankd.index.embedded.connections import ConnectionPool
 from rerankd.index.embedded.rows import Rows
 from rerankd.index.embedded.store import STORE_FILE, create_database
 from rerankd.index.filter_keys import Among, Between, keys_of, lookup
-from rerankd.index.filters import Condition, Either, Filter, Ids, Not
+from rerankd.index.filters import Either, Filter, Ids, Not
 
 POSTINGS_FILE = "metadata.npy"
 # An index with more does not list them, and so cannot tell that a filter's field is unknown.
@@ -49,6 +49,24 @@ class Mask:
     @classmethod
     def of(cls, allowed: Passing) -> "Mask":
         return cls(allowed, np.packbits(allowed, bitorder="little"), int(np.count_nonzero(allowed)))
+
+
+def documents_passing(where: Filter, rows: Rows, mark: Callable[[Passing, Among | Between], None]) -> Passing:
+    """`mark` sets the documents that have one of the keys."""
+    passing = np.ones(len(rows.doc_ids), np.bool_)
+    for condition in where:
+        found = np.zeros(len(passing), np.bool_)
+        if isinstance(condition, Not):
+            found = ~documents_passing(condition.where, rows, mark)
+        elif isinstance(condition, Either):
+            for inner in condition.filters:
+                found |= documents_passing(inner, rows, mark)
+        elif isinstance(condition, Ids):
+            found[[rows.positions[doc_id] for doc_id in condition.values if doc_id in rows.positions]] = True
+        else:
+            mark(found, lookup(condition))
+        passing &= found
+    return passing
 
 
 class MetadataWriter:
@@ -127,7 +145,9 @@ class MetadataIndex:
             mask = self._cache[key] = self._cache.get(key, mine)
         if mask is mine:
             try:
-                mine.set_result(Mask.of(self._all(where).repeat(self._rows.passage_counts)))
+                mine.set_result(
+                    Mask.of(documents_passing(where, self._rows, self._mark).repeat(self._rows.passage_counts))
+                )
             except Exception as error:
                 with self._lock:
                     self._cache.pop(key, None)
@@ -137,28 +157,9 @@ class MetadataIndex:
     def close(self) -> None:
         self._connections.close()
 
-    def _all(self, where: Filter) -> Passing:
-        passing = np.ones(len(self._rows.doc_ids), np.bool_)
-        for condition in where:
-            passing &= self._passing(condition)
-        return passing
-
-    def _passing(self, condition: Condition) -> Passing:
-        if isinstance(condition, Not):
-            return ~self._all(condition.where)
-        passing = np.zeros(len(self._rows.doc_ids), np.bool_)
-        if isinstance(condition, Either):
-            for where in condition.filters:
-                passing |= self._all(where)
-        elif isinstance(condition, Ids):
-            positions = self._rows.positions
-            passing[[positions[doc_id] for doc_id in condition.values if doc_id in positions]] = True
-        elif isinstance(wanted := lookup(condition), Among):
-            for places in self._places(wanted):
-                passing[self._postings[places]] = True
-        else:
-            passing[self._postings[self._span(wanted)]] = True
-        return passing
+    def _mark(self, passing: Passing, wanted: Among | Between) -> None:
+        for places in self._places(wanted) if isinstance(wanted, Among) else [self._span(wanted)]:
+            passing[self._postings[places]] = True
 
     def _places(self, wanted: Among) -> Iterator[NDArray[np.int64]]:
         for kind, keys in wanted.keys.items():

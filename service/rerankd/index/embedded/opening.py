@@ -12,6 +12,7 @@ from rerankd.index.embedded.metadata import POSTINGS_FILE, MetadataIndex
 from rerankd.index.embedded.store import STORE_FILE, SqliteStore
 from rerankd.index.filters import Filter, fields_in
 from rerankd.index.generations import current_generation, generation_folder
+from rerankd.index.live.journal import journal_size
 from rerankd.index.manifest import MANIFEST_FILE, DenseSpec, Manifest, Settings, damaged, read_manifest, verified
 from rerankd.index.protocols import Arm, DocumentArm, Embedder, LoadEmbedder, PassageStore
 from rerankd.ranking.fusion import ArmName
@@ -31,6 +32,15 @@ class Index:
     _resources: ExitStack
     # The metadata fields that any document has. None if they are not known.
     fields: frozenset[str] | None = None
+    metadata: MetadataIndex | None = None
+    # How much of its generation's journal it includes, and how many documents that writes or deletes.
+    journal_bytes: int = 0
+    write_count: int = 0
+
+    @property
+    def base(self) -> "Index":
+        """Without the journal. It owns the files."""
+        return self
 
     @property
     def document_count(self) -> int:
@@ -93,7 +103,20 @@ def open_generation(path: Path, generation: int, load_embedder: LoadEmbedder) ->
             embedder = embedder_of(manifest.settings, load_embedder, manifest.dense.model)
             embedder = checked_embedder(path, manifest.dense, embedder)
             arms[ArmName.DENSE] = DenseArm(vectors, manifest.dense, embedder, store.rows, metadata)
-        return Index(generation, manifest, arms, store, embedder, resources.pop_all(), metadata.fields)
+        index = with_journal(
+            Index(generation, manifest, arms, store, embedder, closer := ExitStack(), metadata.fields, metadata), path
+        )
+        closer.push(resources.pop_all())
+        return index
+
+
+def with_journal(index: Index, path: Path) -> Index:
+    """With whatever has been written to the folder's generation since it was opened."""
+    if journal_size(folder := generation_folder(path, index.generation)) <= index.journal_bytes:
+        return index
+    from rerankd.index.live.overlay import followed
+
+    return followed(index, folder)
 
 
 def open_store(path: Path, generation: int | None = None) -> SqliteStore:

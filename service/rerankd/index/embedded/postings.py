@@ -46,7 +46,7 @@ def write_postings(
 
         lengths, starts = np.asarray(row_lengths), np.append(0, frequencies.cumsum())
         idf = np.log(1 + (len(lengths) - frequencies + 0.5) / (frequencies + 0.5)).astype(np.float32)
-        damping = k1 * ((1 - b) + b * lengths / (lengths.mean() or 1))
+        damping = k1 * ((1 - b) + b * lengths / (lengths.mean() if lengths.any() else 1))
         with (
             _array_file(folder / ARRAYS["data_name"], np.float32, run_ends[-1]) as scores,
             _array_file(folder / ARRAYS["indices_name"], np.int32, run_ends[-1]) as rows,

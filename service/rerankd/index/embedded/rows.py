@@ -20,6 +20,13 @@ _MAX_FIRST_GUESS = 4
 _WIDENING = 3
 
 
+def best_of_rows(rows: RowArray, scores: NDArray[np.float32], k: int) -> ScoredRows:
+    """Everything that ties with the k-th is sorted too, so that ties go to the earlier row at any depth."""
+    head = np.flatnonzero(scores >= (np.partition(scores, -k)[-k] if k < len(scores) else -np.inf))
+    best = head[np.argsort(-scores[head], kind="stable")[:k]]
+    return rows[best], scores[best]
+
+
 class Rows:
     def __init__(self, doc_ids: Sequence[str], passage_counts: Sequence[int]) -> None:
         self.doc_ids = np.array(doc_ids, dtype=object)
@@ -46,7 +53,7 @@ class Rows:
 
         `best_rows(k)` gives the best k rows in order, and fewer only if no more match.
         """
-        if depth <= 0:
+        if depth <= 0 or not len(self):
             return ArmHits([], [])
         if len(self) == len(self.doc_ids):  # each row is a document
             rows, scores = best_rows(min(depth, len(self)))

@@ -18,6 +18,7 @@ from rerankd.index.embedded.dense import read_dense, write_dense
 from rerankd.index.manifest import DenseSpec, checksum_files, sealed
 from rerankd.index.memory.memory import Entries, Memory
 from rerankd.index.protocols import Embedder
+from rerankd.index.scopes import unscoped
 from rerankd.index.vectors import STORED, VectorFile, for_similarity
 from rerankd.inputs.queries import text_key
 
@@ -82,6 +83,7 @@ def write_memory(
         votes = [sorted(useful[text].items()) for text in texts]
         np.savez(
             draft / _VOTES,
+            scopes=np.array([unscoped(text)[0] for text in texts]),
             text_keys=np.array([text_key(text) for text in texts], np.uint64),
             starts=np.cumsum([0, *map(len, votes)], dtype=np.int64),
             documents=np.array([numbers.setdefault(one, len(numbers)) for row in votes for one, _ in row], np.int32),

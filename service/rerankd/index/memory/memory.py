@@ -38,6 +38,8 @@ class Entries:
     starts: NDArray[np.int64]
     documents: NDArray[np.int32]
     strengths: NDArray[np.float32]
+    # Each past query's scope. None if no query has one.
+    scopes: NDArray[np.str_] | None = None
 
 
 class Memory:
@@ -48,6 +50,13 @@ class Memory:
     ) -> None:
         self.folder, self.version, self.spec, self.embedder, self.entries = folder, version, spec, embedder, entries
         self._neighbours = Neighbours(queries, _MIN_EF_SEARCH)
+        names, self._scope_numbers = np.unique([""] if entries.scopes is None else entries.scopes, return_inverse=True)
+        self._scopes = {str(name): number for number, name in enumerate(names)}
+
+    def _of_scope(self, scope: str) -> Allowed | None:
+        if self._scopes.keys() == {scope}:
+            return None
+        return np.broadcast_to(self._scope_numbers == self._scopes.get(scope, -1), self.query_count)
 
     @property
     def query_count(self) -> int:
@@ -61,8 +70,15 @@ class Memory:
         return np.asarray(self.entries.text_keys != np.uint64(text_key(query)))
 
     def votes(
-        self, vector: Vectors, passing: Callable[[Sequence[str]], set[str]], voters: Allowed | None = None
+        self,
+        vector: Vectors,
+        passing: Callable[[Sequence[str]], set[str]],
+        voters: Allowed | None = None,
+        scope: str = "",
     ) -> MemoryHits:
+        """Only the past queries of the same scope have a vote."""
+        if (own := self._of_scope(scope)) is not None:
+            voters = own if voters is None else voters & own
         mask, entries = None if voters is None else Mask.of(voters), self.entries
         if mask and not mask.count:
             return MemoryHits([], [], [], self.version, 0.0)
@@ -87,16 +103,18 @@ class Memory:
 
 
 class MemoryArm:
-    def __init__(self, memory: Memory, passing: Passing | None = None, measuring: bool = False) -> None:
+    def __init__(
+        self, memory: Memory, passing: Passing | None = None, measuring: bool = False, scope: str = ""
+    ) -> None:
         """Without `passing` there is no index, and any document may get a vote.
 
         When `measuring`, a past query with the same text has no vote, since it would give away the judgments.
         """
-        self._memory, self._passing, self._measuring = memory, passing, measuring
+        self._memory, self._passing, self._measuring, self._scope = memory, passing, measuring, scope
 
     def search(self, query: str, depth: int, where: Filter) -> MemoryHits:
         def passing(doc_ids: Sequence[str]) -> set[str]:
             return self._passing(doc_ids, where) if self._passing else set(doc_ids)
 
         voters = self._memory.others(query) if self._measuring else None
-        return self._memory.votes(self._memory.vector(query), passing, voters)
+        return self._memory.votes(self._memory.vector(query), passing, voters, self._scope)

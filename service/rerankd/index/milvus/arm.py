@@ -62,11 +62,12 @@ class MilvusArm:
                 self._name,
                 keys_expression(wanted),
                 output_fields=["vector"],
-                consistency_level="Eventually",
+                consistency_level="Session",
                 timeout=timeout_s,
             )
             found = {row["key"]: row["vector"] for row in rows}
-        return np.array([found[key] for key in wanted], np.float32)
+        # A write may have reached OpenSearch's reader and not this one.
+        return np.array([found.get(key, np.zeros(self._spec.dimension)) for key in wanted], np.float32)
 
     def close(self) -> None:
         self._breaker.close()
@@ -82,7 +83,7 @@ class MilvusArm:
                 limit=k,
                 anns_field="vector",
                 search_params={"metric_type": METRIC, "params": {"ef": max(k, _MIN_EF)}},  # Milvus refuses ef < k
-                consistency_level="Eventually",  # a generation is complete before it is published
+                consistency_level="Session",  # it waits only for this process's own writes
                 timeout=timeout_s,
             )
         return list(zip(hits.ids, hits.distances, strict=True))

@@ -1,14 +1,15 @@
 """The generations in Milvus: finding, loading, publishing and removing them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from rerankd.common.errors import BadIndexError
+from rerankd.common.errors import BadIndexError, UnavailableError
 from rerankd.config.backends import BackendSettings
 from rerankd.index.milvus.client import connect, translated
-from rerankd.index.milvus.layout import PROPERTY, entity_of, read_edition, schema, vector_index
+from rerankd.index.milvus.layout import PROPERTY, entity_of, keys_expression, read_edition, schema, vector_index
 from rerankd.index.remote.edition import Edition, generation_name, generation_of
 from rerankd.index.remote.export import Row
+from rerankd.index.remote.passage_keys import passage_key
 from rerankd.index.remote.timeouts import LOOKUP_S, SETTLE_S, WRITE_S
 
 # With the longest id and metadata, and 8,192 dimensions, this many stay under Milvus's 64 MB for a call.
@@ -69,6 +70,22 @@ class MilvusBackend:
         # A batch that was sent twice counts twice, and does no harm.
         if (count := counted["count(*)"]) < edition.manifest.passage_count:
             raise BadIndexError(f"{name} in Milvus has {count:,} of {edition.manifest.passage_count:,} passages")
+
+    def has_writes(self) -> bool:
+        """Writes need OpenSearch too, which keeps the mark."""
+        return False
+
+    def write(self, edition: Edition, rows: Sequence[Row], removed: Sequence[tuple[str, int]]) -> None:
+        name = generation_name(self._alias, edition.generation)
+        if self.edition(edition.generation) != edition:
+            raise UnavailableError(f"Milvus has no {name} from the build that is being served")
+        with translated(f"write to {name}"):
+            for start in range(0, len(rows), _ROWS_PER_INSERT):
+                self._client.upsert(name, [*map(entity_of, rows[start : start + _ROWS_PER_INSERT])], timeout=LOOKUP_S)
+            if removed:
+                self._client.delete(
+                    name, filter=keys_expression([passage_key(*key) for key in removed]), timeout=LOOKUP_S
+                )
 
     def switch(self, generation: int) -> None:
         name = generation_name(self._alias, generation)

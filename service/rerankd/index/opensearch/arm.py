@@ -60,8 +60,6 @@ class OpenSearchStore:
         ids = [row_id(*key) for key in keys]
         reply = by_ids(self._searcher, ids, True)
         found = {hit["_id"]: passage_of(hit["_source"]) for hit in reply.hits}
-        if reply.whole and (missing := [key for key, one in zip(keys, ids, strict=True) if one not in found]):
-            raise KeyError(missing[0])
         return [found[one] for one in ids if one in found]
 
     def passages_of(self, doc_id: str) -> list[Passage]:

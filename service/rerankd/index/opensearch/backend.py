@@ -1,12 +1,12 @@
 """The generations in OpenSearch: finding, loading, publishing and removing them."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
 from opensearchpy import NotFoundError
-from opensearchpy.helpers import streaming_bulk
+from opensearchpy.helpers import bulk, streaming_bulk
 
 from rerankd.common.errors import BadIndexError
 from rerankd.config.backends import BackendSettings
@@ -19,6 +19,7 @@ from rerankd.index.words import Words
 
 _BULK_BYTES = 8 * 2**20
 _BULK_ROWS = 500
+_WRITTEN_KEY = "rerankd_written"
 # Rows that OpenSearch is too busy or cannot be reached for are sent again, for about five minutes in all.
 _PASSING_STATUSES = (429, 502, 503, 504, "N/A", "TIMEOUT")
 _PAUSES_S = (0.5, 1, 2, 4, 8, 16, 32, 60, 60, 60, 60)
@@ -30,7 +31,7 @@ class OpenSearchBackend:
 
     def __init__(self, config: BackendSettings) -> None:
         self._client = connect(config, retries=len(config.opensearch_urls or ()))
-        self._config, self._alias = config, config.index_alias
+        self._config, self._alias, self._writable = config, config.index_alias, ""
 
     def published(self) -> Edition | None:
         if not (metas := self._metas(self._alias)):
@@ -77,6 +78,31 @@ class OpenSearchBackend:
             count = self._client.count(index=name)["count"]
         if count != edition.manifest.passage_count:
             raise BadIndexError(f"{name} in OpenSearch has {count:,} of {edition.manifest.passage_count:,} passages")
+
+    def has_writes(self) -> bool:
+        with translated(f"look up {self._alias}"):
+            found = self._client.indices.get(index=self._alias, ignore_unavailable=True, request_timeout=LOOKUP_S)
+        return any(_WRITTEN_KEY in index["mappings"].get("_meta", {}) for index in found.values())
+
+    def allow_writes(self, edition: Edition) -> None:
+        """A load leaves its index read-only. The mark is what keeps a later load from replacing writes unasked."""
+        if self._writable != (name := generation_name(self._alias, edition.generation)):
+            with translated(f"write to {name}"):
+                self._client.indices.put_settings(index=name, body={"index.blocks.write": False})
+                meta = {META_KEY: self._metas(name)[name], _WRITTEN_KEY: True}
+                self._client.indices.put_mapping(index=name, body={"_meta": meta})
+            self._writable = name
+
+    def write(self, edition: Edition, rows: Sequence[Row], removed: Sequence[tuple[str, int]]) -> None:
+        """Removals go first, from the end, so that the first passage still has the old count if this fails."""
+        name, words = generation_name(self._alias, edition.generation), Words(edition.manifest.lexical)
+        removals = [{"_op_type": "delete", "_id": row_id(*key)} for key in reversed(removed)]
+        additions = [
+            {"_id": row_id(row.passage.doc_id, row.passage.number), "_source": source_of(row, words)} for row in rows
+        ]
+        with translated(f"write to {name}"):
+            for actions in filter(None, (removals, additions)):
+                bulk(self._client, actions, index=name, ignore_status=404, refresh=True, request_timeout=LOOKUP_S)
 
     def switch(self, generation: int) -> None:
         name = generation_name(self._alias, generation)

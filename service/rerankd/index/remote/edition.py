@@ -11,6 +11,8 @@ from rerankd.index import manifest
 from rerankd.index.manifest import Manifest, NewerFormatError
 
 FORMAT_VERSION = 1
+# An Upsert may bring a list this long, whatever `list_lengths` says.
+WRITTEN_LIST_LENGTH = 16
 
 
 @dataclass(frozen=True)

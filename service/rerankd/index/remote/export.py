@@ -1,10 +1,11 @@
 """Reads a generation of an index folder as the rows that the back ends load."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -19,8 +20,6 @@ from rerankd.index.vectors import Vectors
 
 # Milvus's limit on a JSON field.
 MAX_TERMS_BYTES = 65_536
-
-_VECTORS_PER_READ = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,23 +42,24 @@ def survey(folder: Path, for_milvus: bool) -> dict[str, int]:
     lengths: dict[str, int] = {}
     with closing(open_database(folder / STORE_FILE)) as database:
         for doc_id, metadata_json in database.execute("SELECT id, metadata FROM documents"):
-            if len(doc_id.encode()) > MAX_ID_BYTES:
-                raise InputError(f"document {doc_id[:80]!r} has an id of more than {MAX_ID_BYTES:,} bytes")
-            if not for_milvus:
-                continue
-            terms = document_terms(doc_id, msgspec.json.decode(metadata_json))
-            if len(msgspec.json.encode(terms)) > MAX_TERMS_BYTES:
-                raise InputError(
-                    f"document {doc_id[:80]!r} has more metadata than the {MAX_TERMS_BYTES:,} bytes that Milvus takes "
-                    "once it is encoded; choose fewer columns with --metadata-column"
-                )
+            terms = checked_terms(doc_id, msgspec.json.decode(metadata_json) if for_milvus else {}, for_milvus)
             lengths |= {slot: len(held) for slot, held in terms.items() if len(held) > lengths.get(slot, 1)}
     return lengths
 
 
-def _vectors(folder: Path, manifest: Manifest) -> Iterator[Vectors]:
-    from rerankd.index.embedded.dense import DENSE_FILE, read_dense
+def checked_terms(doc_id: str, metadata: Mapping[str, Any], for_milvus: bool) -> Terms:
+    if len(doc_id.encode()) > MAX_ID_BYTES:
+        raise InputError(f"document {doc_id[:80]!r} has an id of more than {MAX_ID_BYTES:,} bytes")
+    terms = document_terms(doc_id, metadata)
+    if for_milvus and len(msgspec.json.encode(terms)) > MAX_TERMS_BYTES:
+        raise InputError(
+            f"document {doc_id[:80]!r} has more metadata than the {MAX_TERMS_BYTES:,} bytes that Milvus takes "
+            "once it is encoded; choose fewer columns with --metadata-column"
+        )
+    return terms
 
-    index = read_dense(verified(folder, manifest, DENSE_FILE))
-    for start in range(0, manifest.passage_count, _VECTORS_PER_READ):
-        yield from index.reconstruct_n(start, min(_VECTORS_PER_READ, manifest.passage_count - start))
+
+def _vectors(folder: Path, manifest: Manifest) -> Iterator[Vectors]:
+    from rerankd.index.embedded.dense import DENSE_FILE, scan_vectors
+
+    return scan_vectors(verified(folder, manifest, DENSE_FILE))

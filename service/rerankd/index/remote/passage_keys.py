@@ -32,15 +32,15 @@ def best_documents(
     """
     best: dict[str, float] = {}
     numbers: dict[str, list[int]] = {}
-    most = min(max_k, manifest.passage_count)
-    k = math.ceil(depth * (1 + (manifest.passage_count / manifest.document_count - 1) * _HEAD_SLACK))
+    per_document = max(manifest.passage_count / max(manifest.document_count, 1), 1)
+    k = math.ceil(depth * (1 + (per_document - 1) * _HEAD_SLACK))
     while len(best) < depth:
-        keys, best, numbers = best_keys(min(k, most)), {}, {}
+        keys, best, numbers = best_keys(min(k, max_k)), {}, {}
         for key, score in keys:
             doc_id, number = split_key(key)
             best.setdefault(doc_id, score)
             numbers.setdefault(doc_id, []).append(number)
-        if len(keys) < k or k >= most:
+        if len(keys) < k or k >= max_k:
             break
         k *= _WIDENING
     doc_ids = list(best)[:depth]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rerankd.common.errors import BadIndexError, InputError, RerankdError
 from rerankd.config.backends import BackendSettings
+from rerankd.index.build.build import writes_would_be_lost
 from rerankd.index.build.staging import Advance, Progress
 from rerankd.index.manifest import read_manifest
 from rerankd.index.remote.backend import Backend
@@ -17,14 +18,25 @@ from rerankd.index.remote.export import Row, read_rows, survey
 log = logging.getLogger(__name__)
 
 
-def check_backends(config: BackendSettings) -> Edition | None:
+def check_backends(config: BackendSettings, discard_writes: bool = False) -> Edition | None:
     """Fails now if a load would be refused. Returns what is being served."""
     with ExitStack() as stack:
-        return [backend.published() for backend in _backends(config, stack)][-1]
+        backends = _backends(config, stack)
+        served = [backend.published() for backend in backends][-1]
+        _spare_writes(config, backends[-1], discard_writes)
+        return served
+
+
+def _spare_writes(config: BackendSettings, followed: Backend, discard_writes: bool) -> None:
+    if not discard_writes and followed.has_writes():
+        raise writes_would_be_lost(f"{config.index_alias} in {followed.title}")
 
 
 def publish(
-    config: BackendSettings, folder: Path, progress: Progress = lambda name, total: lambda count: None
+    config: BackendSettings,
+    folder: Path,
+    progress: Progress = lambda name, total: lambda count: None,
+    discard_writes: bool = False,
 ) -> Edition:
     """`folder` is one generation's. Until the last alias is switched, a failure changes nothing that is served."""
     manifest = read_manifest(folder)
@@ -39,6 +51,7 @@ def publish(
         edition = Edition(FORMAT_VERSION, generation, manifest, list_lengths)
         _load(backends, edition, folder, progress)
         served = backends[-1].published()
+        _spare_writes(config, backends[-1], discard_writes)
         for backend in backends:
             backend.switch(generation)
         for backend in backends:

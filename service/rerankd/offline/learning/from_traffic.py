@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from rerankd.common.cores import usable_cores
+from rerankd.index.scopes import unscoped
 from rerankd.index.vectors import for_similarity
 from rerankd.offline.learning.click_model import ClickModel, fit_click_model
 from rerankd.offline.learning.click_steps import UNCHANGED, ClickGain, ClickTrial
@@ -109,7 +110,7 @@ class ClickedTraffic:
                 texts = [memory.spec.query_prefix + self._ledger.text(query) for query in asked]
                 vectors = for_similarity(rememberer.embed(texts, usable_cores()), "cosine")
                 for query, vector in zip(asked, vectors, strict=True):
-                    hits = memory.votes(vector[None], set)
+                    hits = memory.votes(vector[None], set, scope=unscoped(self._ledger.text(query))[0])
                     found[query] = dict(zip(hits.doc_ids, hits.scores, strict=True))
         return [found.get(query, {}) for query in queries]
 

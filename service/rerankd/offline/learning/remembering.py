@@ -15,6 +15,7 @@ from rerankd.index.manifest import DenseSpec
 from rerankd.index.memory.folder import open_memory, spec_of, write_memory
 from rerankd.index.memory.memory import Memory
 from rerankd.index.protocols import Embedder
+from rerankd.index.scopes import unscoped
 from rerankd.index.vectors import Vectors
 from rerankd.inputs.queries import text_key
 from rerankd.models.defaults import EMBEDDING_MODEL
@@ -56,13 +57,13 @@ class Rememberer:
     def embed(self, texts: Sequence[str], workers: int = 1) -> Vectors:
         """Each text begins with the query prefix."""
         if self._ledger is None:
-            return self._embedder.embed(texts, workers)
+            return self._embedder.embed([unscoped(text)[1] for text in texts], workers)
         database, model = self._ledger.database, f"{self.spec.weights_digest} {self.spec.query_prefix}"
         keys = [text_key(text.removeprefix(self.spec.query_prefix)) - 2**63 for text in texts]
         select = "SELECT vector FROM queries WHERE query = ? AND model = ?"
         known = {key: row[0] for key in keys if (row := database.execute(select, (key, model)).fetchone())}
         if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in known}:
-            vectors = self._embedder.embed([*new.values()], workers).astype("<f4")
+            vectors = self._embedder.embed([unscoped(text)[1] for text in new.values()], workers).astype("<f4")
             known |= {key: vector.tobytes() for key, vector in zip(new, vectors, strict=True)}
             with database:
                 update = "UPDATE queries SET model = ?, vector = ? WHERE query = ?"

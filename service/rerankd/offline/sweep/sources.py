@@ -51,7 +51,11 @@ class CandidateSource(Protocol):
 
 class IndexSource:
     def __init__(self, index: Index, config: Config, memory: Memory | None = None, other_fusions: bool = True) -> None:
-        self.index, self.memory, self.digest = index, memory, digest(index.manifest.files, config.arm_depth)
+        self.index, self.memory, self.digest = (
+            index,
+            memory,
+            digest(index.manifest.files, config.arm_depth, *filter(None, [index.journal_bytes])),
+        )
         self._config, self._first_stage = config, FirstStage(config, threads=1)
         self._arms, self._other_fusions = arms_of(index, memory, measuring=True), other_fusions
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from rerankd.common.errors import InputError
+from rerankd.index.scopes import scoped
 from rerankd.inputs.events import read_events
 from rerankd.inputs.queries import text_key
 from rerankd.offline.reports.progress import progress
@@ -197,11 +198,12 @@ class Ledger:
                 self._forget_events(*names[:2])
                 continue
             # SQLite's integers are signed.
-            query = None if one.query is None else text_key(one.query) - 2**63
+            text = None if one.query is None else scoped(one.scope or "", one.query)
+            query = None if text is None else text_key(text) - 2**63
             row = (*names, session, query, msgspec.msgpack.encode(shown_by(one)))
             execute("INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             if query is not None:
-                execute("INSERT OR IGNORE INTO queries (query, text) VALUES (?, ?)", (query, one.query))
+                execute("INSERT OR IGNORE INTO queries (query, text) VALUES (?, ?)", (query, text))
             fingerprints[one.fingerprint] = one.fingerprint_parts
         rows = [(name, msgspec.json.encode(parts)) for name, parts in fingerprints.items()]
         self.database.executemany("INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", rows)

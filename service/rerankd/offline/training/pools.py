@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rerankd.common.errors import InputError
-from rerankd.index.embedded.opening import open_store
+from rerankd.config.backends import BackendSettings
 from rerankd.index.generations import current_generation, generation_folder
 from rerankd.index.manifest import read_manifest
+from rerankd.index.opening import open_first_stage
 from rerankd.inputs.corpus import Columns, read_corpus
 from rerankd.inputs.lines import shown
 from rerankd.offline.evaluation.answers import Kind, load_records, read_judgments
@@ -97,11 +98,11 @@ def _from_index(path: Path, wanted: Collection[Key], swept_parts: Mapping[str, s
     chunking = read_manifest(generation_folder(path, current_generation(path))).fingerprint_parts()["chunking"]
     if chunking != (swept := swept_parts.get("chunking", "off")):
         raise InputError(f"the sweep's chunking was {shown(swept)}, and that of {path} is {shown(chunking)}")
-    with closing(open_store(path)) as store:
+    with closing(open_first_stage(BackendSettings(index=path), None)) as index:
         return {
             (doc_id, number): Candidate(doc_id, one.title, one.text).scored_text
             for doc_id in {doc_id for doc_id, _ in wanted}
-            for number, one in enumerate(store.passages_of(doc_id))
+            for number, one in enumerate(index.store.passages_of(doc_id))
             if (doc_id, number) in wanted
         }
 

@@ -6,6 +6,7 @@ from rerankd import __version__
 from rerankd.models.embedder import SentenceEmbedder
 from rerankd.models.network import EngineInfo
 from rerankd.models.reranker import Reranker
+from rerankd.pipeline.access import Access
 from rerankd.pipeline.first_stage import arm_weights
 from rerankd.pipeline.runtime import Runtime
 from rerankd.ranking.target import Mode, Options, resolve
@@ -13,8 +14,9 @@ from rerankd.server.grpc.messages import ARMS, MODES, set_duration, write_boost
 from rerankd_client.v1 import search_pb2 as pb
 
 
-def describe(runtime: Runtime) -> pb.GetInfoResponse:
-    pipeline, now = runtime.pipeline, time.monotonic()
+def describe(runtime: Runtime, name: str, access: Access) -> pb.GetInfoResponse:
+    """A tenant is not told how many documents or past queries there are, since those are the others' too."""
+    pipeline, now, counts = runtime.pipelines[name], time.monotonic(), not access.scope.id
     config, index, cheap, strong = pipeline.config, pipeline.index, pipeline.cascade.cheap, pipeline.cascade.strong
     target = resolve(Options(), config.options, config.plans)
     ladder = target.ladder(target.retrieve_k)
@@ -52,14 +54,23 @@ def describe(runtime: Runtime) -> pb.GetInfoResponse:
     set_duration(info.diagnostics.strong_pair_cost, strong.cost.recent_pair_s(now))
     for boost in target.boosts:
         write_boost(info.defaults.boosts.add(), boost)
+    info.collection = name or config.default_collection
+    held = (one or config.default_collection for one, served in runtime.pipelines.items() if served.index)
+    info.collections.extend(sorted(filter(access.reaches, held)))
+    if access.visiting:
+        return info
     if memory := pipeline.memory:
-        info.memory.version, info.memory.query_count = memory.version, memory.query_count
+        info.memory.version, info.memory.query_count = memory.version, memory.query_count * counts
         info.memory.embedding_model = memory.spec.model
     if experiment := pipeline.experiment:
         info.experiment.id, info.experiment.share = experiment.id, experiment.share
     if index:
         info.index.generation = index.generation
-        info.index.document_count, info.index.passage_count = index.document_count, index.passage_count
+        info.index.document_count, info.index.passage_count = (
+            index.document_count * counts,
+            index.passage_count * counts,
+        )
+        info.index.writable = name in runtime.writes and access.writes
         info.index.arms.extend(ARMS[name] for name in index.arms)
         info.defaults.arms.extend(ARMS[name] for name in arm_weights(pipeline.arms, target, config))
         if isinstance(embedder := index.embedder, SentenceEmbedder):

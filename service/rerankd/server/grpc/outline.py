@@ -30,9 +30,9 @@ def checked_pieces(data: bytes, message: Descriptor, config: LimitSettings) -> S
         name = names.get(number, "")
         if start + size - cuts[-1] > _HARMLESS_BYTES:
             cuts.append(start + size)
-        documents += name == "documents"
+        documents += name in ("documents", "ids")
         if documents > config.max_documents:
-            raise InputError(f"documents has more items than max_documents, which is {config.max_documents}")
+            raise InputError(f"{name} has more items than max_documents, which is {config.max_documents}")
         if count - documents > _OTHER_FIELDS:
             raise DecodeError("too many fields")
         if name == "query" and size > config.max_query_chars * _MAX_BYTES_PER_CHAR:

@@ -6,18 +6,14 @@ from functools import partial
 from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError
 
 from rerankd.pipeline import budget
-from rerankd.pipeline.outcome import Outcome
-from rerankd.pipeline.pipeline import Pipeline
-from rerankd.pipeline.request import LARGE_BYTES, MAX_REQUEST_ID_CHARS, Request, check_size
-from rerankd.pipeline.windows import MAX_CHARS_PER_TOKEN
+from rerankd.pipeline.access import Access
+from rerankd.pipeline.request import LARGE_BYTES, check_size
+from rerankd.server import calls
 from rerankd.server.failures import Failure, failure
 from rerankd.server.grpc.backlog import Backlog
-from rerankd.server.grpc.info import describe
-from rerankd.server.grpc.messages import Documents, not_valid, parsed, read_filter, read_options, write_reply
-from rerankd.server.grpc.outline import checked_pieces
+from rerankd.server.grpc.messages import parsed
 from rerankd.server.grpc.uploads import Uploads
 from rerankd.server.shared import Shared
 from rerankd.telemetry.call import Call, Method, new_request_id
@@ -25,8 +21,6 @@ from rerankd_client.v1 import search_pb2 as pb
 
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["SearchService"].full_name
 
-# A filter's values take far longer to read than as many bytes of text.
-_LARGE_FILTER_BYTES = 8192
 _STALLING_BYTES = 4 * 2**20
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -39,13 +33,15 @@ class Rpc:
 
     def handler(self) -> Any:
         """To a caller these are unary calls. As streams, they begin before their messages have arrived."""
-        calls: dict[str, Any] = {
+        methods: dict[str, Any] = {
             "Search": partial(self._rank, "search"),
             "Rerank": partial(self._rank, "rerank"),
             "GetInfo": self._get_info,
             "Feedback": self._feedback,
+            "Upsert": partial(self._write, "upsert"),
+            "Delete": partial(self._write, "delete"),
         }
-        handlers: dict[str, Any] = {name: grpc.stream_unary_rpc_method_handler(call) for name, call in calls.items()}
+        handlers: dict[str, Any] = {name: grpc.stream_unary_rpc_method_handler(call) for name, call in methods.items()}
         return grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)
 
     async def _rank(self, method: Method, _: object, context: Context) -> bytes:
@@ -54,11 +50,28 @@ class Rpc:
 
     async def _get_info(self, _: object, context: Context) -> bytes:
         try:
-            await self._uploads.read(context)
-            return describe(self._shared.ready()).SerializeToString()
+            data = await self._uploads.read(context)
+            check_size(len(data), self._shared.config)
+            return calls.info(self._shared.ready(), data, self._access(context)).SerializeToString()
         except Exception as error:
             failed = failure(error, new_request_id())
         return _refuse(context, failed)
+
+    async def _write(self, method: calls.Write, _: object, context: Context) -> bytes:
+        self._unfinished += 1
+        context.add_done_callback(self._finished)  # type: ignore[arg-type]
+        with self._shared.allowance.holding() as hold:
+            try:
+                data = await self._uploads.read(context)
+                check_size(len(data), self._shared.config)
+                self._shared.allowance.grow(hold, len(data))
+                return (await calls.write(self._shared, method, data, self._access(context))).SerializeToString()
+            except Exception as error:
+                failed = failure(error, new_request_id())
+        return _refuse(context, failed)
+
+    def _access(self, context: Context) -> Access:
+        return self._shared.keys.check(headers_of(context.invocation_metadata()).get("authorization", ""))
 
     async def _feedback(self, _: object, context: Context) -> bytes:
         failed = await self._take_feedback(context)
@@ -66,11 +79,11 @@ class Rpc:
 
     async def _take_feedback(self, context: Context) -> Failure | None:
         try:
-            caller = self._shared.keys.check(headers_of(context.invocation_metadata()).get("authorization", ""))
+            access = self._access(context)
             data = await self._uploads.read(context)
         except Exception as error:
             return self._shared.desk.refuse(error)
-        return self._shared.desk.take(caller, len(data), partial(parsed, data, pb.FeedbackRequest()))
+        return self._shared.desk.take(access, len(data), partial(parsed, data, pb.FeedbackRequest()))
 
     async def _answer(self, method: Method, context: Context) -> bytes | Failure:
         self._unfinished += 1
@@ -89,16 +102,14 @@ class Rpc:
                     runtime.load.saw_large(now)
                 check_size(len(data), self._shared.config)
                 self._shared.allowance.grow(hold, len(data))
-                caller = self._shared.keys.check(headers.get("authorization", ""))
-                known = {"timeout_s": timeout_s, "backlog_s": waited_s, "caller": caller, "peer": context.peer()}
-                read = partial(_read, data, call, runtime.pipeline, **known)
-                large = len(data) > (LARGE_BYTES if method == "rerank" else _LARGE_FILTER_BYTES)
-                request = await asyncio.to_thread(read) if large else read()
-                del data, read
-                outcome = await runtime.pipeline.serving(request.session_id, request.request_id).run(request)
-                answer = await asyncio.to_thread(_reply, outcome) if large else _reply(outcome)
-                call.outcome = outcome
-                return answer
+                access = self._shared.keys.check(headers.get("authorization", ""))
+                large = len(data) > LARGE_BYTES
+                ranking = calls.rank(
+                    runtime, call, data, access, timeout_s=timeout_s, backlog_s=waited_s, peer=context.peer()
+                )
+                del data
+                reply = await ranking
+                return await asyncio.to_thread(reply.SerializeToString) if large else reply.SerializeToString()
             except asyncio.CancelledError:
                 # A deadline that passes cancels the call, just as a caller that changes its mind does.
                 timed_out = timeout_s is not None and time.monotonic() - call.arrived >= timeout_s
@@ -117,36 +128,6 @@ class Rpc:
 
     def _finished(self, _: object) -> None:
         self._unfinished -= 1
-
-
-def _reply(outcome: Outcome) -> bytes:
-    reply = pb.SearchResponse() if outcome.request.documents is None else pb.RerankResponse()
-    write_reply(reply, outcome)
-    return reply.SerializeToString()
-
-
-def _read(data: bytes, call: Call, pipeline: Pipeline, **known: Any) -> Request:
-    message = pb.SearchRequest() if call.method == "search" else pb.RerankRequest()
-    try:
-        for piece in checked_pieces(data, message.DESCRIPTOR, pipeline.config):
-            message.MergeFromString(piece)  # type: ignore[arg-type]
-    except DecodeError as error:
-        raise not_valid(message) from error
-    request_id = message.options.request_id or call.request_id
-    call.request_id = request_id[:MAX_REQUEST_ID_CHARS]
-    # Counting tokens for the cut needs the whole of each text.
-    configs = [one.config for one in (pipeline, pipeline.candidate) if one]
-    counts = message.options.HasField("max_context_tokens") or any(one.max_context_tokens for one in configs)
-    read_chars = max(pipeline.cascade.max_chars, message.options.max_document_tokens * MAX_CHARS_PER_TOKEN)
-    max_chars = read_chars if len(data) > LARGE_BYTES and not counts else None
-    job: dict[str, Any] = (
-        {"where": read_filter(message.filter)}
-        if isinstance(message, pb.SearchRequest)
-        else {"documents": Documents(message.documents, max_chars), "ranked": message.ranked}
-    )
-    options = read_options(message.options)
-    known |= {"size_bytes": len(data), "session_id": message.options.session_id}
-    return Request(message.query, request_id, call.arrived, options, **known, **job)
 
 
 def headers_of(metadata: Any) -> dict[str, str]:

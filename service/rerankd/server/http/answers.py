@@ -1,5 +1,6 @@
 """Between a rerank route's question and answer, and the pipeline's own types."""
 
+from rerankd import __version__
 from rerankd.config.settings import Config
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.pipeline import Pipeline
@@ -43,6 +44,7 @@ def answer_of(job: Question, outcome: Outcome, pipeline: Pipeline) -> Answer:
         request_id=outcome.request.request_id,
         results=list(zip(outcome.page, scores(ranking, outcome.page, job.raw_scores), strict=True)),
         models=[scorer.model.name for scorer, tier in tiers if tier.logits],
+        tokens=sum(result.tokens for result in outcome.scoring.results),
         warnings=[*_warnings(outcome), *outcome.warnings, *job.warnings],
         windows={hit: (place.start, place.end) for hit in outcome.page if (place := outcome.hit(hit).place).end},
     )
@@ -54,8 +56,9 @@ def _warnings(outcome: Outcome) -> list[str]:
     # Said even if none of them is returned, since one of them may be the best.
     if unscored := list(stages.values()).count(Stage.FIRST_STAGE):
         advice = "; send fewer or raise X-Rerankd-Budget-Ms" if scoring.plan != scoring.target else ""
+        order = "are ordered by their words" if outcome.retrieved.preordered else "keep the order given"
         warnings.append(
-            f"{unscored} of {len(stages)} documents were not scored and keep the order given, "
+            f"{unscored} of {len(stages)} documents were not scored and {order}, "
             f"with scores that say nothing of relevance{advice}"
         )
     cheap = sum(stages[hit] is Stage.CHEAP for hit in outcome.page)
@@ -69,3 +72,20 @@ def _warnings(outcome: Outcome) -> list[str]:
     ):
         warnings.append(f"{unread} long documents were scored on their likeliest windows alone, for lack of time")
     return warnings
+
+
+def tei_info(pipeline: Pipeline) -> dict[str, object]:
+    """What TEI's /info says. Dify reads the model's type and the two sizes."""
+    config, model = pipeline.config, pipeline.cascade.strong.model
+    return {
+        "model_id": model.name,
+        "model_dtype": model.network.info.precision,
+        "model_type": {"reranker": {"id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}},
+        "max_concurrent_requests": config.max_requests_in_flight,
+        "max_input_length": model.encoder.max_tokens,
+        "max_batch_tokens": model.network.batch_tokens or model.encoder.max_tokens,
+        "max_client_batch_size": config.max_documents,
+        "auto_truncate": True,
+        "tokenization_workers": pipeline.cascade.workers,
+        "version": __version__,
+    }

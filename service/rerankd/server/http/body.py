@@ -63,6 +63,8 @@ def _check_outline(data: bytes, max_documents: int) -> None:
 def expect(name: str, value: Any, kind: type[T]) -> T:
     if kind is int and type(value) is float and value.is_integer():
         value = int(value)
+    if kind is bool and isinstance(value, str) and value.lower() in ("true", "false"):  # as RAGFlow sends them
+        value = value.lower() == "true"
     if type(value) is not kind:
         raise InputError(f"{name} must be {_KINDS[kind]}, not {_KINDS[type(value)]}")
     return value

@@ -66,7 +66,11 @@ class Cohere:
             "models": answer.models,
             "warnings": answer.warnings,
         }
-        return {"id": answer.request_id, "results": results, "meta": meta}
+        jina = {
+            "model": "".join(answer.models[-1:]),
+            "usage": {"prompt_tokens": answer.tokens, "total_tokens": answer.tokens},
+        }
+        return {"id": answer.request_id, "results": results, "meta": meta, **jina}
 
     def error(self, code: str, message: str, request_id: str) -> object:
         return {"id": request_id, "message": message}

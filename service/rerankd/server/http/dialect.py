@@ -36,6 +36,8 @@ class Question:
     echoes: Sequence[bytes] | None = None
     warnings: Sequence[str] = ()
     max_document_tokens: int | None = None
+    # The one to answer in, if that is not the route's own.
+    dialect: "Dialect | None" = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Answer:
     results: list[tuple[int, float]]
     models: list[str]
     warnings: list[str]
+    # In all the pairs that were scored.
+    tokens: int
     # By index, for the documents that were split: where the window that won starts and ends.
     windows: Mapping[int, tuple[int | None, int | None]]
 

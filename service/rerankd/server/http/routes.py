@@ -9,35 +9,47 @@ from functools import partial
 from urllib.parse import quote
 
 from aiohttp import web
-from google.protobuf import json_format
 from grpc import StatusCode
 
 from rerankd.common.errors import InputError, UnauthenticatedError, UnavailableError
+from rerankd.pipeline.access import Access
 from rerankd.pipeline.request import LARGE_BYTES, MAX_REQUEST_ID_CHARS, GivenDocument, Request, check_size
+from rerankd.server import calls
 from rerankd.server.allowance import Hold
 from rerankd.server.failures import Failure, failure
 from rerankd.server.feedback import check_feedback_size
-from rerankd.server.grpc.messages import Parsed
-from rerankd.server.http.answers import answer_of, limits_of, options_of
-from rerankd.server.http.body import Body, dump, dump_in_pieces, well_formed
+from rerankd.server.grpc.messages import parsed, set_duration
+from rerankd.server.http.answers import answer_of, limits_of, options_of, tei_info
+from rerankd.server.http.body import dump, dump_in_pieces, well_formed
 from rerankd.server.http.cohere import Cohere
 from rerankd.server.http.dialect import Answer, Dialect, read_question
 from rerankd.server.http.helper import Helper
 from rerankd.server.http.tei import Tei
 from rerankd.server.http.transfers import Transfers
+from rerankd.server.http.wire import from_json, to_json
 from rerankd.server.shared import Shared
 from rerankd.telemetry.call import Call, HttpExchange, new_request_id
 from rerankd_client.v1 import search_pb2 as pb
 
-DIALECTS: dict[str, Dialect] = {"/v1/rerank": Cohere("1"), "/v2/rerank": Cohere("2"), "/rerank": Tei()}
+DIALECTS: dict[str, Dialect] = {
+    "/v1/rerank": Cohere("1"),
+    "/v2/rerank": Cohere("2"),
+    "/rerank": Tei(),
+    "/invocations": Tei(),
+}
 
 _STATUSES = {
     StatusCode.FAILED_PRECONDITION: 400,
     StatusCode.UNAUTHENTICATED: 401,
+    StatusCode.PERMISSION_DENIED: 403,
+    StatusCode.NOT_FOUND: 404,
     StatusCode.RESOURCE_EXHAUSTED: 429,
+    StatusCode.DEADLINE_EXCEEDED: 504,
     StatusCode.UNAVAILABLE: 503,
 }
 _HUGE_BYTES = 4 * LARGE_BYTES
+# Protobuf's JSON mapping is written in Python, and takes about a millisecond for this much.
+_INLINE_JSON_BYTES, _INLINE_HITS = 4096, 20
 _REQUEST_ID = re.compile(rf"[ -~]{{1,{MAX_REQUEST_ID_CHARS}}}")
 
 
@@ -48,64 +60,125 @@ class Routes:
         self._large, self._huge = Helper(niceness=0), Helper(niceness=10)
 
     def table(self) -> list[web.RouteDef]:
-        reranks = [web.post(path, partial(self._rerank, path)) for path in DIALECTS]
-        return [*reranks, web.post("/v1/feedback", self._feedback)]
+        return [
+            *(web.post(path, partial(self._rerank, path)) for path in DIALECTS),
+            web.post("/v1/search", partial(self._rerank, "/v1/search")),
+            web.get("/info", self._info),
+            web.post("/v1/feedback", self._feedback),
+            web.post("/v1/upsert", partial(self._write, "upsert")),
+            web.post("/v1/delete", partial(self._write, "delete")),
+        ]
 
     def close(self) -> None:
         self._large.close()
         self._huge.close()
 
+    async def _info(self, request: web.Request) -> web.StreamResponse:
+        response = web.Response(content_type="application/json")
+        try:
+            self._access(request)
+            response.body = dump(tei_info(self._shared.ready().pipeline))
+        except Exception as error:
+            response.body = _refusal(response, failure(error, new_request_id()), DIALECTS["/rerank"])
+        return response
+
     async def _feedback(self, request: web.Request) -> web.StreamResponse:
         response, desk = web.StreamResponse(), self._shared.desk
         with self.transfers.holding() as hold:
             try:
-                caller = self._caller(request)
-                data = b"".join(await self.transfers.receive(request, hold, check_feedback_size))
-                failed = desk.take(caller, len(data), partial(_as_message, data, pb.FeedbackRequest()))
+                access, pieces = self._access(request), await self.transfers.receive(request, hold, check_feedback_size)
+                failed = desk.take(
+                    access,
+                    hold.size_bytes,
+                    lambda: parsed(from_json("FeedbackRequest", pieces, 0), pb.FeedbackRequest()),
+                )
             except Exception as error:
                 failed = desk.refuse(error)
-            if failed:
-                _describe(response, failed, 400)
-            reply = {"code": failed.code.name, "message": failed.message} if failed else {}
-            await self.transfers.send(request, response, [dump(reply)])
+            await self.transfers.send(request, response, [_refusal(response, failed) if failed else b"{}"])
         return response
 
-    def _caller(self, request: web.Request) -> str | None:
+    async def _write(self, method: calls.Write, request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse()
+        with self.transfers.holding() as hold:
+            try:
+                access = self._access(request)
+                data = await self._message(f"{method.title()}Request", request, hold)
+                reply = to_json(await calls.write(self._shared, method, data, access))
+            except Exception as error:
+                reply = _refusal(response, failure(error, new_request_id()))
+            await self.transfers.send(request, response, [reply])
+        return response
+
+    def _access(self, request: web.Request) -> Access:
         if self._shared.config.tls_client_ca_file and not request.get_extra_info("peercert"):
             raise UnauthenticatedError("this server needs a client certificate")
         return self._shared.keys.check(request.headers.get("Authorization", ""))
 
+    async def _message(self, name: str, request: web.Request, hold: Hold, call: Call | None = None) -> bytes:
+        config = self._shared.config
+        if self._shared.ready().load.draining:
+            raise UnavailableError("the server is shutting down")
+        pieces = await self.transfers.receive(request, hold, partial(check_size, config=config))
+        if call:
+            call.arrived = time.monotonic()
+        if hold.size_bytes > LARGE_BYTES:
+            return await self._huge.run(from_json, name, pieces, config.max_documents)
+        read = partial(from_json, name, pieces, config.max_documents)
+        return await asyncio.to_thread(read) if hold.size_bytes > _INLINE_JSON_BYTES else read()
+
     async def _rerank(self, path: str, request: web.Request) -> web.StreamResponse:
+        """Or a Search, which has no dialect."""
         given_id, exchange = request.headers.get("X-Request-Id", ""), HttpExchange(path)
-        request_id = given_id if _REQUEST_ID.fullmatch(given_id) else new_request_id()
-        call, dialect = Call("rerank", request_id, time.monotonic(), http=exchange), DIALECTS[path]
+        request_id, dialect = given_id if _REQUEST_ID.fullmatch(given_id) else new_request_id(), DIALECTS.get(path)
+        call = Call("rerank" if dialect else "search", request_id, time.monotonic(), http=exchange)
         response = web.StreamResponse(headers={"X-Request-Id": request_id})
         with self.transfers.holding() as hold:
             with self._shared.observer.observing(call, request.headers):
                 try:
-                    pieces = await self._answer(dialect, request, hold, call, response)
+                    answering = partial(self._answer, dialect) if dialect else self._search
+                    pieces = await answering(request, hold, call, response)
                 except asyncio.CancelledError:
                     call.code = "CANCELLED"
                     raise
                 except Exception as error:
                     failed = failure(error, request_id)
                     call.code, call.error = failed.code.name, error.with_traceback(None)
-                    _describe(response, failed, dialect.invalid_status)
-                    pieces = [dump(dialect.error(call.code, failed.message, request_id))]
+                    pieces = [_refusal(response, failed, dialect, request_id)]
                 exchange.status = response.status
             await self.transfers.send(request, response, pieces)
         return response
 
+    async def _search(self, request: web.Request, hold: Hold, call: Call, response: web.StreamResponse) -> list[bytes]:
+        access = self._access(request)
+        data = await self._message("SearchRequest", request, hold, call)
+        # The headers of the other routes fill in what the body leaves unset, since a later field wins.
+        given = pb.SearchRequest()
+        if session_id := well_formed(request.headers.get("X-Session-Id", "")):
+            given.options.session_id = session_id
+        budget_s, peer = _budget_s(request), str(request.get_extra_info("peername"))
+        if budget_s is not None and not pb.SearchRequest.FromString(data).options.HasField("budget"):
+            set_duration(given.options.budget, min(budget_s, 1e9) if budget_s > 0 else 0)
+        data = given.SerializeToString() + data
+        reply = await calls.rank(self._shared.ready(), call, data, access, accepted=True, peer=peer)
+        if _REQUEST_ID.fullmatch(call.request_id):
+            response.headers["X-Request-Id"] = call.request_id
+        return [await asyncio.to_thread(to_json, reply) if len(reply.hits) > _INLINE_HITS else to_json(reply)]
+
     async def _answer(
         self, dialect: Dialect, request: web.Request, hold: Hold, call: Call, response: web.StreamResponse
     ) -> list[bytes]:
-        caller, session_id = self._caller(request), well_formed(request.headers.get("X-Session-Id", ""))
+        access, session_id = self._access(request), well_formed(request.headers.get("X-Session-Id", ""))
         runtime, budget_s = self._shared.ready(), _budget_s(request)
         if runtime.load.draining:
             raise UnavailableError("the server is shutting down")
         pieces = await self.transfers.receive(request, hold, partial(check_size, config=self._shared.config))
         # As in gRPC, the budget starts once the whole request is here.
-        call.arrived, pipeline = time.monotonic(), runtime.pipeline.serving(session_id, call.request_id)
+        call.arrived, asked = time.monotonic(), well_formed(request.headers.get("X-Rerankd-Collection", ""))
+        name, pipeline, access = calls.collection_of(runtime, access, asked, may_visit=True)
+        call.collection, pipeline = (
+            name or pipeline.config.default_collection,
+            pipeline.serving(session_id, call.request_id),
+        )
         if large := hold.size_bytes > LARGE_BYTES:
             helper = self._huge if hold.size_bytes > _HUGE_BYTES else self._large
             job = await helper.run(read_question, dialect, pieces, limits_of(pipeline), True)
@@ -124,7 +197,8 @@ class Routes:
                 configured_cuts=False,
                 accepted=True,
                 session_id=session_id,
-                caller=caller,
+                access=access,
+                collection=name,
                 peer=str(request.get_extra_info("peername")),
                 positional_ids=True,
             )
@@ -132,7 +206,7 @@ class Routes:
 
         def write() -> tuple[Answer, list[bytes]]:
             answer = answer_of(job, outcome, pipeline)
-            return answer, dump_in_pieces(dialect.write(job, answer))
+            return answer, dump_in_pieces((job.dialect or dialect).write(job, answer))
 
         answer, reply = await asyncio.to_thread(write) if large else write()
         headers = {
@@ -146,14 +220,6 @@ class Routes:
         return reply
 
 
-def _as_message(data: bytes, message: Parsed) -> Parsed:
-    """By protobuf's JSON mapping, in which an unknown field is an error."""
-    try:
-        return json_format.ParseDict(Body(data, 0).fields, message)
-    except json_format.ParseError as error:
-        raise InputError(" ".join(str(error).split())[:500]) from None
-
-
 def _budget_s(request: web.Request) -> float | None:
     value = request.headers.get("X-Rerankd-Budget-Ms")
     try:
@@ -162,7 +228,11 @@ def _budget_s(request: web.Request) -> float | None:
         raise InputError("X-Rerankd-Budget-Ms must be a number of milliseconds, such as 400") from None
 
 
-def _describe(response: web.StreamResponse, failed: Failure, invalid_status: int) -> None:
+def _refusal(
+    response: web.StreamResponse, failed: Failure, dialect: Dialect | None = None, request_id: str = ""
+) -> bytes:
+    """Sets the status and the headers, and returns the body."""
+    invalid_status = dialect.invalid_status if dialect else 400
     statuses = _STATUSES | {StatusCode.INVALID_ARGUMENT: 413 if failed.too_large else invalid_status}
     response.set_status(statuses.get(failed.code, 500))
     if failed.code is StatusCode.UNAUTHENTICATED:
@@ -172,3 +242,7 @@ def _describe(response: web.StreamResponse, failed: Failure, invalid_status: int
     if failed.retry_after_s is not None:
         response.headers["Retry-After"] = str(math.ceil(failed.retry_after_s))
         response.headers["Retry-After-Ms"] = f"{failed.retry_after_s * 1000:.0f}"
+    code = failed.code.name
+    return dump(
+        dialect.error(code, failed.message, request_id) if dialect else {"code": code, "message": failed.message}
+    )

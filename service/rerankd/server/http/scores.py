@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, starmap
 
 from rerankd.ranking.cut import sigmoid
 from rerankd.ranking.order import Ranking
@@ -16,12 +16,12 @@ _BENEATH = 0.99
 def scores(ranking: Ranking, page: Sequence[int], raw: bool) -> list[float]:
     """The best tier gets its logits if `raw`, and otherwise their sigmoids. Each other lies beneath the one before."""
 
-    def key(hit: int) -> tuple[int, float]:
+    def key(position: int, hit: int) -> tuple[int, float]:
         logit = ranking.logit(hit)
-        return _HEIGHTS[ranking.stage(hit)], -math.log(hit + 1) if logit is None else logit
+        return _HEIGHTS[ranking.stage(hit)], -math.log(position + 1) if logit is None else logit
 
     # A pair that failed keeps its position, by sharing the key of the hit after it.
-    keys = list(accumulate(map(key, reversed(page)), max))[::-1]
+    keys = list(accumulate(reversed([*starmap(key, enumerate(page))]), max))[::-1]
     values: list[float] = []
     shift, scale = 0.0, 1.0
     for position, (height, logit) in enumerate(keys):

@@ -1,7 +1,10 @@
 """The shapes of /rerank in Hugging Face's Text Embeddings Inference."""
 
+from dataclasses import replace
+
 from rerankd.common.errors import InputError
 from rerankd.server.http.body import Body, dump, expect
+from rerankd.server.http.cohere import Cohere
 from rerankd.server.http.dialect import Answer, Question, ReadLimits
 
 _ERROR_TYPES = {
@@ -9,12 +12,15 @@ _ERROR_TYPES = {
     "UNAVAILABLE": "Unhealthy",
     "INTERNAL": "Backend",
 }
+_COHERE = Cohere("1")
 
 
 class Tei:
     invalid_status = 422
 
     def read(self, body: Body, limits: ReadLimits) -> Question:
+        if body.fields.get("texts") is None and "documents" in body.fields:  # as Jina's and Infinity's clients send
+            return replace(_COHERE.read(body, limits), dialect=_COHERE)
         given = body.required("texts", list)
         limits.check_count(len(given))
         texts = [expect(f"texts[{number}]", text, str) for number, text in enumerate(given)]

@@ -1,4 +1,4 @@
-"""The HTTP server, and its two open routes: metrics and health."""
+"""The HTTP server, and its open routes: metrics, health and the OpenAPI document."""
 
 import asyncio
 import logging
@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from rerankd.server.http.connections import Connections
+from rerankd.server.http.openapi import document
 from rerankd.server.http.routes import Routes
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,10 @@ class Web:
         self._registry, self._serving, self._routes = registry, serving, routes
         self._connections: Connections | None = None
         app = web.Application(middlewares=[self._noted])
-        app.add_routes([web.get("/metrics", self._metrics), web.get("/health", self._health), *routes.table()])
+        app.add_routes(
+            [web.get("/health", self._health), web.get("/ping", self._health), web.post("/ping", self._health)]
+        )
+        app.add_routes([web.get("/metrics", self._metrics), web.get("/openapi.json", self._openapi), *routes.table()])
         # Cancelling a handler whose caller has gone is what drops its remaining pairs.
         self._runner = web.AppRunner(app, logger=log, access_log=None, shutdown_timeout=1, handler_cancellation=True)
 
@@ -69,6 +73,9 @@ class Web:
         # Formatting takes milliseconds, for which a reply that is due must not wait.
         body = await asyncio.to_thread(encode, self._registry)
         return web.Response(body=body, headers={"Content-Type": content_type})
+
+    async def _openapi(self, _: web.Request) -> web.Response:
+        return web.json_response(document())
 
     async def _health(self, _: web.Request) -> web.Response:
         serving = self._serving()

@@ -1,0 +1,103 @@
+"""A Haystack retriever. It needs `pip install 'rerankd-client[haystack]'`."""
+
+import asyncio
+from functools import cached_property
+from typing import Any, Self
+
+from haystack import Document, component, default_from_dict, default_to_dict
+from haystack.utils import Secret
+
+from rerankd_client._client import DEFAULT_TARGET, Client
+from rerankd_client._filters import AllOf, AnyOf, Exists, Filter, Ids, Not, Range
+from rerankd_client._retrieving import metadata_of
+
+_BOUNDS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte"}
+_OUTPUTS = {"documents": list[Document], "request_id": str, "degradations": list[str]}
+
+
+@component
+class RerankdRetriever:
+    """`options` are keywords for `Client.search`, and `filters` are Haystack's. Every filter that is given must hold.
+
+    Give a `client` for TLS or for an Engine. Only one with a `target` can be saved with its pipeline.
+    """
+
+    def __init__(
+        self,
+        client: Client | None = None,
+        *,
+        target: str = DEFAULT_TARGET,
+        api_key: Secret | None = None,
+        filters: dict[str, Any] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        self._given, self.target, self.api_key, self.filters, self.options = (
+            client,
+            target,
+            api_key,
+            filters,
+            options or {},
+        )
+
+    @cached_property
+    def client(self) -> Client:
+        return self._given or Client(self.target, api_key=self.api_key.resolve_value() if self.api_key else None)
+
+    @component.output_types(**_OUTPUTS)  # type: ignore[untyped-decorator]
+    def run(
+        self,
+        query: str,
+        filters: dict[str, Any] | None = None,
+        top_k: int | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        own = [one["filter"] for one in (self.options, options or {}) if one.get("filter")]
+        where = [*own, *map(_filter, filter(None, (self.filters, filters)))]
+        asked: Any = self.options | (options or {}) | ({} if top_k is None else {"top_n": top_k})
+        asked["filter"] = AllOf(*where) if where else None
+        result = self.client.search(query, **asked)
+        return {
+            "documents": [
+                Document(id=hit.id, content=hit.text, meta=metadata_of(hit, result), score=hit.score)
+                for hit in result.hits
+            ],
+            "request_id": result.report.request_id,
+            "degradations": [str(reason) for reason in result.report.degradations],
+        }
+
+    @component.output_types(**_OUTPUTS)  # type: ignore[untyped-decorator]
+    async def run_async(
+        self,
+        query: str,
+        filters: dict[str, Any] | None = None,
+        top_k: int | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        return dict(await asyncio.to_thread(self.run, query, filters, top_k, options))
+
+    def to_dict(self) -> dict[str, Any]:
+        if self._given:
+            raise ValueError("a retriever that was given a client cannot be saved; give it a target instead")
+        key = self.api_key.to_dict() if self.api_key else None
+        return dict(default_to_dict(self, target=self.target, api_key=key, filters=self.filters, options=self.options))
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        retriever: Self = default_from_dict(cls, data)
+        return retriever
+
+
+def _filter(node: dict[str, Any]) -> Filter:
+    operator = node.get("operator")
+    if operator in ("AND", "OR", "NOT"):
+        inner = [*map(_filter, node["conditions"])]
+        return AnyOf(*inner) if operator == "OR" else Not(AllOf(*inner)) if operator == "NOT" else AllOf(*inner)
+    if operator not in ("==", "!=", "in", "not in", *_BOUNDS) or not node.keys() >= {"field", "value"}:
+        raise ValueError(f"{node!r:.200} is not one of Haystack's filters")
+    field, value = node["field"].removeprefix("meta."), node["value"]
+    if operator in _BOUNDS:
+        return {field: Range(**{_BOUNDS[operator]: value})}
+    test: Filter = {field: Not(Exists()) if value is None else value}
+    if node["field"] == "id":
+        test = Ids(value if isinstance(value, list) else [value])
+    return Not(test) if operator in ("!=", "not in") else test

@@ -1,0 +1,32 @@
+"""A LlamaIndex retriever. It needs `pip install 'rerankd-client[llama-index]'`."""
+
+import asyncio
+from typing import Any
+
+from llama_index.core.retrievers import BaseRetriever
+from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
+
+from rerankd_client._client import Client
+from rerankd_client._retrieving import KEY, metadata_of
+
+
+class RerankdRetriever(BaseRetriever):  # type: ignore[misc]
+    """`options` are keywords for `Client.search`, such as `filter` and `budget_ms`."""
+
+    def __init__(self, client: Client | None = None, *, options: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.client, self.options = client or Client(), options or {}
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        result = self.client.search(query_bundle.query_str, **self.options)
+        # What the search did is for the program, and would only confuse a language model.
+        hidden = {"excluded_llm_metadata_keys": [KEY], "excluded_embed_metadata_keys": [KEY]}
+        return [
+            NodeWithScore(
+                node=TextNode(id_=hit.id, text=hit.text, metadata=metadata_of(hit, result), **hidden), score=hit.score
+            )
+            for hit in result.hits
+        ]
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return await asyncio.to_thread(self._retrieve, query_bundle)

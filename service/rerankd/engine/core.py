@@ -1,0 +1,116 @@
+"""A runtime on an event loop of its own, so that it works beside any other loop, such as a notebook's."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+from grpc import StatusCode
+
+from rerankd.common import errors
+from rerankd.config.loading import load_config
+from rerankd.config.settings import Config
+from rerankd.pipeline.access import OPEN
+from rerankd.pipeline.request import check_size
+from rerankd.pipeline.runtime import Runtime
+from rerankd.server import calls
+from rerankd.server.collections import Keeper
+from rerankd.server.failures import Failure, code_of, failure
+from rerankd.server.keys import Keys
+from rerankd.server.reloading import ConfigFile
+from rerankd.server.shared import Shared
+from rerankd.telemetry.call import Call, new_request_id
+from rerankd_client import Options, RerankdError
+from rerankd_client._tracing import trace_headers
+from rerankd_client.v1.search_pb2 import FeedbackRequest
+
+T = TypeVar("T")
+
+
+@contextmanager
+def as_client_errors() -> Iterator[None]:
+    """For setting up, where a model or an index that cannot be used is the caller's to mend."""
+    try:
+        yield
+    except errors.RerankdError as error:
+        code = code_of(error)
+        raise RerankdError(
+            StatusCode.FAILED_PRECONDITION if code is StatusCode.INTERNAL else code, str(error)
+        ) from None
+
+
+def config_of(file: Path | None, settings: dict[str, Any]) -> Config:
+    if unknown := settings.keys() - Config.model_fields.keys():
+        raise TypeError(f"{min(unknown)!r} is not a setting")
+    return load_config(file, **settings)
+
+
+class Core:
+    def __init__(self, file: Path | None, settings: dict[str, Any]) -> None:
+        with as_client_errors():
+            config = config_of(file, settings).without("api_keys", "api_keys_file", "http_port")
+            self._runtime, self._closed = Runtime.open(config), False
+            self._shared = Shared(config, Keys(config))
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="rerankd", daemon=True)
+        self._thread.start()
+        self._submit(self._start(Keeper(self._runtime, ConfigFile(file, settings) if file else None))).result()
+
+    def call(self, name: str, request: Message, options: Options) -> Future[Any]:
+        if self._closed:
+            raise RerankdError(StatusCode.UNAVAILABLE, "the engine is closed")
+        headers = dict(trace_headers(options.get("traceparent")))
+        return self._submit(self._answer(name, request.SerializeToString(), options.get("timeout_s"), headers))
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._submit(self._stop()).result()
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    async def _start(self, keeper: Keeper) -> None:
+        await self._runtime.start()
+        await keeper.open_collections()
+        self._keeping, self._shared.runtime = asyncio.create_task(keeper.run()), self._runtime
+
+    async def _stop(self) -> None:
+        self._keeping.cancel()
+        await self._runtime.drain()
+        self._runtime.close()
+        await asyncio.sleep(0.01)  # for the last replies, and their records
+        self._shared.observer.close()
+        for pipeline in self._runtime.pipelines.values():
+            if pipeline.index:
+                pipeline.index.close()
+
+    async def _answer(self, name: str, data: bytes, timeout_s: float | None, headers: dict[str, str]) -> Any:
+        call, shared = (
+            Call("search" if name == "Search" else "rerank", new_request_id(), time.monotonic()),
+            self._shared,
+        )
+        failed: Failure | None
+        try:
+            if name in ("Search", "Rerank"):
+                with shared.observer.observing(call, headers):
+                    check_size(len(data), shared.config)
+                    return await calls.rank(self._runtime, call, data, OPEN, timeout_s=timeout_s)
+            if name == "GetInfo":
+                return calls.info(self._runtime, data, OPEN)
+            if name != "Feedback":
+                return await calls.write(shared, "upsert" if name == "Upsert" else "delete", data, OPEN)
+            failed = shared.desk.take(OPEN, len(data), lambda: FeedbackRequest.FromString(data))
+        except Exception as error:
+            call.code = (failed := failure(error, call.request_id)).code.name
+        if failed:
+            raise RerankdError(failed.code, failed.message, failed.retry_after_s)
+        return None

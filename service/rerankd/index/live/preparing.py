@@ -1,0 +1,45 @@
+"""Makes the documents of an Upsert into what a build would have made of them."""
+
+from collections.abc import Callable, Sequence
+from typing import cast
+
+import msgspec
+import numpy as np
+
+from rerankd.index.build.chunking import Chunker
+from rerankd.index.build.embedding import stored_vectors
+from rerankd.index.build.staging import split_document
+from rerankd.index.embedded.opening import Index
+from rerankd.index.protocols import Passage, VectorArm, Written
+from rerankd.index.vectors import STORED, Vectors
+from rerankd.inputs.document import Document
+from rerankd.ranking.fusion import ArmName
+
+
+def prepared(
+    documents: Sequence[Document],
+    before: Sequence[Passage],
+    index: Index,
+    chunker: Chunker | None,
+    embed: Callable[[Sequence[str]], Vectors],
+) -> tuple[list[Written], int]:
+    """Also returns how many passages were embedded. One that reads as it did `before` keeps its vector."""
+    split = [split_document(document, chunker) for document in documents]
+    if (spec := index.manifest.dense) is None:
+        return split, 0
+    wanted = {_text(passage): one.id for one in split for passage in one.passages()}
+    same = {_text(one): (one.doc_id, one.number) for one in before if _text(one) in wanted}
+    held = cast(VectorArm, index.arms[ArmName.DENSE]).vectors([*same.values()]) if same else ()
+    # A back end gives zeros for a vector that an earlier write left it without.
+    vectors = {text: np.asarray(vector, STORED) for text, vector in zip(same, held, strict=True) if vector.any()}
+    if new := [text for text in wanted if text not in vectors]:
+        embedded = embed([spec.passage_prefix + text for text in new])
+        vectors |= dict(zip(new, stored_vectors(embedded, spec, [wanted[text] for text in new]), strict=True))
+    return [
+        msgspec.structs.replace(one, vectors=b"".join(vectors[_text(passage)].tobytes() for passage in one.passages()))
+        for one in split
+    ], len(new)
+
+
+def _text(passage: Passage) -> str:
+    return passage.place.scored(passage.title, passage.text)

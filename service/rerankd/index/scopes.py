@@ -1,0 +1,59 @@
+"""The part of an index, and of a memory, that belongs to one tenant."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from rerankd.index.filter_keys import Among, keys_of, lookup
+from rerankd.index.filters import AnyOf, Filter, Scalar
+from rerankd.index.manifest import digest
+
+_MARK = "\ue000"
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The documents in which each of these fields has one of its values. With no fields, all of them."""
+
+    values: Mapping[str, tuple[Scalar, ...]] = field(default_factory=dict)
+
+    @cached_property
+    def id(self) -> str:
+        """The same for every key that has this filter. Records and memories hold it."""
+        described = sorted((name, sorted(map(repr, values))) for name, values in self.values.items())
+        return digest(described) + digest(described, "more") if self.values else ""
+
+    @cached_property
+    def where(self) -> Filter:
+        return tuple(AnyOf(name, values) for name, values in self.values.items())
+
+    def sees(self, metadata: Mapping[str, Any]) -> bool:
+        return all(_among(metadata.get(wanted.field), wanted) for wanted in self._wanted)
+
+    def owns(self, metadata: Mapping[str, Any]) -> bool:
+        """A document whose list also names another tenant is that tenant's too, and so not this one's to write."""
+        lists = [(held, one) for one in self._wanted if isinstance(held := metadata.get(one.field), list)]
+        return self.sees(metadata) and all(_among(value, wanted) for held, wanted in lists for value in held)
+
+    @cached_property
+    def _wanted(self) -> list[Among]:
+        return [one for name, values in self.values.items() if isinstance(one := lookup(AnyOf(name, values)), Among)]
+
+
+EVERYTHING = Scope()
+
+
+def scoped(scope_id: str, query: str) -> str:
+    """A past query as a ledger and a memory know it, so that two scopes' evidence for one text is never added up."""
+    return f"{_MARK}{scope_id}{_MARK}{query}" if scope_id or _MARK in query else query
+
+
+def unscoped(text: str) -> tuple[str, str]:
+    """The scope's id, and the text. It may have a model's prefix before its mark."""
+    prefix, *rest = text.split(_MARK, 2)
+    return (rest[0], prefix + rest[1]) if len(rest) == 2 else ("", text)
+
+
+def _among(held: Any, wanted: Among) -> bool:
+    return any(key in wanted.keys.get(kind, ()) for kind, key in keys_of(held))

@@ -1,0 +1,46 @@
+"""Opens the first stage that the settings describe for writing, and makes an empty one if there is none."""
+
+import tempfile
+from pathlib import Path
+
+from rerankd.common.errors import InputError
+from rerankd.config.settings import Config
+from rerankd.index.build.build import build_index
+from rerankd.index.generations import generation_folder, list_generations
+from rerankd.index.live.writer import FolderWriter
+from rerankd.index.manifest import Settings
+from rerankd.index.protocols import LoadEmbedder
+from rerankd.index.remote.connecting import published_edition
+from rerankd.index.remote.publishing import publish
+from rerankd.index.remote.writer import RemoteWriter
+from rerankd.models.defaults import PRESETS
+from rerankd.models.loading import load_window
+
+Writer = FolderWriter | RemoteWriter
+
+
+def open_writer(config: Config, load_embedder: LoadEmbedder) -> Writer:
+    if config.opensearch_existing_index:
+        raise InputError("opensearch_existing_index is only read, since rerankd did not make it; unset writable")
+    if config.index and (config.opensearch_urls or config.milvus_url):
+        raise InputError("a first stage that is part folder and part back end cannot be written to; unset writable")
+    if config.index:
+        if not list_generations(config.index):
+            build_index((), config.index, first_settings(config), load_embedder, load_window, may_be_empty=True)
+        return FolderWriter(config.index)
+    if published_edition(config) is None:
+        with tempfile.TemporaryDirectory(prefix="rerankd-index-") as scratch:
+            build_index((), Path(scratch), first_settings(config), load_embedder, load_window, may_be_empty=True)
+            publish(config, generation_folder(Path(scratch), 1))
+    return RemoteWriter(config)
+
+
+def first_settings(config: Config) -> Settings:
+    preset = PRESETS[config.models]
+    return Settings(
+        dense=bool(config.index or config.milvus_url),
+        embedding_model=preset.embedding_model,
+        query_prefix=preset.query_prefix,
+        passage_prefix=preset.passage_prefix,
+        strong_model=config.strong_model,
+    )

@@ -1,0 +1,136 @@
+"""The service's calls, from a request's bytes to its reply's. Both ports, and an Engine, come through here."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Literal
+
+from google.protobuf.message import DecodeError
+
+from rerankd.common.errors import ForbiddenError, NotConfiguredError, UnavailableError
+from rerankd.config.settings import Config
+from rerankd.pipeline.access import Access
+from rerankd.pipeline.outcome import Outcome
+from rerankd.pipeline.pipeline import Pipeline
+from rerankd.pipeline.request import LARGE_BYTES, MAX_REQUEST_ID_CHARS, Request, check_size
+from rerankd.pipeline.runtime import Runtime
+from rerankd.pipeline.windows import MAX_CHARS_PER_TOKEN
+from rerankd.server.failures import code_of
+from rerankd.server.grpc.info import describe
+from rerankd.server.grpc.messages import Documents, Parsed, not_valid, read_filter, read_options, write_reply
+from rerankd.server.grpc.outline import checked_pieces
+from rerankd.server.grpc.written import read_documents, read_ids
+from rerankd.server.shared import Shared
+from rerankd.telemetry.call import Call
+from rerankd_client.v1 import search_pb2 as pb
+
+Write = Literal["upsert", "delete"]
+
+# A filter's values take far longer to read than as many bytes of text.
+_LARGE_FILTER_BYTES = 8192
+
+
+def collection_of(runtime: Runtime, access: Access, name: str, may_visit: bool = False) -> tuple[str, Pipeline, Access]:
+    """The name is empty for the default collection. A key is refused before it can learn whether one exists."""
+    default = runtime.pipeline.config.default_collection
+    access = access.to(name or default, may_visit and not name)
+    name = "" if name == default else name
+    return name, runtime.find(name), access
+
+
+async def rank(
+    runtime: Runtime, call: Call, data: bytes, access: Access, **known: Any
+) -> pb.SearchResponse | pb.RerankResponse:
+    """`known` is what the transport knows of the `Request`."""
+    large = len(data) > (LARGE_BYTES if call.method == "rerank" else _LARGE_FILTER_BYTES)
+    read = partial(_read, data, call, runtime, access, **known)
+    request, pipeline = await asyncio.to_thread(read) if large else read()
+    del data, read
+    outcome = await pipeline.serving(request.session_id, request.request_id).run(request)
+    reply = await asyncio.to_thread(_reply, outcome) if large else _reply(outcome)
+    call.outcome = outcome
+    return reply
+
+
+def info(runtime: Runtime, data: bytes, access: Access) -> pb.GetInfoResponse:
+    asked = _parsed(data, pb.GetInfoRequest(), runtime.pipeline.config)
+    name, _, access = collection_of(runtime, access, asked.collection, may_visit=True)
+    return describe(runtime, name, access)
+
+
+async def write(shared: Shared, method: Write, data: bytes, access: Access) -> pb.UpsertResponse | pb.DeleteResponse:
+    with _counted(shared, method) as noted:
+        runtime = shared.ready()
+        check_size(len(data), shared.config)
+        if not access.writes:
+            raise ForbiddenError("this key may only read")
+        if runtime.load.draining:
+            raise UnavailableError("the server is shutting down")
+        blank: Any = pb.UpsertRequest() if method == "upsert" else pb.DeleteRequest()
+        message = await asyncio.to_thread(_parsed, data, blank, shared.config)
+        name, pipeline, _ = collection_of(runtime, access, message.collection)
+        noted["collection"] = name or shared.config.default_collection
+        if (writes := runtime.writes.get(name)) is None or pipeline.index is None:
+            raise NotConfiguredError("this collection takes no writes; start the server with --index DIR --writable")
+        if method == "delete":
+            applied = await writes.delete(await asyncio.to_thread(read_ids, message, shared.config), access.scope)
+        else:
+            documents = await asyncio.to_thread(
+                read_documents, message, shared.config, pipeline.index.manifest.settings
+            )
+            applied = await writes.upsert(documents, access.scope)
+        noted["count"] = applied.document_count
+    if method == "delete":
+        return pb.DeleteResponse(deleted_count=applied.document_count)
+    return pb.UpsertResponse(upserted_count=applied.document_count, embedded_count=applied.embedded_count)
+
+
+@contextmanager
+def _counted(shared: Shared, method: Write) -> Iterator[dict[str, Any]]:
+    noted, began, code = {"collection": "", "count": 0}, time.monotonic(), "CANCELLED"
+    try:
+        yield noted
+        code = "OK"
+    except Exception as error:
+        code = code_of(error).name
+        raise
+    finally:
+        if metrics := shared.observer.metrics:
+            metrics.collections.observe_write(method, code, time.monotonic() - began, **noted)  # type: ignore[arg-type]
+
+
+def _parsed(data: bytes, message: Parsed, config: Config) -> Parsed:
+    try:
+        for piece in checked_pieces(data, message.DESCRIPTOR, config):  # type: ignore[arg-type]
+            message.MergeFromString(piece)  # type: ignore[arg-type]
+    except DecodeError as error:
+        raise not_valid(message) from error
+    return message
+
+
+def _reply(outcome: Outcome) -> pb.SearchResponse | pb.RerankResponse:
+    reply = pb.SearchResponse() if outcome.request.documents is None else pb.RerankResponse()
+    write_reply(reply, outcome)
+    return reply
+
+
+def _read(data: bytes, call: Call, runtime: Runtime, access: Access, **known: Any) -> tuple[Request, Pipeline]:
+    blank: Any = pb.SearchRequest() if call.method == "search" else pb.RerankRequest()
+    message = _parsed(data, blank, runtime.pipeline.config)
+    request_id = message.options.request_id or call.request_id
+    call.request_id = request_id[:MAX_REQUEST_ID_CHARS]
+    name, pipeline, access = collection_of(runtime, access, message.collection, may_visit=call.method == "rerank")
+    call.collection = name or pipeline.config.default_collection
+    # Counting tokens for the cut needs the whole of each text.
+    configs = [one.config for one in (pipeline, pipeline.candidate) if one]
+    counts = message.options.HasField("max_context_tokens") or any(one.max_context_tokens for one in configs)
+    read_chars = max(pipeline.cascade.max_chars, message.options.max_document_tokens * MAX_CHARS_PER_TOKEN)
+    max_chars = read_chars if len(data) > LARGE_BYTES and not counts else None
+    if isinstance(message, pb.SearchRequest):
+        known["where"] = read_filter(message.filter)
+    else:
+        known |= {"documents": Documents(message.documents, max_chars), "ranked": message.ranked}
+    known |= {"size_bytes": len(data), "session_id": message.options.session_id, "access": access, "collection": name}
+    return Request(message.query, request_id, call.arrived, read_options(message.options), **known), pipeline
