@@ -6,14 +6,14 @@ import pytest
 
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "False"
 
-QUERY, OPTIONS = "how do I get a refund", {"filter": {"plan": "pro"}, "top_n": 3, "strong_k": 3}
+QUERY, OPTIONS = "how do I get a refund", {"filter": {"category": "billing"}, "top_n": 3, "strong_k": 3}
 
 
 @pytest.fixture
 def expected(sample_server):
     hits = sample_server.client.search(QUERY, **OPTIONS).hits
     assert len(hits) == 3
-    return [(hit.id, hit.text, hit.title, hit.metadata["plan"]) for hit in hits]
+    return [(hit.id, hit.text, hit.title, hit.metadata["category"]) for hit in hits]
 
 
 async def test_langchain(sample_server, expected):
@@ -21,7 +21,7 @@ async def test_langchain(sample_server, expected):
 
     retriever = RerankdRetriever(client=sample_server.client, options=OPTIONS)
     for found in ((retriever | list).invoke(QUERY), await retriever.ainvoke(QUERY)):
-        assert [(one.id, one.page_content, one.metadata["title"], one.metadata["plan"]) for one in found] == expected
+        assert [(one.id, one.page_content, one.metadata["title"], one.metadata["category"]) for one in found] == expected
     searched = (await retriever.ainvoke(QUERY, request_id="r1", min_relevance=0, budget_ms=30_000))[0].metadata[
         "rerankd"
     ]
@@ -33,7 +33,7 @@ async def test_llama_index_and_a_reply_that_gave_something_up(sample_server, sta
 
     retriever = RerankdRetriever(sample_server.client, options=OPTIONS)
     for found in (retriever.retrieve(QUERY), await retriever.aretrieve(QUERY)):
-        assert [(one.id_, one.text, one.metadata["title"], one.metadata["plan"]) for one in found] == expected
+        assert [(one.id_, one.text, one.metadata["title"], one.metadata["category"]) for one in found] == expected
     assert "request_id" not in found[0].get_content(metadata_mode="llm")
     server, faults = start_faulty_server()
     faults.strong.fail()
@@ -54,18 +54,18 @@ def test_haystack_in_a_saved_pipeline_with_its_own_filters(sample_server, sample
     pipeline.add_component("search", retriever)
     retriever = RerankdRetriever.from_dict(pipeline.to_dict()["components"]["search"])
     for out in (pipeline.run({"query": QUERY})["search"], retriever.run(QUERY)):
-        assert [(one.id, one.content, one.meta["title"], one.meta["plan"]) for one in out["documents"]] == expected
+        assert [(one.id, one.content, one.meta["title"], one.meta["category"]) for one in out["documents"]] == expected
         assert out["degradations"] == [] and out["request_id"] == out["documents"][0].meta["rerankd"]["request_id"]
 
     every = RerankdRetriever(sample_server.client, options={"mode": "first-stage", "retrieve_k": 150})
-    free, some = (
-        {"field": "meta.plan", "operator": "==", "value": "free"},
+    account, some = (
+        {"field": "meta.category", "operator": "==", "value": "account"},
         {"field": "id", "operator": "in", "value": [*sample_documents][:9]},
     )
     documents = [Document(id=one.id, meta=one.metadata) for one in sample_documents.values()]
     for filters in (
-        *({"operator": operator, "conditions": [free, some]} for operator in ("AND", "OR", "NOT")),
-        free | {"operator": "!="},
+        *({"operator": operator, "conditions": [account, some]} for operator in ("AND", "OR", "NOT")),
+        account | {"operator": "!="},
     ):
         found = {one.id for one in every.run(QUERY, filters, top_k=150)["documents"]}
         assert found == {one.id for one in documents if document_matches_filter(filters, one)}

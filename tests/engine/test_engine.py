@@ -49,7 +49,7 @@ def caller(request, sample_index_path, tmp_path_factory):
 
 
 def test_every_call_gives_what_a_server_gives(caller, sample_server):
-    options = {"filter": {"plan": ["free", "pro"]}, "top_n": 4, "explain": True}
+    options = {"filter": {"plan": ["Free", "Team"]}, "top_n": 4, "explain": True}
     result = caller("search", QUERY, **options)
     assert (
         type(result) is Result and result.hits == sample_server.client.search(QUERY, strong_k=5, **options).hits != ()

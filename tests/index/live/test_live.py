@@ -51,7 +51,7 @@ def test_any_run_of_writes_equals_a_fresh_build_and_earlier_views_do_not_change(
     draws, expected, path = random.Random(0), {}, tmp_path / "live"
     build_index((), path, SETTINGS, load, load_window, may_be_empty=True)
     with closing(FolderWriter(path)) as writer:
-        index = follower = open_index(path, load)
+        index, follower = open_index(path, load), open_index(path, load)
         for step in range(24):
             ids, earlier, seen = draws.sample("abcdefghijkl", 3), index, results(index)
             if step % 3 == 2:
@@ -75,7 +75,7 @@ def test_any_run_of_writes_equals_a_fresh_build_and_earlier_views_do_not_change(
                     assert results(index)[key] == pytest.approx(scores, rel=0.1 if key[0] is ArmName.LEXICAL else 1e-4)
                 with writer.compacted(index) as draft:
                     later = writer.write(index, [Written("absent")])
-                    index = follower = writer.publish(draft, index, later)
+                    index, follower = writer.publish(draft, index, later), open_index(path, load)
                 assert (index.write_count, index.manifest.has_writes) == (1, True)
                 assert results(index.base) == results(fresh)
                 assert all(index.store.passages_of(one) == fresh.store.passages_of(one) for one in "abcdefghijkl")
