@@ -22,7 +22,7 @@ COPY pyproject.toml README.md LICENSE ./
 COPY clients/python/rerankd_client clients/python/rerankd_client
 COPY loadtest loadtest
 COPY service/rerankd service/rerankd
-RUN pip install ".[opensearch,milvus]"
+RUN pip install ".[opensearch,milvus,pdf]"
 
 FROM build AS models
 ARG BAKE_MODELS=false

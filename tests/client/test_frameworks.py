@@ -21,7 +21,9 @@ async def test_langchain(sample_server, expected):
 
     retriever = RerankdRetriever(client=sample_server.client, options=OPTIONS)
     for found in ((retriever | list).invoke(QUERY), await retriever.ainvoke(QUERY)):
-        assert [(one.id, one.page_content, one.metadata["title"], one.metadata["category"]) for one in found] == expected
+        assert [
+            (one.id, one.page_content, one.metadata["title"], one.metadata["category"]) for one in found
+        ] == expected
     searched = (await retriever.ainvoke(QUERY, request_id="r1", min_relevance=0, budget_ms=30_000))[0].metadata[
         "rerankd"
     ]

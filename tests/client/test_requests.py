@@ -29,6 +29,9 @@ def test_every_option_reaches_the_server(client, service):
         "scored_passages": 2,
         "returned_passages": 3,
         "neighbours": 1,
+        "max_document_tokens": 2000,
+        "offset": 10,
+        "collapse": "sku",
     }
     arms, boost = ["dense", Arm.LEXICAL, "memory"], Boost("views", 0.5, log=True)
     client.search("réfund 退款", **same, budget_ms=1250.5, mode="strong-only", arms=arms, boosts=boost)

@@ -53,6 +53,7 @@ def test_a_full_reply(client, service):
         "cached_count": 2,
         "memory_version": "m",
         "further_passage_count": 4,
+        "warnings": ("w",),
         "unknown_filter_fields": ("Brand",),
     }
     timings = {"queue": ms(1), "first_stage": ms(2), "cheap": ms(30), "strong": ms(1200), "total": ms(1234)}
@@ -106,7 +107,7 @@ def test_info(client, service):
         "note": "n",
         "calibrated": True,
     }
-    index = {"generation": 3, "document_count": 150, "passage_count": 170}
+    index = {"generation": 3, "document_count": 150, "passage_count": 170, "writable": True}
     limits = {"max_documents": 1000, "max_request_bytes": 2**25, "max_query_chars": 4096}
     defaults = {
         "retrieve_k": 100,
@@ -124,6 +125,8 @@ def test_info(client, service):
     memory = {"version": "m", "query_count": 40, "embedding_model": "e"}
     common = {
         "version": "1.2",
+        "collection": "a",
+        "collections": ("a", "b"),
         "fingerprint": "f",
         "drift": drift,
         "memory": memory,

@@ -75,15 +75,15 @@ def run(tmp_path_factory, sample_index_path, sample_index, cheap_model, strong_m
         # Only an idle server answers, and does not refuse, a call that cannot be in time. It runs no pairs.
         late = send(workload.rerank(ONE_QUERY, long_texts, budget_ms=0.001), [0])
         unhurried = send(workload.search(QUERIES, **small), arrivals.poisson(10, 1.5))
-        unhurried += send(workload.search(ONE_QUERY, bypass_cache=False, **small), [0])
-        unhurried += send(workload.search(ONE_QUERY, bypass_cache=False, **small), [0])
+        unhurried += send(workload.search(ONE_QUERY, bypass_cache=False, scored_passages=1, **small), [0])
+        unhurried += send(workload.search(ONE_QUERY, bypass_cache=False, scored_passages=1, **small), [0])
         unhurried += send(workload.rerank(ONE_QUERY, long_texts, **small), [0])
         server.client.feedback("one", [Event("reset-password", "click")])
         unhurried_end = prometheus.next_scrape()
 
         # More than two cores can score, then a burst past the bound.
-        samples = late + unhurried + send(workload.search(QUERIES), arrivals.poisson(25, 4))
-        samples += send(workload.search(QUERIES), [0] * 60)
+        samples = late + unhurried + send(workload.search(QUERIES, scored_passages=1), arrivals.poisson(25, 4))
+        samples += send(workload.search(QUERIES, scored_passages=1), [0] * 60)
         end = prometheus.next_scrape()
         yield Run(server, http_address, prometheus, began, unhurried_end, end, unhurried, samples)
 

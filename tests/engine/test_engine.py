@@ -12,10 +12,11 @@ import pytest
 
 from rerankd import AsyncEngine, Engine
 from rerankd.config.settings import Config
+from rerankd.index.build.build import kept_settings
 from rerankd.pipeline.runtime import Runtime
 from rerankd.records.reading import feedback_files, read_records
 from rerankd_client import AsyncClient, Event, Range, RerankdError, Result
-from tests.support.servers import LONG_BUDGET_MS, ThreadServer
+from tests.support.servers import LONG_BUDGET_MS, ThreadServer, wait_until
 
 QUERY = "let a client see one project without paying for them"
 ROWS = [
@@ -41,7 +42,8 @@ def caller(request, sample_index_path, tmp_path_factory):
         call("close")
     else:
         with closing(ThreadServer(Config(port=0, **settings), Runtime.open)) as server:
-            made = server.wait().client if request.param == "Client" else AsyncClient(server.address)
+            server.wait()
+            made = server.client if request.param == "Client" else AsyncClient(server.address)
             yield call
             call("close")
     loop.close()
@@ -89,3 +91,14 @@ async def test_with_no_index_it_only_reranks_even_inside_a_running_loop(tmp_path
         Engine(tmp_path / "absent")
     with pytest.raises(TypeError, match="'budget' is not a setting"):
         Engine(budget=1)
+
+
+def test_a_build_keeps_its_columns_and_precision_and_a_config_for_a_server_reloads(tmp_path):
+    columns = {"id_column": "sku", "title_column": "name", "text_columns": "about"}
+    Engine.build(ROWS, tmp_path / "index", precision="fp32", **columns).close()
+    (file := tmp_path / "rerankd.toml").write_text(own := "http_port = 8080\nreload_interval_s = 0.05\n")
+    with Engine.build(ROWS[:1], tmp_path / "index", config=file) as engine:
+        kept = kept_settings(tmp_path / "index")
+        assert (kept.precision, kept.id_column, engine.info().index.document_count) == ("fp32", "sku", 1)
+        file.write_text(own + "top_n = 3")
+        wait_until(lambda: engine.info().defaults.top_n == 3)

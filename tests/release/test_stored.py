@@ -67,10 +67,10 @@ def test_tune_makes_a_config_from_the_sweep(tmp_path):
 
 @pytest.fixture(scope="module")
 def logit_tolerances(stored_server):
-    """The pages are from int8, whose logits differ between CPUs. Without VNNI a model may run in int7 instead."""
+    """The pages are from int8, whose logits differ between CPUs. They differ more in int7, or on another engine."""
     info = stored_server.client.info()
     models = {"cheap_logit": info.cheap_model, "strong_logit": info.strong_model}
-    return {field: 0.4 if model.precision == "int8" else 1 for field, model in models.items()}
+    return {field: 0.4 if (model.engine, model.precision) == ("onnx", "int8") else 1 for field, model in models.items()}
 
 
 @pytest.mark.parametrize("name", PAGES)

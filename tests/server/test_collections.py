@@ -62,6 +62,11 @@ def test_collections_come_and_go_with_the_config_and_a_damaged_one_stops_no_othe
                 client.search("refund", collection=name)
         (tmp_path / "a.toml").write_text("top_n = 3\n")
         wait_until(lambda: client.info(collection="a").defaults.top_n == 3)
+        served = pipelines["a"].index
+        (tmp_path / "learned.toml").write_text("top_n = 4\n")
+        file.write_text(own + '[collections]\na = { index = "a", config = "learned.toml" }\n')
+        wait_until(lambda: client.info(collection="a").defaults.top_n == 4)
+        assert pipelines["a"].index is served
         file.write_text(own + '[collections]\nagain = "a"\n')
         wait_until(lambda: client.info().collections == ("again", "default"))
     assert len([*read_records(tmp_path / "log")]) == 2
@@ -69,6 +74,27 @@ def test_collections_come_and_go_with_the_config_and_a_damaged_one_stops_no_othe
         app, ["headroom", "--records", str(tmp_path / "log"), "--collection", "a", "--json"], catch_exceptions=False
     )
     assert json.loads(report.stdout)
+
+    def learned(collection):
+        flags = [
+            "--records",
+            tmp_path / "log",
+            "--out",
+            tmp_path / "out",
+            "--budget-ms",
+            100,
+            "--collection",
+            collection,
+        ]
+        return CliRunner().invoke(app, ["learn", *map(str, flags)])
+
+    assert "2 requests" in learned("default").output
+    assert "has learned with --collection default" in str(learned("a").exception)
+
+
+def test_one_name_cannot_have_two_scopes():
+    with pytest.raises(InputError, match="two keys are named a, and have different"):
+        Keys(Config(api_keys=['k1 {"name": "a"}', 'k2 {"name": "a", "filter": {"tenant": "b"}}']))
 
 
 def test_each_index_flag_is_served(tmp_path):

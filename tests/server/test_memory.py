@@ -150,7 +150,7 @@ def other_index(sample_index):
 @pytest.mark.parametrize("reindexed", [False, True])
 def test_an_index_of_another_model_gets_a_warning(start_server, sample_index, other_index, memory, caplog, reindexed):
     server = start_server(index=sample_index if reindexed else other_index, memory=memory)
-    server.runtime.switch(server.runtime.setups, other_index)
+    server.runtime.switch(server.runtime.setups(), other_index)
     assert caplog.text.count("the index has team/other") == 1
     assert "change-password" in ids(server.client.search(QUERY, **SMALL))
 

@@ -33,10 +33,22 @@ METHODS = {
     "/rerankd.v1.SearchService/Rerank": QUERY,
     "/rerankd.v1.SearchService/GetInfo": b"",
     "/rerankd.v1.SearchService/Feedback": pb.FeedbackRequest(request_id="r").SerializeToString(),
+    "/rerankd.v1.SearchService/Upsert": b"",
+    "/rerankd.v1.SearchService/Delete": b"",
     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": b"\x3a\x00",
     "/rerankd.internal.Backlog/Probe": b"",
 }
-ROUTES = (*web.ROUTES, "/v1/feedback")
+BODIES = {
+    "/v1/feedback": {"request_id": "r"},
+    "/v1/search": {"query": "refund", "options": {"retrieve_k": 2}},
+    "/v1/upsert": {"documents": []},
+    "/v1/delete": {"ids": []},
+    "/invocations": {"query": "refund", "texts": ["otters"]},
+    "/info": None,
+}
+ROUTES = (*web.ROUTES, *BODIES)
+# A plain key is let in, and may only read.
+WRITES = ("upsert", "delete")
 HEALTH = "/grpc.health.v1.Health/Check"
 WRONG = [None, "", "Bearer", KEY, f"Basic {KEY}", f"Bearer {KEY}x", f"Bearer {KEY[:-1]}", f"Bearer {KEY.upper()}"]
 RIGHT = [f"Bearer {KEY}", f"bearer {OTHER_KEY}", f"BEARER  {KEY}"]
@@ -77,7 +89,7 @@ def by_grpc(server, credentials, method, authorization=None):
 
 def by_http(server, tls, route, authorization=None):
     headers = {} if authorization is None else {"Authorization": authorization}
-    body = {"request_id": "r"} if route == "/v1/feedback" else body_for(route, "refund", ["otters"])
+    body = BODIES[route] if route in BODIES else body_for(route, "refund", ["otters"])
     reply = call(server, route, body, headers, tls)
     assert b"k3y" not in reply.data.lower()
     return reply
@@ -87,14 +99,15 @@ def test_these_tests_know_every_route(locked):
     service = pb.DESCRIPTOR.services_by_name["SearchService"]
     assert {f"/{service.full_name}/{method.name}" for method in service.methods} <= set(METHODS)
     paths = {route.resource.canonical for route in locked.server._web._runner.app.router.routes()}
-    assert paths == {*ROUTES, "/health", "/metrics"}
+    assert paths == {*ROUTES, "/health", "/ping", "/metrics", "/openapi.json"}
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_each_grpc_method_needs_a_key(locked, ours, method):
     send = partial(by_grpc, locked, ours.channel_credentials(ours), method)
     assert {send(wrong) for wrong in WRONG} == {grpc.StatusCode.UNAUTHENTICATED}
-    assert {send(right) for right in RIGHT} == {grpc.StatusCode.OK}
+    code = grpc.StatusCode.PERMISSION_DENIED if method.lower().endswith(WRITES) else grpc.StatusCode.OK
+    assert {send(right) for right in RIGHT} == {code}
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -102,7 +115,7 @@ def test_each_http_route_needs_a_key(locked, ours, route):
     send = partial(by_http, locked, ours.ssl_context(ours), route)
     replies = [send(wrong) for wrong in (*WRONG, "Bearer \xe9\xff")]
     assert {(reply.status, reply.headers["WWW-Authenticate"]) for reply in replies} == {(401, "Bearer")}
-    assert {send(right).status for right in RIGHT} == {200}
+    assert {send(right).status for right in RIGHT} == {403 if route.endswith(WRITES) else 200}
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -43,7 +43,7 @@ def test_a_failure_in_a_worker_an_arm_or_the_handler_names_its_own_call(start_fa
     faults.strong.heal()
     faults.arms["dense"].fail()
     search("arm")
-    monkeypatch.setattr("rerankd.server.grpc.rpc.write_reply", raise_secret)
+    monkeypatch.setattr("rerankd.server.calls.write_reply", raise_secret)
     with pytest.raises(grpc.RpcError):
         search("bug")
 

@@ -12,7 +12,6 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from rerankd.pipeline.runtime import Runtime
 from rerankd.server import failures
-from rerankd.server.grpc import rpc
 from rerankd_client import RerankdError
 from rerankd_client.v1 import search_pb2 as pb
 from tests.support.faults import Gate, raise_secret
@@ -153,7 +152,7 @@ def test_calls_without_an_answer_are_counted_by_code_and_have_no_latency(start_f
     fails(QUERY, TEXTS, timeout_s=1)
     wait_until(lambda: server.runtime.load.in_flight == 0)
     fails("", TEXTS)
-    monkeypatch.setattr(rpc, "write_reply", raise_secret)
+    monkeypatch.setattr("rerankd.server.calls.write_reply", raise_secret)
     fails(QUERY, [])
 
     metric = Scrape(server)

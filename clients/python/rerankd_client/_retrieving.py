@@ -20,5 +20,6 @@ def metadata_of(hit: Hit, result: Result) -> dict[str, Any]:
         "relevance": hit.relevance,
         "stage": str(hit.stage),
         "citation": asdict(hit.citation) if hit.citation else None,
+        "other_passages": [asdict(one) for one in hit.other_passages],
     }
     return {**{name: value for name, value in cited.items() if value}, **hit.metadata, KEY: searched}

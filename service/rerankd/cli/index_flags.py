@@ -1,7 +1,5 @@
 """The flags of `rerankd index` that add to what the last build kept."""
 
-from dataclasses import replace
-
 from rerankd.common.errors import InputError
 from rerankd.index.manifest import Settings
 from rerankd.inputs.cell_types import TYPES
@@ -36,5 +34,4 @@ def field_weights(kept: tuple[tuple[str, int], ...], flags: list[str]) -> tuple[
 def with_preset(kept: Settings, name: str) -> Settings:
     if (preset := PRESETS.get(name.strip().lower())) is None:
         raise InputError(f"--models must be one of {', '.join(PRESETS)}, not {name!r}")
-    prefixes = {"query_prefix": preset.query_prefix, "passage_prefix": preset.passage_prefix}
-    return replace(kept, strong_model=preset.strong_model, embedding_model=preset.embedding_model, **prefixes)  # type: ignore[arg-type]
+    return kept.with_preset(preset)

@@ -71,3 +71,5 @@ def main() -> None:
         app(prog_name="rerankd")
     except (RerankdError, OSError) as error:
         sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: this command needs {error.name}, which is not installed; an image with baked models lacks it")

@@ -16,15 +16,26 @@ from rerankd.index.generations import list_generations
 from rerankd.index.writing import first_settings
 from rerankd.inputs.corpus import Columns, read_corpus
 from rerankd.inputs.values import BadValueError, as_json
+from rerankd.models.defaults import PRESETS
 from rerankd.models.loading import embedder_loader, load_window
 
 
 def build(documents: Any, path: Path, config: Config, columns: Columns, language: str | None) -> None:
     settings = kept_settings(path) if list_generations(path) else first_settings(config)
-    settings = replace(settings, language=language or settings.language)
+    if "models" in config.model_fields_set:
+        settings = settings.with_preset(PRESETS[config.models])
+    given: dict[str, Any] = {
+        "language": language,
+        "id_column": columns.id,
+        "title_column": columns.title,
+        "text_columns": columns.text,
+        "precision": "fp32" if config.precision == "fp32" or config.engine == "torch" else None,
+    }
+    settings = replace(settings, **{name: value for name, value in given.items() if value})
+    columns = Columns(settings.id_column, settings.title_column, settings.text_columns, types=settings.column_types)
     with tempfile.TemporaryDirectory(prefix="rerankd-") as scratch:
         file = _saved(documents, Path(scratch))
-        load = embedder_loader(config.engine, config.device, config.precision)
+        load = embedder_loader(config.engine, config.device, settings.precision)
         try:
             build_index(read_corpus(file, columns), path, settings, load, load_window, workers=usable_cores())
         except InputError as error:

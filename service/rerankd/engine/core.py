@@ -30,6 +30,7 @@ from rerankd_client._tracing import trace_headers
 from rerankd_client.v1.search_pb2 import FeedbackRequest
 
 T = TypeVar("T")
+_FOR_PORTS = ("api_keys", "api_keys_file", "http_port")
 
 
 @contextmanager
@@ -53,13 +54,15 @@ def config_of(file: Path | None, settings: dict[str, Any]) -> Config:
 class Core:
     def __init__(self, file: Path | None, settings: dict[str, Any]) -> None:
         with as_client_errors():
-            config = config_of(file, settings).without("api_keys", "api_keys_file", "http_port")
+            config = config_of(file, settings).without(*_FOR_PORTS)
             self._runtime, self._closed = Runtime.open(config), False
             self._shared = Shared(config, Keys(config))
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="rerankd", daemon=True)
         self._thread.start()
-        self._submit(self._start(Keeper(self._runtime, ConfigFile(file, settings) if file else None))).result()
+        self._submit(
+            self._start(Keeper(self._runtime, ConfigFile(file, settings, _FOR_PORTS) if file else None))
+        ).result()
 
     def call(self, name: str, request: Message, options: Options) -> Future[Any]:
         if self._closed:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from rerankd.common.numbers import exact
 from rerankd.index.filters import AnyOf, Equals, Exists, Range, Scalar, kind_of
-from rerankd.inputs.values import exact
 
 _MOMENT = re.compile(
     r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d)?)(?:(?<=:\d\d:\d\d)[.,](\d{1,30}))?"

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from rerankd.common.errors import BadIndexError
 from rerankd.models import defaults
+from rerankd.models.defaults import Preset
 
 FORMAT_VERSION = 2
 RULES = 2
@@ -46,6 +47,10 @@ class Settings:
     field_weights: tuple[tuple[str, int], ...] = ()
     # How files are read, split and analysed. An update keeps these, so that what was tuned on the index still holds.
     rules: int = RULES
+
+    def with_preset(self, preset: Preset) -> "Settings":
+        chosen = replace(self, strong_model=preset.strong_model, embedding_model=preset.embedding_model)
+        return replace(chosen, query_prefix=preset.query_prefix, passage_prefix=preset.passage_prefix)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Opens the first stage that the settings describe for writing, and makes an empty one if there is none."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from rerankd.common.errors import InputError
@@ -36,11 +37,5 @@ def open_writer(config: Config, load_embedder: LoadEmbedder) -> Writer:
 
 
 def first_settings(config: Config) -> Settings:
-    preset = PRESETS[config.models]
-    return Settings(
-        dense=bool(config.index or config.milvus_url),
-        embedding_model=preset.embedding_model,
-        query_prefix=preset.query_prefix,
-        passage_prefix=preset.passage_prefix,
-        strong_model=config.strong_model,
-    )
+    settings = Settings(dense=bool(config.index or config.milvus_url)).with_preset(PRESETS[config.models])
+    return replace(settings, strong_model=config.strong_model)

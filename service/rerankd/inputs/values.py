@@ -10,6 +10,7 @@ from uuid import UUID
 import numpy as np
 from numpy.typing import NDArray
 
+from rerankd.common.numbers import exact
 from rerankd.inputs.lines import shown
 
 MAX_NESTING = 20
@@ -64,15 +65,6 @@ def as_vector(value: object) -> NDArray[np.float64]:
         return np.array(value, np.float64)
     except OverflowError:
         raise BadValueError("the vector holds a number that is too large") from None
-
-
-def exact(value: Any) -> Any:
-    """With each whole number that a double would round as its digits, since the wire has no other kind of number."""
-    if isinstance(value, list):
-        return [exact(item) for item in value]
-    if isinstance(value, dict):
-        return {key: exact(item) for key, item in value.items()}
-    return str(value) if isinstance(value, int) and abs(value) > 2**53 else value
 
 
 def as_json(value: object, depth: int = 0) -> Any:

@@ -177,6 +177,8 @@ class Outcome:
     # By hit.
     other_passages: Mapping[int, Sequence[Candidate]] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    # Its name, even if it is the default one.
+    collection: str | None = None
 
     def hit(self, candidate: int) -> Candidate:
         """At its best passage."""

@@ -1,5 +1,6 @@
 """BM25 over a request's own texts, quickly enough to choose which of them a model should see first."""
 
+import re
 import string
 from collections.abc import Sequence
 from functools import cache
@@ -16,8 +17,12 @@ _SPACES = bytes.maketrans(*(marks := (string.punctuation + string.whitespace).en
 
 def overlap(query: str, texts: Sequence[str]) -> NDArray[np.float64]:
     """A text is not split into words. It is searched for words that begin with each of the query's stems."""
-    # The stemmer turns a last y into i, which the word itself lacks.
-    stems = dict.fromkeys(term.removesuffix("i") or term for term in _analyser().terms(query[:_MAX_QUERY_CHARS]))
+    query = query[:_MAX_QUERY_CHARS]
+    # The stemmer turns a last y into i, which the word itself lacks. It also drops accents, which the texts keep.
+    stems = dict.fromkeys(term.removesuffix("i") or term for term in _analyser().terms(query))
+    for word in re.findall(r"\w+", query.casefold()):
+        if not word.isascii() and len(terms := _analyser().terms(word)) == 1:
+            stems[word[: len(terms[0])]] = None
     sought = [(f" {stem}{' ' * (len(stem) < 3)}" if stem.isascii() else stem).encode() for stem in stems][:_MAX_TERMS]
     if not sought or not texts:
         return np.zeros(len(texts))

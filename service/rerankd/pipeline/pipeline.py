@@ -137,6 +137,7 @@ class Pipeline:
             unknown_filter_fields=self._unknown_fields(request, retrieved),
             other_passages=others,
             warnings=self._warnings(request, retrieved, scoring),
+            collection=request.collection or self.config.default_collection,
             experiment=self.experiment,
             variant=(Variant.CONTROL if self.candidate else Variant.CANDIDATE) if self.experiment else None,
         )

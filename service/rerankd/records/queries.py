@@ -33,12 +33,13 @@ def logged_id(query: str) -> str:
 def read_logged(paths: Sequence[Path]) -> LoggedQueries:
     """A sweep's queries keep the ids that they had."""
     texts: dict[str, str] = {}
-    counts, textless = Counter[str](), 0
+    counts, textless, scoped = Counter[str](), 0, False
     for path in paths:
         for record in read_records(path) if record_files(path, required=len(paths) == 1) else ():
             if text := (record.query or "").replace("\0", " ").strip():
                 texts.setdefault(name := record.request_id if record.sweep else logged_id(text), text)
                 counts[name] += 1
+                scoped |= bool(record.scope)
             else:
                 textless += 1
     place, cause = ", ".join(map(str, paths)), "the server had request_log_queries = false"
@@ -46,6 +47,8 @@ def read_logged(paths: Sequence[Path]) -> LoggedQueries:
         raise InputError(f"{place} holds no query text, because {cause}" if textless else f"{place} holds no records")
     if textless:
         log.warning("%s: %s requests are left out for having no query text, as when %s", place, f"{textless:,}", cause)
+    if scoped:
+        log.warning("%s has queries from keys with a filter; they are taken without it, as one caller's", place)
     order = sorted(texts, key=lambda name: (-counts[name], name))
     return LoggedQueries({name: texts[name] for name in order}, {name: counts[name] for name in order})
 

@@ -40,7 +40,8 @@ def read_records(path: Path) -> Iterator[Record]:
             for number, record in _read_file(file, _RECORD, FORMAT_VERSION):
                 if cause := _inconsistency(record):
                     raise bad_row(file, number, f"not a valid record: {cause}")
-                if record.sweep or record.collection == COLLECTION.get():
+                wanted = COLLECTION.get()
+                if record.sweep or (record.collection == wanted if wanted else record.in_default_collection):
                     yield record
                 else:
                     _note_other(record.collection)

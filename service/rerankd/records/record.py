@@ -137,8 +137,8 @@ class Record(Struct, frozen=True, kw_only=True):
     # True if the documents had no ids, so that each is known by its position in the request.
     positional_ids: bool = False
     unknown_filter_fields: list[str] = []
-    # None for the default one.
     collection: str | None = None
+    in_default_collection: bool = True
     # Stands for the key's filter, if it has one.
     scope: str | None = None
     offset: int = 0

@@ -4,11 +4,10 @@ import asyncio
 import logging
 import time
 from contextlib import ExitStack, suppress
-from functools import partial
 
 from rerankd.common.errors import BadIndexError, RerankdError
 from rerankd.config.collections import CollectionSetting
-from rerankd.config.loading import load_collection, load_config
+from rerankd.config.loading import load_collection
 from rerankd.config.settings import Config
 from rerankd.index.opening import published_now
 from rerankd.pipeline.runtime import Opened, Runtime, open_index_and_writer
@@ -27,8 +26,7 @@ class Keeper:
     def __init__(self, runtime: Runtime, file: ConfigFile | None) -> None:
         self.failures: dict[str, str | None] = {"index": None, "config": None}
         self._runtime, self._config = runtime, runtime.pipeline.config
-        load = partial(load_config, file.path, **file.flags) if file else None
-        self._reloaders = {"": Reloader(runtime, "", file.path if file else None, load)}
+        self._reloaders = {"": Reloader(runtime, "", file.path if file else None, file.load if file else None)}
         self._entries: dict[str, CollectionSetting] = {}
         # Why each could not be opened, and when to try again.
         self._unopened: dict[str, tuple[str, float]] = {}
@@ -44,7 +42,10 @@ class Keeper:
         before, self._config = self._config, self._runtime.pipeline.config
         wanted = self._config.collections
         for name in [name for name, entry in self._entries.items() if wanted.get(name) != entry]:
-            del self._entries[name]
+            old, new = self._entries.pop(name), wanted.get(name)
+            if new and name in self._reloaders and (new.index, new.writable) == (old.index, old.writable):
+                self._follow(name, new)  # another config is taken up, or refused, while it serves
+                continue
             self._unopened.pop(name, None)
             if self._reloaders.pop(name, None):
                 await self._runtime.remove(name)
@@ -61,11 +62,8 @@ class Keeper:
             self.failures[part] = next(filter(None, causes), None)
 
     async def _add(self, name: str, entry: CollectionSetting) -> None:
-        def load() -> Config:
-            return load_collection(self._config, name)
-
         try:
-            self._runtime.add(name, await in_background(lambda: self._open(load())))
+            self._runtime.add(name, await in_background(lambda: self._open(load_collection(self._config, name))))
         except Exception as error:
             if str(error) != self._unopened.get(name, ("", 0.0))[0]:
                 unexpected = not isinstance(error, RerankdError | OSError)
@@ -73,8 +71,11 @@ class Keeper:
             self._unopened[name] = str(error), time.monotonic() + _RETRY_POLLS * self._config.reload_interval_s
             return
         self._unopened.pop(name, None)
-        self._reloaders[name] = Reloader(self._runtime, name, entry.config, load)
+        self._follow(name, entry)
         log.info("opened the collection %s", name)
+
+    def _follow(self, name: str, entry: CollectionSetting) -> None:
+        self._reloaders[name] = Reloader(self._runtime, name, entry.config, lambda: load_collection(self._config, name))
 
     def _open(self, config: Config) -> Opened:
         published = None

@@ -38,7 +38,10 @@ class Keys:
         # For the server's calls to itself.
         self.own = secrets.token_urlsafe()
         self._callers = {_digest(self.own): Access("own", writes=False)}
+        views: dict[str | None, bytes] = {}
         for key, access in keys:
+            if views.setdefault(access.name, access.cache_scope) != access.cache_scope:
+                raise InputError(f"two keys are named {access.name}, and have different collections or filters")
             if self._callers.setdefault(_digest(key), access) != access:
                 raise InputError(f"the key of {access.name} is given twice, with different rights")
 

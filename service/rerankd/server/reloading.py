@@ -4,13 +4,14 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rerankd.common.errors import BadMemoryError, InputError, RerankdError
+from rerankd.config.loading import load_config
 from rerankd.config.ranking import ExperimentSettings, RankingSettings
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index, with_journal
@@ -36,6 +37,11 @@ _RELOADED = RankingSettings.model_fields.keys() | ExperimentSettings.model_field
 class ConfigFile:
     path: Path
     flags: Mapping[str, Any]
+    ignored: Sequence[str] = ()
+
+    def load(self) -> Config:
+        config = load_config(self.path, **self.flags)
+        return config.without(*self.ignored) if self.ignored else config
 
 
 class Reloader:

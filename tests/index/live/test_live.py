@@ -72,7 +72,9 @@ def test_any_run_of_writes_equals_a_fresh_build_and_earlier_views_do_not_change(
                 fresh, follower = open_index(tmp_path / f"fresh-{step}", load), with_journal(follower, path)
                 assert results(follower) == results(index)
                 for key, scores in results(fresh).items():
-                    assert results(index)[key] == pytest.approx(scores, rel=0.1 if key[0] is ArmName.LEXICAL else 1e-4)
+                    # Among so few documents, the mean length that the older ones were scored with soon goes stale.
+                    stale = key[0] is ArmName.LEXICAL and step > 7
+                    assert results(index)[key] == pytest.approx(scores, rel=0.3 if stale else 1e-4)
                 with writer.compacted(index) as draft:
                     later = writer.write(index, [Written("absent")])
                     index, follower = writer.publish(draft, index, later), open_index(path, load)
@@ -154,6 +156,9 @@ def test_a_released_index_becomes_writable_and_a_build_never_drops_writes_unaske
         opened = open_index(folder, load)
         assert opened.document_count == before.document_count + 1
         assert [opened.arms[name].search("zeppelin", 1, ()).doc_ids for name in INDEX_ARMS] == [["new"]] * 2
+        with pytest.raises(InputError, match="add --discard-writes"):
+            build_index([new], folder, SETTINGS, load, load_window)
+        (generation_folder(folder, opened.generation) / "manifest.json").write_text("torn")
         with pytest.raises(InputError, match="add --discard-writes"):
             build_index([new], folder, SETTINGS, load, load_window)
         assert build_index([new], folder, SETTINGS, load, load_window, discard_writes=True).manifest.document_count == 1

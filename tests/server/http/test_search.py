@@ -142,3 +142,14 @@ def test_a_setting_keeps_the_order_given_or_refuses(start_server, too_many):
         server.client.rerank(QUERY, TEXTS, budget_ms=60_000).hits
         and server.client.rerank(QUERY, too_many, ranked=True).hits
     )
+
+
+def test_long_numbers_stay_exact_and_the_header_names_the_collection(start_server, tmp_path):
+    collections, to = {"shop": tmp_path / "shop"}, {"X-Rerankd-Collection": "shop"}
+    server = start_server(open_runtime=Runtime.open, http_port=0, writable=True, collections=collections)
+    documents = [{"id": str(one), "text": "Pump.", "metadata": {"tenant": 2**53 + one}} for one in (0, 1)]
+    assert call(server, "/v1/upsert", {"documents": documents}, **to)[1]["upserted_count"] == 2
+    for one in (0, 1):
+        body = {"query": "pump", "filter": {"conditions": [{"field": "tenant", "equals": 2**53 + one}]}}
+        assert [hit["id"] for hit in call(server, "/v1/search", body, **to)[1]["hits"]] == [str(one)]
+    assert call(server, "/v1/search", body | {"collection": "other"}, **to)[0] == 404

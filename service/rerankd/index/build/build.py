@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,7 +83,7 @@ def build_index(
         raise InputError("a precomputed vector stands for a whole document, so it cannot be used with --chunking")
     lexical = lexical_spec(settings)
     with next_generation(path) as draft:
-        if not discard_writes and _has_writes(generation_folder(path, draft.generation - 1)):
+        if not discard_writes and _has_writes(path, draft.generation - 1):
             raise writes_would_be_lost(f"index {path}")
         staged = stage_corpus(documents, draft, settings, load_embedder, load_window, precomputed, workers, progress)
         if not (staged.document_count or may_be_empty):
@@ -107,11 +106,14 @@ def writes_would_be_lost(place: str) -> InputError:
     )
 
 
-def _has_writes(folder: Path) -> bool:
-    with suppress(BadIndexError):
-        if read_manifest(folder).has_writes:
-            return True
-    return journal_size(folder) > 0
+def _has_writes(path: Path, generation: int) -> bool:
+    """If its manifest is damaged, the generation that it may have been compacted from has to tell."""
+    if journal_size(folder := generation_folder(path, generation)):
+        return True
+    try:
+        return read_manifest(folder).has_writes
+    except BadIndexError:
+        return folder.exists() and _has_writes(path, generation - 1)
 
 
 def lexical_spec(settings: Settings) -> LexicalSpec:

@@ -28,7 +28,9 @@ def prepared(
     if (spec := index.manifest.dense) is None:
         return split, 0
     wanted = {_text(passage): one.id for one in split for passage in one.passages()}
-    same = {_text(one): (one.doc_id, one.number) for one in before if _text(one) in wanted}
+    # Only one that has kept its place too, since a write that reached one back end may have replaced the other rows.
+    places = {(passage.doc_id, passage.number): _text(passage) for one in split for passage in one.passages()}
+    same = {_text(one): key for one in before if places.get(key := (one.doc_id, one.number)) == _text(one)}
     held = cast(VectorArm, index.arms[ArmName.DENSE]).vectors([*same.values()]) if same else ()
     # A back end gives zeros for a vector that an earlier write left it without.
     vectors = {text: np.asarray(vector, STORED) for text, vector in zip(same, held, strict=True) if vector.any()}

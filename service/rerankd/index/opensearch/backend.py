@@ -94,14 +94,17 @@ class OpenSearchBackend:
             self._writable = name
 
     def write(self, edition: Edition, rows: Sequence[Row], removed: Sequence[tuple[str, int]]) -> None:
-        """Removals go first, from the end, so that the first passage still has the old count if this fails."""
+        """A first passage is replaced or removed only after the removals that a retry would need its count for."""
         name, words = generation_name(self._alias, edition.generation), Words(edition.manifest.lexical)
-        removals = [{"_op_type": "delete", "_id": row_id(*key)} for key in reversed(removed)]
+        firsts, others = (
+            [{"_op_type": "delete", "_id": row_id(*key)} for key in removed if (key[1] == 0) == first]
+            for first in (True, False)
+        )
         additions = [
             {"_id": row_id(row.passage.doc_id, row.passage.number), "_source": source_of(row, words)} for row in rows
         ]
         with translated(f"write to {name}"):
-            for actions in filter(None, (removals, additions)):
+            for actions in filter(None, (others, firsts, additions)):
                 bulk(self._client, actions, index=name, ignore_status=404, refresh=True, request_timeout=LOOKUP_S)
 
     def switch(self, generation: int) -> None:

@@ -25,9 +25,7 @@ class RemoteWriter:
 
     def write(self, index: Index, batch: Sequence[Written]) -> Index:
         """OpenSearch goes last, since it holds the passage counts by which a retry finds what to remove."""
-        edition = self._opensearch.published()
-        if edition is None or edition.generation != index.generation:
-            raise UnavailableError("a newer generation has been published, and this server has yet to take it up")
+        edition = self._still_served(index)
         rows = [row for one in batch if one.texts for row in self._rows(one, edition)]
         surplus = [(one.id, old.number) for one in batch for old in index.store.passages_of(one.id)[len(one.texts) :]]
         self._opensearch.allow_writes(edition)
@@ -46,10 +44,17 @@ class RemoteWriter:
         except UnavailableError as error:
             reached = "reached Milvus, and not" if self._milvus else "did not reach"
             raise UnavailableError(f"the write {reached} OpenSearch whole; send it again: {error}") from error
+        self._still_served(index)
         return index
 
     def close(self) -> None:
         self._resources.close()
+
+    def _still_served(self, index: Index) -> Edition:
+        edition = self._opensearch.published()
+        if edition is None or edition.generation != index.generation:
+            raise UnavailableError("a newer generation has been published, and this server has yet to take it up")
+        return edition
 
     def _rows(self, document: Written, edition: Edition) -> list[Row]:
         terms = checked_terms(document.id, document.metadata, for_milvus := bool(self._config.milvus_url))

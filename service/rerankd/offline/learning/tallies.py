@@ -79,7 +79,7 @@ class _Reader:
             period, count = bisect_right(self._ends, one.time_unix_s), count + 1
             first_period = period if first_period is None else first_period
             weights, successes = self._weights(one), one.successes
-            if successes:
+            if successes and not one.shown.offset:  # a later page cannot be sorted again by itself
                 self._sample(period, KeptRequest(one, min(weights[rank] for rank in successes), first_period < period))
             if query is None or one.shown.positional_ids:
                 continue
@@ -88,7 +88,7 @@ class _Reader:
             for rank, (hit, weight) in enumerate(zip(one.shown.hits, weights, strict=True)):
                 totals, weight = documents.setdefault(hit.id, [0.0] * 4), weight * fading
                 totals[0] += weight
-                totals[3] += weight * math.log(rank + 1)
+                totals[3] += weight * math.log(one.shown.offset + rank + 1)
                 if actions := one.actions.get(rank):
                     totals[1] += weight * (rank in successes)
                     totals[2] += weight * max(min(sum(_VERDICTS.get(action, 0) for action in actions), 1), -1)

@@ -44,6 +44,8 @@ class Shown(Struct, frozen=True, array_like=True):
     hits: list[ShownHit]
     # Such ids mean nothing beyond their request, so no memory can hold them.
     positional_ids: bool = False
+    # The hits on the pages before.
+    offset: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,4 +102,5 @@ def shown_by(record: Record) -> Shown:
         variant=record.variant,
         hits=[shown(*numbered) for numbered in enumerate(hits)],
         positional_ids=record.positional_ids,
+        offset=record.offset,
     )

@@ -17,7 +17,7 @@ from rerankd.inputs.queries import text_key
 from rerankd.offline.reports.progress import progress
 from rerankd.offline.traffic.impressions import Impression, Shown, shown_by
 from rerankd.records.feedback import Action
-from rerankd.records.reading import feedback_files, read_feedback, read_records, record_files
+from rerankd.records.reading import COLLECTION, feedback_files, read_feedback, read_records, record_files
 
 FORMAT_VERSION = 1
 # The caller of an event from a table, which the operator vouches for.
@@ -77,6 +77,7 @@ class Ledger:
 
     def read(self, logs: Sequence[Path], tables: Sequence[Path] = ()) -> int:
         """Returns how many files were new or had grown. Each is taken in whole or not at all."""
+        self._keep_to(COLLECTION.get() or "")
         files: list[tuple[Path, Callable[[Path], None]]] = [(path, self._add_table) for path in tables]
         for folder in logs:
             files += [(path, self._add_requests) for path in record_files(folder, required=False)]
@@ -166,6 +167,15 @@ class Ledger:
         if removed:
             self.database.execute("VACUUM")
         return removed
+
+    def _keep_to(self, collection: str) -> None:
+        with self.database as database:
+            database.execute("CREATE TABLE IF NOT EXISTS collection (name TEXT)")
+            if not (held := database.execute("SELECT name FROM collection").fetchone()):
+                database.execute("INSERT INTO collection VALUES (?)", [collection])
+            elif held[0] != collection:
+                given = f"--collection {held[0]}" if held[0] else "no --collection"
+                raise InputError(f"this folder has learned with {given}; give each collection its own --out")
 
     def _once(self, path: Path, add: Callable[[Path], None]) -> bool:
         """A file that has grown is read again from its start, and the rows that are already here are ignored."""

@@ -40,7 +40,8 @@ class Tally:
 
 def _measured(one: Impression) -> Iterator[float]:
     """In the order of _MEASURES."""
-    shown, successes, clicks = one.shown, one.successes, one.clicks
+    shown = one.shown
+    successes, clicks = ([shown.offset + rank for rank in ranks] for ranks in (one.successes, one.clicks))
     yield from (bool(successes), 1 / (successes[0] + 1) if successes else 0, clicks[0] + 1 if clicks else 0)
     yield from (shown.cheap_count, shown.strong_count, shown.latency_ms, bool(shown.degradations))
     yield from (any(action in done for done in one.actions.values()) for action in Action)

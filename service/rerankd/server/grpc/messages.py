@@ -10,9 +10,9 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.struct_pb2 import Struct, Value
 
 from rerankd.common.errors import InputError
+from rerankd.common.numbers import exact
 from rerankd.index.filters import AnyOf, Condition, Either, Equals, Exists, Filter, Ids, Not, Range
 from rerankd.index.protocols import Place
-from rerankd.inputs.values import exact
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.request import GivenDocument, check_boost_count, check_filter_size
 from rerankd.ranking.boosts import Boost

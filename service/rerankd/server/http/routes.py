@@ -87,11 +87,8 @@ class Routes:
         with self.transfers.holding() as hold:
             try:
                 access, pieces = self._access(request), await self.transfers.receive(request, hold, check_feedback_size)
-                failed = desk.take(
-                    access,
-                    hold.size_bytes,
-                    lambda: parsed(from_json("FeedbackRequest", pieces, 0), pb.FeedbackRequest()),
-                )
+                data = await _read("FeedbackRequest", pieces, hold, 0)
+                failed = desk.take(access, hold.size_bytes, lambda: parsed(data, pb.FeedbackRequest()))
             except Exception as error:
                 failed = desk.refuse(error)
             await self.transfers.send(request, response, [_refusal(response, failed) if failed else b"{}"])
@@ -121,10 +118,11 @@ class Routes:
         pieces = await self.transfers.receive(request, hold, partial(check_size, config=config))
         if call:
             call.arrived = time.monotonic()
+        # It fills in what the body leaves unset, since a later field wins.
+        named = getattr(pb, name)(collection=_collection(request)).SerializeToString()
         if hold.size_bytes > LARGE_BYTES:
-            return await self._huge.run(from_json, name, pieces, config.max_documents)
-        read = partial(from_json, name, pieces, config.max_documents)
-        return await asyncio.to_thread(read) if hold.size_bytes > _INLINE_JSON_BYTES else read()
+            return bytes(named + await self._huge.run(from_json, name, pieces, config.max_documents))
+        return bytes(named + await _read(name, pieces, hold, config.max_documents))
 
     async def _rerank(self, path: str, request: web.Request) -> web.StreamResponse:
         """Or a Search, which has no dialect."""
@@ -173,7 +171,7 @@ class Routes:
             raise UnavailableError("the server is shutting down")
         pieces = await self.transfers.receive(request, hold, partial(check_size, config=self._shared.config))
         # As in gRPC, the budget starts once the whole request is here.
-        call.arrived, asked = time.monotonic(), well_formed(request.headers.get("X-Rerankd-Collection", ""))
+        call.arrived, asked = time.monotonic(), _collection(request)
         name, pipeline, access = calls.collection_of(runtime, access, asked, may_visit=True)
         call.collection, pipeline = (
             name or pipeline.config.default_collection,
@@ -218,6 +216,15 @@ class Routes:
         response.headers.update({name: value for name, value in headers.items() if value})
         call.outcome = outcome
         return reply
+
+
+async def _read(name: str, pieces: list[bytes], hold: Hold, max_documents: int) -> bytes:
+    read = partial(from_json, name, pieces, max_documents)
+    return await asyncio.to_thread(read) if hold.size_bytes > _INLINE_JSON_BYTES else read()
+
+
+def _collection(request: web.Request) -> str:
+    return well_formed(request.headers.get("X-Rerankd-Collection", ""))
 
 
 def _budget_s(request: web.Request) -> float | None:

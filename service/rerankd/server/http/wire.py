@@ -4,6 +4,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from rerankd.common.errors import InputError
+from rerankd.common.numbers import exact
 from rerankd.server.http.body import Body, dump
 from rerankd_client.v1 import search_pb2 as pb
 
@@ -12,8 +13,8 @@ def from_json(name: str, pieces: list[bytes], max_documents: int) -> bytes:
     """The message of that name, serialised. By protobuf's mapping, in which an unknown field is an error."""
     fields = Body(b"".join(pieces), max_documents).fields
     try:
-        return bytes(json_format.ParseDict(fields, getattr(pb, name)()).SerializeToString())
-    except (json_format.ParseError, ValueError, TypeError, OverflowError) as error:
+        return bytes(json_format.ParseDict(exact(fields), getattr(pb, name)()).SerializeToString())
+    except (json_format.ParseError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(" ".join(str(error).split())[:500].encode(errors="replace").decode()) from None
 
 
