@@ -38,7 +38,7 @@ def documents() -> None:
     with Path(__file__).with_name("questions.tsv").open(encoding="utf-8") as file:
         questions = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
     header("rules", "options", "passages", f"answered in the top {_TOP}, of {len(questions)}")
-    for rules, choices in ((1, [{"prior_weight": 1}]), (RULES, [{"scored_passages": 1}, {"budget_ms": 400}, {}])):
+    for rules, choices in ((1, [{"prior_weight": 1}]), (RULES, [{"scored_passages": 1}, {}, {"returned_passages": 2}])):
         with tempfile.TemporaryDirectory() as scratch:
             for tree in _TREES:
                 shutil.copytree(Collection(tree, "").folder, Path(scratch, "corpus"), dirs_exist_ok=True)
@@ -60,7 +60,9 @@ def _answered(client: Client, question: dict[str, str], options: dict[str, int])
         return " ".join(re.sub(r"[`*]", "", text).split())
 
     hits = client.search(question["text"], top_n=_TOP, **options).hits  # type: ignore[arg-type]
-    return any(hit.id.startswith(question["file"]) and plain(question["answer"]) in plain(hit.text) for hit in hits)
+    own = [hit for hit in hits if hit.id.startswith(question["file"])]
+    texts = [*(hit.text for hit in own), *(one.text for hit in own for one in hit.other_passages)]
+    return any(plain(question["answer"]) in plain(text) for text in texts)
 
 
 def terms(rounds: int = 3) -> None:
