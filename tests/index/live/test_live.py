@@ -85,7 +85,9 @@ def test_any_run_of_writes_equals_a_fresh_build_and_earlier_views_do_not_change(
 
 def test_while_the_mean_length_holds_every_score_is_that_of_a_fresh_build(tmp_path, load, load_window):
     draws = random.Random(0)
-    old, new = ([Document(one, "", " ".join(draws.choices(WORDS, k=5))) for one in ids] for ids in ("bcdefg", "fghj"))
+    old, new = (
+        [Document(one, "", " ".join(draws.choices(WORDS, k=5)), {}) for one in ids] for ids in ("bcdefg", "fghj")
+    )
     build_index(old, tmp_path / "live", SETTINGS, load, load_window)
     build_index([*old[2:4], *new], tmp_path / "fresh", SETTINGS, load, load_window)
     with closing(FolderWriter(tmp_path / "live")) as writer:
