@@ -92,9 +92,10 @@ def test_while_the_mean_length_holds_every_score_is_that_of_a_fresh_build(tmp_pa
     build_index([*old[2:4], *new], tmp_path / "fresh", SETTINGS, load, load_window)
     with closing(FolderWriter(tmp_path / "live")) as writer:
         index = writer.write(open_index(tmp_path / "live", load), [Written("b"), Written("c")])
-        found = results(upsert(writer, index, new, load_window)[0])
-    for key, scores in results(open_index(tmp_path / "fresh", load)).items():
-        assert found[key] == pytest.approx(scores, rel=1e-4)
+        index = upsert(writer, index, new, load_window)[0]
+    for (name, word), scores in results(open_index(tmp_path / "fresh", load)).items():
+        assert results(index)[name, word] == pytest.approx(scores, rel=1e-4)
+        assert index.arms[name].search(word, 2, ()).scores == pytest.approx([*scores.values()][:2], rel=1e-4)
 
 
 def test_filters_mean_the_same_for_written_documents(tmp_path, load, load_window):

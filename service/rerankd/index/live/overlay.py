@@ -76,9 +76,8 @@ class _Lexical:
         overlay, recent, spec = self._overlay, self._overlay.recent, self._overlay.base.manifest.lexical
         old, new = np.zeros(len(overlay.mask.allowed), np.float32), np.zeros(len(recent.rows), np.float32)
         count = overlay.mask.count + int(np.count_nonzero(recent.alive_rows))
-        mean_length = (overlay.mask.count * overlay.mean_length + recent.lengths[recent.alive_rows].sum()) / max(
-            count, 1
-        )
+        length = overlay.mask.count * overlay.mean_length + recent.lengths.sum(where=recent.alive_rows)
+        mean_length = length / max(count, 1)
         for term in self._base.words.of_query(query):
             (old_rows, scores), (rows, counts) = self._base.postings(term), recent.postings(term)
             rarity = _rarity(count, int(np.count_nonzero(overlay.mask.allowed.take(old_rows))) + len(rows))
@@ -87,7 +86,8 @@ class _Lexical:
                 rarity * counts / (counts + spec.k1 * (1 - spec.b + spec.b * recent.lengths[rows] / (mean_length or 1)))
             )
         older = best_matches(overlay.stored.rows, old, overlay.masked(where).allowed, depth)
-        return _merged(older, best_matches(recent.rows, new, recent.allowed(where), depth), recent, depth)
+        allowed = recent.allowed(where) & (new >= _least(older, depth))
+        return _merged(older, best_matches(recent.rows, new, allowed, depth), recent, depth)
 
     def passing(self, doc_ids: Sequence[str], where: Filter) -> set[str]:
         recent, present = self._overlay.recent, [doc_id for doc_id in doc_ids if doc_id in self._overlay]
@@ -103,7 +103,7 @@ class _Dense:
     def search(self, query: str, depth: int, where: Filter) -> ArmHits:
         vector, recent = self._base.vector(query), self._overlay.recent
         older = self._base.near(vector, depth, self._overlay.masked(where))
-        return _merged(older, recent.near(vector, depth, where), recent, depth)
+        return _merged(older, recent.near(vector, depth, where, _least(older, depth)), recent, depth)
 
     def vectors(self, keys: Sequence[tuple[str, int]]) -> Vectors:
         recent = self._overlay.recent
@@ -171,6 +171,11 @@ def _untouched(base: Index) -> Overlay:
 
 def _rarity(rows: int, having: int) -> float:
     return math.log1p((rows - having + 0.5) / (having + 0.5))
+
+
+def _least(hits: ArmHits, depth: int) -> float:
+    """The score that it takes to be among these."""
+    return hits.scores[-1] if len(hits.scores) >= max(depth, 1) else -math.inf
 
 
 def _merged(older: ArmHits, newer: ArmHits, recent: Recent, depth: int) -> ArmHits:

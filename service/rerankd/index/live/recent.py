@@ -84,12 +84,14 @@ class Recent:
         rows, counts = pairs[: np.searchsorted(pairs[:, 0], len(self.rows))].T
         return rows[self.alive_rows[rows]], counts[self.alive_rows[rows]]
 
-    def near(self, vector: Vectors, depth: int, where: Filter) -> ArmHits:
-        if not len(rows := np.flatnonzero(self.allowed(where))):
+    def near(self, vector: Vectors, depth: int, where: Filter, least: float) -> ArmHits:
+        if not (allowed := self.allowed(where)).any():
             return ArmHits([], [])
         # Unlike numpy's product, this stays on one thread.
         scores, query = np.empty(len(self.rows), np.float32), np.ascontiguousarray(vector, np.float32)
         faiss.fvec_inner_products_ny(*map(faiss.swig_ptr, (scores, query, self._vectors)), query.size, len(scores))
+        if not len(rows := np.flatnonzero(allowed & (scores >= least))):
+            return ArmHits([], [])
         return self.rows.collapse(partial(best_of_rows, rows, scores[rows]), depth)
 
     def vectors(self, keys: Sequence[tuple[str, int]]) -> Vectors:
