@@ -85,7 +85,9 @@ def test_a_hung_opensearch_costs_its_arm_or_the_request_but_never_the_deadline(b
         proxy.hold = b'"ids"'
         with pytest.raises(RerankdError) as caught:
             search(server)
-        assert caught.value.code in (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.UNAVAILABLE)
+        # The server's own answer, which names the cause, and not gRPC's at the deadline.
+        assert caught.value.code in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE)
+        assert "passage" in caught.value.message or "OpenSearch" in caught.value.message
 
         proxy.hold = None  # the held calls are still held, so this needs their threads to have given up
         assert is_hybrid(search(server)) and proxy.gate.holding
