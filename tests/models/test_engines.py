@@ -67,8 +67,8 @@ def test_modernbert_matches_the_reference(tmp_path, monkeypatch, pooling):
     # Without VNNI it runs in int7, which on so small a random model falls just past the usual limit.
     monkeypatch.setattr("rerankd.models.parity._MAX_SHARE_OF_SPREAD", 0.08)
     model = load_reranker(folder, "onnx", "cpu")
-    assert model.network.info.precision in ("int8", "int7")
-    assert 0 < abs(score(model) - expected).mean() < 0.1 * expected.std()
+    most = {"int8": 0.1, "int7": 0.2}[model.network.info.precision]
+    assert 0 < abs(score(model) - expected).mean() < most * expected.std()
 
 
 def test_a_trace_that_holds_only_for_short_inputs_is_not_used(tmp_path, monkeypatch, caplog):
