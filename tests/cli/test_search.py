@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 
 from rerankd.cli.main import app
 from rerankd.common.errors import InputError, RerankdError
-from rerankd.index.memory.folder import spec_of, write_memory
 from rerankd_client.v1 import search_pb2 as pb
 from tests.client.scripted import refusing_target, scripted_service
+from tests.support.memories import remember
 
 
 @pytest.fixture
@@ -208,7 +208,7 @@ def test_explanations_wrap_between_terms_and_a_memory_gets_a_column(service):
 
 def test_a_real_server_explains_a_boosted_and_remembered_hit(start_server, sample_index, tmp_path):
     embedder = sample_index.embedder
-    memory = write_memory(tmp_path, {"locked out": {"reset-password": 1.0}}, embedder, spec_of(embedder))
+    memory = remember(tmp_path, {"locked out": {"reset-password": 1.0}}, embedder)
     server = SimpleNamespace(target=start_server(memory=memory).address)
     flags = ("--boost", "updated=2025-02-11:50", "--explain", "--top-n", "1")
     output = run(server, *flags, query="locked out")

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rerankd.index.memory.folder import spec_of, write_memory
 from rerankd_client import Arm, Boost, Document, MemoryInfo
 from tests.client.manual import example
+from tests.support.memories import remember
 
 QUERY = "how do I get a refund"
 
@@ -52,7 +52,7 @@ def test_configured_boosts_are_read_as_a_caller_would_write_them(start_server):
 
 def test_a_memory_shows_in_the_info_the_report_and_the_hits(start_server, sample_index, tmp_path):
     embedder = sample_index.embedder
-    folder = write_memory(tmp_path, {QUERY: {"reset-password": 1.0}}, embedder, spec_of(embedder))
+    folder = remember(tmp_path, {QUERY: {"reset-password": 1.0}}, embedder)
     client = start_server(memory=folder).client
     info, result = client.info(), client.search(QUERY, arms=Arm.MEMORY)
     version = folder.name.removeprefix("memory-")

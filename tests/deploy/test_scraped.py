@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 
 from rerankd import sample
-from rerankd.index.memory.folder import spec_of, write_memory
 from rerankd.inputs.queries import read_queries
 from rerankd_client import Document, Event
 from rerankd_client.v1 import search_pb2 as pb
 from rerankd_loadtest import arrivals, generator, workload
 from tests.deploy.files import DASHBOARD, PANELS, RULES, expand, query_of
 from tests.deploy.prometheus import Prometheus, needs_prometheus, promtool
+from tests.support.memories import remember
 from tests.support.servers import LONG_BUDGET_MS, ProcessServer
 from tests.support.waiting import wait_until
 
@@ -57,7 +57,7 @@ def run(tmp_path_factory, sample_index_path, sample_index, cheap_model, strong_m
     folder = tmp_path_factory.mktemp("scraped")
     flags = ("--index", sample_index_path, "--http-port", 0, "--request-log", folder / "requests")
     useful = {ONE_QUERY["q"]: {"reset-password": 1.0}}
-    memory = write_memory(folder, useful, sample_index.embedder, spec_of(sample_index.embedder))
+    memory = remember(folder, useful, sample_index.embedder)
     env = {"RERANKD_MAX_REQUESTS_IN_FLIGHT": "16", "RERANKD_MEMORY": str(memory)}
     (candidate := folder / "candidate.toml").write_text("arm_depth = 500")
     env["RERANKD_EXPERIMENT_CONFIG"] = str(candidate)

@@ -3,11 +3,23 @@
 import json
 
 from rerankd.index.manifest import sealed
-from rerankd.index.memory.folder import spec_of, write_memory
+from rerankd.index.memory.entries import Vote
+from rerankd.index.memory.folder import Content, spec_of, write_memory
 
 
-def remember(parent, useful, embedder):
-    return write_memory(parent, useful, embedder, spec_of(embedder))
+def remember(parent, useful, embedder, **others):
+    """`useful` has each judged query's documents, with their strengths."""
+    votes = {text: [Vote(*pair) for pair in one.items()] for text, one in useful.items()}
+    return write_memory(parent, Content(votes, **others), embedder, spec_of(embedder))
+
+
+def remember_clicks(parent, clicks, embedder, **others):
+    """`clicks` has each query's documents, with their numbers of events."""
+    votes = {
+        text: [Vote(doc_id, count / sum(one.values()), count, is_judged=False) for doc_id, count in one.items()]
+        for text, one in clicks.items()
+    }
+    return write_memory(parent, Content(votes, **others), embedder, spec_of(embedder))
 
 
 def version_of(folder):

@@ -15,7 +15,8 @@ import numpy as np
 
 from rerankd.index.embedded.neighbours import Neighbours, read_dense
 from rerankd.index.embedded.opening import open_index
-from rerankd.index.memory.folder import open_memory, spec_of, write_memory
+from rerankd.index.memory.entries import Vote
+from rerankd.index.memory.folder import Content, open_memory, spec_of, write_memory
 from rerankd.index.protocols import Embedder, VectorArm
 from rerankd.index.vectors import Vectors
 from rerankd.models.defaults import EMBEDDING_MODEL
@@ -78,9 +79,12 @@ def _made_up_memory(parent: Path, count: int) -> Path:
         return (real[random.integers(len(real), size=len(texts))] + noise).astype(np.float32)
 
     ids = [*{doc_id for grades in SCIFACT_TRAIN.qrels.values() for doc_id in grades}, *map(str, range(count))]
-    useful = {f"query {number}": {ids[at]: 1.0 for at in random.integers(len(ids), size=3)} for number in range(count)}
+    votes = {
+        f"query {number}": [Vote(ids[at], 1.0) for at in set(random.integers(len(ids), size=3))]
+        for number in range(count)
+    }
     return write_memory(
-        parent, useful, cast(Embedder, SimpleNamespace(embed=embed)), spec_of(model), os.cpu_count() or 1
+        parent, Content(votes), cast(Embedder, SimpleNamespace(embed=embed)), spec_of(model), os.cpu_count() or 1
     )
 
 

@@ -23,7 +23,10 @@ _RANKS = (
     ("cheap", 7, "cheap_rank"),
 )
 _LOGITS = "{:>8}{:>8}"
-_SIGNALS = ("logit", "rank", "lexical", "dense", "given_score", "agreement", "memory")
+_SIGNALS = (
+    *("logit", "rank", "lexical", "dense", "given_score", "agreement"),
+    *("memory", "repeat", "popularity", "spelling", "fields", "adapter"),
+)
 
 _DEGRADATIONS = {
     "budget-limited": "the budget is too short for the depth asked for, even when idle.",

@@ -1,6 +1,7 @@
 """How requests are ranked. A running server takes up a change to any of these."""
 
 from dataclasses import replace
+from datetime import UTC, date, datetime, time
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -21,7 +22,10 @@ from rerankd.ranking.target import BUDGET_S, MAX_PASSAGES, Mode, Options
 
 # What `learn` and `tune` write, and what would set their ladder or their weights aside.
 ORDER_KEYS = frozenset(
-    {"prior_weight", "first_stage_weights", "cheap_weights", "strong_weights", "memory", "tuned_fingerprint"}
+    {
+        *("prior_weight", "first_stage_weights", "cheap_weights", "strong_weights", "memory", "tuned_fingerprint"),
+        *("fields_signal", "fields_signal_date"),
+    }
 )
 TUNED_KEYS = ORDER_KEYS | {
     *("lexical_weight", "dense_weight", "ladder", "cheap_calibration", "strong_calibration"),
@@ -55,6 +59,11 @@ class UnscoredWeightsSetting(Group):
     given_score: SignalWeight = 0
     agreement: SignalWeight = 0
     memory: SignalWeight = 0
+    repeat: SignalWeight = 0
+    popularity: SignalWeight = 0
+    spelling: SignalWeight = 0
+    fields: SignalWeight = 0
+    adapter: SignalWeight = 0
 
 
 class WeightsSetting(UnscoredWeightsSetting):
@@ -66,12 +75,13 @@ class BoostSetting(Group):
     weight: float = Field(strict=True)
     equals: StrictBool | float | str | None = None
     log: bool = False
+    linear: bool = False
     half_life_days: float | None = None
 
     @property
     def boost(self) -> Boost:
         half_life_s = None if self.half_life_days is None else self.half_life_days * 86_400
-        return Boost(self.field, self.weight, self.equals, self.log, half_life_s)
+        return Boost(self.field, self.weight, self.equals, self.log, half_life_s, self.linear)
 
 
 class RankingSettings(Group):
@@ -100,6 +110,8 @@ class RankingSettings(Group):
     strong_weights: WeightsSetting | None = None
     boosts: tuple[BoostSetting, ...] = Field((), max_length=MAX_BOOSTS)
     memory: Path | None = None
+    fields_signal: tuple[BoostSetting, ...] = Field((), max_length=MAX_BOOSTS)
+    fields_signal_date: date | None = None
 
     cheap_calibration: CalibrationSetting | None = None
     strong_calibration: CalibrationSetting | None = None
@@ -113,7 +125,7 @@ class RankingSettings(Group):
     @model_validator(mode="after")
     def _check_ranking(self) -> Self:
         try:
-            _ = [one.boost for one in self.boosts]
+            _ = [one.boost for one in (*self.boosts, *self.fields_signal)]
         except InputError as error:
             raise ValueError(str(error)) from None
         if self.arms == ():
@@ -130,6 +142,7 @@ class RankingSettings(Group):
     def options(self) -> Options:
         tiers = zip(Stage, (self.first_stage_weights, self.cheap_weights, self.strong_weights), strict=True)
         weights = {stage: Weights(**one.model_dump()) for stage, one in tiers if one}
+        day = self.fields_signal_date
         options = Options(
             retrieve_k=self.retrieve_k,
             cheap_k=self.cheap_k,
@@ -143,6 +156,8 @@ class RankingSettings(Group):
             scored_passages=self.scored_passages,
             boosts=tuple(one.boost for one in self.boosts),
             weights=weights,
+            fields=tuple(one.boost for one in self.fields_signal),
+            fields_unix_s=datetime.combine(day, time(), UTC).timestamp() if day else None,
         )
         return with_prior_weight(options, self.prior_weight)
 

@@ -97,10 +97,18 @@ class PartialHits(ArmHits):
 
 @dataclass(frozen=True, slots=True)
 class MemoryHits(ArmHits):
-    """With the memory's version, and the cosine of its nearest query."""
+    """The documents of the query's own text come first, and then the others by their votes, which are the scores."""
 
     version: str = ""
+    # The cosine of its nearest query.
     similarity: float = 0.0
+    # By document id, for those that have any.
+    repeats: Mapping[str, float] = field(default_factory=dict)
+    popularity: Mapping[str, float] = field(default_factory=dict, repr=False)
+    # What the adapter adds to the query's vector.
+    shift: NDArray[np.float32] | None = field(default=None, compare=False, repr=False)
+    # By the id that a document's text stands for, its own id.
+    aliases: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 def rounded(scores: ArrayLike) -> list[float]:

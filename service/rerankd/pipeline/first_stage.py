@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import compress
+from itertools import compress, count
 from typing import TypeVar, cast
 
 from rerankd.common.errors import (
@@ -22,6 +22,7 @@ from rerankd.common.errors import (
 from rerankd.common.throttle import Throttle
 from rerankd.config.settings import Config
 from rerankd.index.filters import Filter, value_count
+from rerankd.index.memory.memory import MemoryArm
 from rerankd.index.protocols import DEADLINE, Arm, IndexArm, PartialHits, Passage, PassageStore, VectorArm, is_blank
 from rerankd.index.query_vectors import QUERY_VECTORS, QueryVectors
 from rerankd.pipeline.budget import wait_s
@@ -137,8 +138,8 @@ class FirstStage:
         pace.pending += 1
         try:
             hits = await self._gather(futures, start, turn, reasons)
-            agrees = ArmName.DENSE in hits and target.weighs("agreement")
-            dense = cast(VectorArm, arms[ArmName.DENSE]) if agrees else None
+            needs_vectors = ArmName.DENSE in hits and (target.weighs("agreement") or target.weighs("adapter"))
+            dense = cast(VectorArm, arms[ArmName.DENSE]) if needs_vectors else None
             candidates, vectors = await self._candidates(read, None if remote_vectors else dense, turn, reasons)
             if dense and candidates and remote_vectors:
                 vectors = await self._optional(ArmName.DENSE, partial(vectors_of, dense, candidates), turn, reasons)
@@ -151,18 +152,22 @@ class FirstStage:
         arm_spans = {name: spans[name] for name in hits}
         return Retrieved(candidates, Span(began, end), hits, arm_spans, weights, reasons, vectors, config.fusion)
 
-    async def recall(self, memory: Arm, query: str, given: Retrieved, turn: Turn) -> Retrieved:
+    async def recall(self, memory: MemoryArm, query: str, given: Retrieved, turn: Turn) -> Retrieved:
         """A Rerank's documents, with the memory's votes. It adds no document of its own."""
 
         def search() -> tuple[ArmHits, list[Candidate], Span]:
             began = time.monotonic()
             hits = memory.search(query[:_MAX_QUERY_CHARS], len(given.candidates), ())
-            voted = {one.doc_id: one for one in fuse({ArmName.MEMORY: hits}, {}, len(hits.doc_ids))}
-            candidates = [
-                one._replace(arm_ranks=voted[one.id].ranks, arm_scores=voted[one.id].scores) if one.id in voted else one
-                for one in given.candidates
-            ]
-            return hits, candidates, Span(began, time.monotonic())
+            ranks = dict(zip(hits.doc_ids, count(1)))
+
+            def with_votes(one: Candidate) -> Candidate:
+                if not (rank := ranks.get(hits.aliases.get(one.id, one.id))):
+                    return one
+                return one._replace(
+                    arm_ranks={ArmName.MEMORY: rank}, arm_scores={ArmName.MEMORY: hits.scores[rank - 1]}
+                )
+
+            return hits, [*map(with_votes, given.candidates)], Span(began, time.monotonic())
 
         weights = {ArmName.MEMORY: 1.0}
         reasons = set[Degradation]()
@@ -341,7 +346,7 @@ def arm_weights(arms: Mapping[ArmName, Arm], target: Target, config: Config) -> 
             raise NotConfiguredError(f"arms: this {'server' if name is ArmName.MEMORY else 'index'} has no {name} arm")
     own: list[ArmName] = [name for name in arms if name is not ArmName.MEMORY]
     names = target.arms or [name for name in own if config.arm_weights[name]] or own
-    if not target.arms and ArmName.MEMORY in arms and target.weighs("memory"):
+    if not target.arms and ArmName.MEMORY in arms and target.remembers:
         names = [*names, ArmName.MEMORY]
     return {name: config.arm_weights.get(name) or 1.0 for name in names}
 

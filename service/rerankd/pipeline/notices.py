@@ -43,6 +43,6 @@ def _about_settings(pipeline: Pipeline) -> Iterator[str]:
         yield f"{mismatch}. Until then, each query is embedded twice"
     if pipeline.memory:
         target = resolve(Options(), pipeline.config.options, pipeline.config.plans)
-        has_say = ArmName.MEMORY in target.arms if target.arms else target.weighs("memory")
+        has_say = ArmName.MEMORY in target.arms if target.arms else target.remembers
         if not has_say:
             yield "the memory has no say, since the config's weights, mode or arms leave it out"

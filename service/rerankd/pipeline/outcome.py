@@ -11,7 +11,7 @@ from rerankd.index.protocols import NOWHERE, MemoryHits, Passage, Place
 from rerankd.pipeline.request import Request
 from rerankd.ranking.boosts import Boost, boosted
 from rerankd.ranking.cut import Calibration
-from rerankd.ranking.evidence import Codes, Evidence, Scale, scale_of
+from rerankd.ranking.evidence import Codes, Evidence, Floats, Scale, scale_of
 from rerankd.ranking.experiment import Experiment, Variant
 from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName, Fusion, scales_of
 from rerankd.ranking.ladder import Plan
@@ -74,7 +74,7 @@ class Retrieved:
     # For the arms that were asked.
     weights: Mapping[ArmName, float] = field(default_factory=dict)
     degradations: Set[Degradation] = frozenset()
-    # A row for each candidate that is ranked, if the ranker uses agreement and the dense arm could give them.
+    # A row for each candidate that is ranked, if the ranker uses them and the dense arm could give them.
     vectors: Codes | None = None
     fusion: Fusion = Fusion.RRF
     # The candidates whose id or SKU is what the query asks for.
@@ -100,18 +100,18 @@ class Retrieved:
         given = [one.given_score for one in self.candidates if one.given_score is not None]
         return scales_of(self.arms) | ({"given_score": scale_of(max(given), min(given), len(given))} if given else {})
 
-    def evidence(self, boosts: Sequence[Boost], now_unix_s: float) -> Evidence:
+    def evidence(self, boosts: Sequence[Boost], now_unix_s: float, learned: Mapping[str, Floats] = {}) -> Evidence:
         candidates = self.candidates
         scores = {str(name): [one.arm_scores.get(name) for one in candidates] for name in self.arms}
         scores["given_score"] = [one.given_score for one in candidates]
         added = boosted(boosts, [one.metadata for one in candidates], now_unix_s) if boosts else {}
         if self.named:
             added["boost:id"] = np.array([_NAMED_BONUS if one in self.named else 0.0 for one in range(len(candidates))])
-        return Evidence.of(len(candidates), scores, self.scales, added, self.vectors)
+        return Evidence.of(len(candidates), scores, self.scales, added, self.vectors, learned=learned)
 
-    def ranked(self, ranker: Ranker, target: Target) -> Ranking:
+    def ranked(self, ranker: Ranker, target: Target, learned: Mapping[str, Floats]) -> Ranking:
         """The order that a reply has if no model runs."""
-        return rank(self.evidence(target.boosts, time.time()), ranker, target.retrieve_k)
+        return rank(self.evidence(target.boosts, time.time(), learned), ranker, target.retrieve_k)
 
     @property
     def began(self) -> float:

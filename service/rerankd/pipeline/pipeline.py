@@ -24,6 +24,7 @@ from rerankd.pipeline.pace import Turn
 from rerankd.pipeline.pages import FirstPages, Paging, no_pages
 from rerankd.pipeline.request import Request, check
 from rerankd.pipeline.rerankers import unread
+from rerankd.pipeline.signals import learned_signals
 from rerankd.pipeline.sources import RequestSource, RerankSource, SearchSource
 from rerankd.ranking.experiment import Experiment, Variant
 from rerankd.ranking.order import Ranking
@@ -160,8 +161,10 @@ class Pipeline:
 
 
 async def _ranked(request: Request, retrieved: Retrieved, ranker: Ranker, target: Target) -> Ranking:
-    many_fields = len(target.boosts) * len(retrieved.candidates) > _MAX_INLINE_BOOSTS
-    long_fields = len(target.boosts) * request.size_bytes > _MAX_INLINE_BYTES
-    if many_fields or long_fields:
-        return await asyncio.to_thread(retrieved.ranked, ranker, target)
-    return retrieved.ranked(ranker, target)
+    def ranked() -> Ranking:
+        return retrieved.ranked(ranker, target, learned_signals(retrieved, request.query, target, ranker.uses))
+
+    fields = len(target.boosts) + len(target.fields)
+    many_fields = (fields + ranker.uses("spelling")) * len(retrieved.candidates) > _MAX_INLINE_BOOSTS
+    long_fields = fields * request.size_bytes > _MAX_INLINE_BYTES
+    return await asyncio.to_thread(ranked) if many_fields or long_fields else ranked()

@@ -39,7 +39,7 @@ def load_memory(config: Config, *loaded: Embedder | None) -> Memory | None:
     if config.memory is None:
         return None
     memory = open_memory(config.memory, embedder_loader(config, loaded))
-    memory.votes(memory.vector(PROBE_PAIRS[0][0]), set)
+    memory.suggest(PROBE_PAIRS[0][0], "", 1)
     return memory
 
 

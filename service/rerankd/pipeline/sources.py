@@ -58,8 +58,12 @@ class RequestSource(Protocol):
         """The passages to send beside the hits, most wanted first. None if they did not come in time."""
 
 
-def arms_of(index: Index, memory: Memory | None, measuring: bool = False, scope: str = "") -> dict[ArmName, Arm]:
-    return index.arms | ({ArmName.MEMORY: MemoryArm(memory, index.store.passing, measuring, scope)} if memory else {})
+def arms_of(
+    index: Index, memory: Memory | None, measuring: bool = False, scope: str = "", repeats: bool = False
+) -> dict[ArmName, Arm]:
+    if memory is None:
+        return index.arms
+    return index.arms | {ArmName.MEMORY: MemoryArm(memory, index.store.passing, measuring, scope, repeats)}
 
 
 def defaults_for(index: Index | None, configured: Options) -> Options:
@@ -85,7 +89,8 @@ class SearchSource(RequestSource):
         self.expected_boosts = self.target.boosts
 
     async def retrieve(self, claim: Claim, turn: Turn) -> tuple[Retrieved, Target]:
-        arms = arms_of(self.index, self.memory, scope=self.request.access.scope.id)
+        scope = self.request.access.scope.id
+        arms = arms_of(self.index, self.memory, scope=scope, repeats=self.target.weighs("repeat"))
         found = await self.first_stage.retrieve(arms, self.index.store, self.request, self.target, self.config, turn)
         if self.target.boosts_ids:
             found = with_named(found, self.request.query)
@@ -140,8 +145,8 @@ class RerankSource(RequestSource):
         start = time.monotonic()
         candidates = await asyncio.to_thread(self._read) if request.size_bytes > LARGE_BYTES else self._read()
         given = Retrieved(candidates, Span(start, time.monotonic()))
-        if self.memory and target.weighs("memory") and any(one.id for one in candidates):
-            arm = MemoryArm(self.memory, scope=request.access.memory_scope)
+        if self.memory and target.remembers and any(one.id for one in candidates):
+            arm = MemoryArm(self.memory, scope=request.access.memory_scope, repeats=target.weighs("repeat"))
             given = await self.first_stage.recall(arm, request.query, given, turn)
         if not target.plan.depth:
             return given, target

@@ -16,24 +16,27 @@ _MAX_WEIGHT = 1000
 _MAX_FIELD_CHARS = 256
 # Well inside what a protobuf Duration holds.
 _MAX_HALF_LIFE_S = 1000 * 366 * 86_400
+# Beyond any real amount, and small enough that a key stays finite as a 32-bit float.
+_MAX_LINEAR = 1e15
 _PLACES = 6
 
 
 @dataclass(frozen=True, slots=True)
 class Boost:
-    """It has one of `equals`, `log` and `half_life_s`."""
+    """It has one of `equals`, `log`, `linear` and `half_life_s`."""
 
     field: str
     weight: float
     equals: str | float | bool | None = None
     log: bool = False
     half_life_s: float | None = None
+    linear: bool = False
 
     def __post_init__(self) -> None:
         if not self.field.strip() or len(self.field) > _MAX_FIELD_CHARS:
             raise InputError(f"a boost's field must have from 1 to {_MAX_FIELD_CHARS} characters")
-        if [self.equals is not None, self.log, self.half_life_s is not None].count(True) != 1:
-            self._refuse("it needs exactly one of equals, log and a half-life")
+        if [self.equals is not None, self.log, self.linear, self.half_life_s is not None].count(True) != 1:
+            self._refuse("it needs exactly one of equals, log, linear and a half-life")
         if not abs(self.weight) <= _MAX_WEIGHT:
             self._refuse(f"weight must be from -{_MAX_WEIGHT} to {_MAX_WEIGHT}, not {self.weight}")
         if self.half_life_s is not None and not 0 < self.half_life_s <= _MAX_HALF_LIFE_S:
@@ -52,6 +55,8 @@ class Boost:
             return max((self.strength(one, now_unix_s) for one in held if not isinstance(one, list)), default=0.0)
         if self.log:
             return math.log1p(max(_number(held) or 0.0, 0.0))
+        if self.linear:
+            return max(min(_number(held) or 0.0, _MAX_LINEAR), -_MAX_LINEAR)
         if self.half_life_s is not None:
             instant = _instant(held)
             return 0.0 if instant is None else 0.5 ** (max(now_unix_s - instant, 0.0) / self.half_life_s)

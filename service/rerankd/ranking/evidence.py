@@ -49,12 +49,18 @@ def quantised(vectors: NDArray[np.float32]) -> Codes:
     return codes
 
 
+def unit_rows(codes: Codes) -> NDArray[np.float32]:
+    vectors = codes.astype(np.float32)
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    return np.asarray(vectors / np.maximum(lengths, 1)[:, None], np.float32)
+
+
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """Each array has a value for each candidate, in first-stage order. A signal that nothing gave is left out."""
 
     count: int
-    # By "lexical", "dense" and "given_score", each scaled, and "memory".
+    # By "lexical", "dense" and "given_score", each scaled, "memory", and the learned signals.
     scores: Mapping[str, Floats] = field(default_factory=dict)
     # By name, what each adds to a key.
     boosts: Mapping[str, Floats] = field(default_factory=dict)
@@ -71,11 +77,12 @@ class Evidence:
         boosts: Mapping[str, Floats],
         vectors: Codes | None = None,
         agreements: Mapping[str, Floats] = {},
+        learned: Mapping[str, Floats] = {},
     ) -> "Evidence":
         """From scores as their sources gave them. Those with no scale are used as they are."""
         given = {name: values for name, values in scores.items() if any(value is not None for value in values)}
         scaled = {name: scales.get(name, Scale(0, 1)).of(values) for name, values in given.items()}
-        return cls(count, scaled, boosts, vectors, agreements)
+        return cls(count, {**scaled, **learned}, boosts, vectors, agreements)
 
     @cached_property
     def log_ranks(self) -> Floats:
@@ -89,11 +96,7 @@ class Evidence:
 
     @cached_property
     def directions(self) -> NDArray[np.float32] | None:
-        if self.vectors is None:
-            return None
-        vectors = self.vectors.astype(np.float32)
-        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-        return np.asarray(vectors / np.maximum(lengths, 1)[:, None], np.float32)
+        return None if self.vectors is None else unit_rows(self.vectors)
 
 
 @lru_cache

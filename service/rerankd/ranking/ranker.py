@@ -40,9 +40,19 @@ class Weights(NamedTuple):
     given_score: float = 0.0
     agreement: float = 0.0
     memory: float = 0.0
+    repeat: float = 0.0
+    popularity: float = 0.0
+    spelling: float = 0.0
+    fields: float = 0.0
+    adapter: float = 0.0
 
     def used(self) -> dict[str, float]:
         return {name: weight for name, weight in zip(self._fields, self, strict=True) if weight}
+
+
+# Those that have no weight until a learning gives them one, and are worked out only then.
+LEARNED_SIGNALS = ("repeat", "popularity", "spelling", "fields", "adapter")
+MEMORY_SIGNALS = ("memory", "repeat", "popularity", "adapter")
 
 
 class Spreads(NamedTuple):
@@ -102,7 +112,8 @@ class Ranker:
             arms = weights.lexical + weights.dense
             given = (weights.given_score or arms) if scored else 0.0
             rank = weights.rank or (-(weights.logit or 1.0) if (arms or weights.agreement) and not given else 0.0)
-            return Weights(weights.logit, rank if ranked else 0.0, given_score=given, memory=weights.memory)
+            rest = weights._replace(lexical=0.0, dense=0.0, agreement=0.0, adapter=0.0)
+            return rest._replace(rank=rank if ranked else 0.0, given_score=given)
 
         return self.with_tiers({stage: tier(weights) for stage, weights in self.tiers.items()})
 

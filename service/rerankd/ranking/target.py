@@ -3,12 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from rerankd.ranking.boosts import Boost
 from rerankd.ranking.fusion import INDEX_ARMS, ArmName
 from rerankd.ranking.ladder import Plan, clipped, default_ladder
-from rerankd.ranking.ranker import LOGIT_ALONE, LOGIT_AND_RANK, Ranker, Spreads, Stage, Weights
+from rerankd.ranking.ranker import (
+    LEARNED_SIGNALS,
+    LOGIT_ALONE,
+    LOGIT_AND_RANK,
+    MEMORY_SIGNALS,
+    Ranker,
+    Spreads,
+    Stage,
+    Weights,
+)
 
 RETRIEVE_K = 100
 STRONG_K = 30
@@ -52,7 +61,10 @@ class Options:
     collapse: str | None = None
     # For the tiers that have them. A request that has any sets aside the configured weights and boosts.
     weights: Mapping[Stage, Weights] = field(default_factory=dict)
-    # These two go with the weights. The first puts the document whose id is the query on top.
+    # The rest go with the weights. These are the terms of the `fields` signal, and the time that its dates count from.
+    fields: tuple[Boost, ...] = ()
+    fields_unix_s: float | None = None
+    # Puts the document whose id is the query on top.
     boosts_ids: bool = True
     default_scored_passages: int = SCORED_PASSAGES
 
@@ -76,6 +88,8 @@ class Target:
     boosts: tuple[Boost, ...] = ()
     # For the tiers that have them. The others have the default weights.
     weights: Mapping[Stage, Weights] = field(default_factory=dict)
+    fields: tuple[Boost, ...] = ()
+    fields_unix_s: float | None = None
     boosts_ids: bool = True
     scored_passages: int = SCORED_PASSAGES
     returned_passages: int = 1
@@ -84,10 +98,15 @@ class Target:
     # The most passages or windows for the strong model to read beyond each candidate's first. None for no limit.
     further_k: int | None = None
 
-    def weighs(self, signal: Literal["agreement", "memory"]) -> bool:
+    def weighs(self, signal: str) -> bool:
         """Whether a signal that takes work to get would count in any tier."""
-        has_default_tier = len(self.weights) < len(Stage)
-        return has_default_tier or any(getattr(weights, signal) for weights in self.weights.values())
+        by_default = len(self.weights) < len(Stage) and signal not in LEARNED_SIGNALS
+        return by_default or any(getattr(weights, signal) for weights in self.weights.values())
+
+    @property
+    def remembers(self) -> bool:
+        """Whether the memory would have a say."""
+        return any(map(self.weighs, MEMORY_SIGNALS))
 
     def ranker(self, arms: Mapping[ArmName, float], spreads: Spreads) -> Ranker:
         """For a Search, given the weights of the arms that answered."""
@@ -163,6 +182,8 @@ def resolve(
         ranked=ranked,
         boosts=asked.boosts or order.boosts,
         weights=order.weights,
+        fields=order.fields,
+        fields_unix_s=order.fields_unix_s,
         boosts_ids=order.boosts_ids,
         scored_passages=asked.scored_passages or configured.scored_passages or order.default_scored_passages,
         returned_passages=asked.returned_passages or 1,

@@ -47,6 +47,8 @@ class CandidateRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     boosts: dict[str, float] | None = None
     # Before any model ran. A sweep keeps the vector instead, from which any tier's can be worked out.
     agreement: float | None = None
+    # The learned signals that are not 0. A hit has its `spelling` even if that had no weight, to learn one from.
+    signals: dict[str, float] | None = None
     vector: bytes | None = None
 
 

@@ -1,7 +1,7 @@
 """Orders a record's candidates again, through the functions that serving calls."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -43,14 +43,19 @@ def evidence_of(record: Record, candidates: Sequence[CandidateRecord]) -> Eviden
         "memory": [one.memory_score for one in candidates],
         "given_score": [one.given_score for one in candidates],
     }
-    names = sorted({name for one in candidates for name in one.boosts or ()})
-    boosts = {name: np.array([(one.boosts or {}).get(name, 0.0) for one in candidates]) for name in names}
+    boosts = _columns([one.boosts or {} for one in candidates])
+    learned = _columns([one.signals or {} for one in candidates])
     scales = {name: Scale(*ends) for name, ends in record.scales.items()}
-    return Evidence.of(len(candidates), scores, scales, boosts, _vectors(candidates), _agreements(candidates))
+    return Evidence.of(len(candidates), scores, scales, boosts, _vectors(candidates), _agreements(candidates), learned)
 
 
 def logit_of(pair: PairRecord | None) -> float:
     return math.nan if pair is None or pair.logit is None else pair.logit
+
+
+def _columns(rows: Sequence[Mapping[str, float]]) -> dict[str, Floats]:
+    names = sorted({name for row in rows for name in row})
+    return {name: np.array([row.get(name, 0.0) for row in rows]) for name in names}
 
 
 def _vectors(candidates: Sequence[CandidateRecord]) -> Codes | None:

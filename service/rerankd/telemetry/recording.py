@@ -2,20 +2,25 @@
 
 import math
 import time
+from collections.abc import Mapping
 from itertools import count
 
 import msgspec
+import numpy as np
 
 from rerankd.pipeline.outcome import Candidate, Outcome
-from rerankd.ranking.evidence import Evidence
+from rerankd.pipeline.signals import spelling_of
+from rerankd.ranking.evidence import Evidence, Floats
 from rerankd.ranking.fusion import ArmName
-from rerankd.ranking.ranker import Stage
+from rerankd.ranking.ranker import LEARNED_SIGNALS, Stage
 from rerankd.records.record import FORMAT_VERSION, CandidateRecord, PairRecord, PlanRecord, Record
 from rerankd.scoring.cache import Scored
 
 _LEXICAL = ArmName.LEXICAL
 _DENSE = ArmName.DENSE
 _MEMORY = ArmName.MEMORY
+# A learning reads no more of a page.
+_MAX_SPELT_HITS = 100
 
 
 def record_of(
@@ -88,6 +93,7 @@ def _candidates(outcome: Outcome) -> list[CandidateRecord]:
         strong[number] = at_passage(strong[number], passages[0].passage)
     final_ranks = dict(zip(ranking.order, count(1)))
     evidence = ranking.evidence
+    signals = _signals(outcome)
     return [
         _candidate(
             one,
@@ -95,8 +101,9 @@ def _candidates(outcome: Outcome) -> list[CandidateRecord]:
             final_ranks[number],
             cheap.get(number),
             strong.get(number),
-            boosts_of(evidence, number) if evidence.boosts else None,
+            _of_candidate(evidence.boosts, number) if evidence.boosts else None,
             unscored.get(number),
+            signals[number] or None,
         )
         for number, one in enumerate(outcome.retrieved.candidates)
     ]
@@ -106,8 +113,26 @@ def at_passage(pair: PairRecord | None, passage: int) -> PairRecord | None:
     return pair and msgspec.structs.replace(pair, passage=passage)
 
 
-def boosts_of(evidence: Evidence, number: int) -> dict[str, float] | None:
-    return {name: added.item(number) for name, added in evidence.boosts.items() if added[number]} or None
+def _signals(outcome: Outcome) -> list[dict[str, float]]:
+    """For each candidate."""
+    candidates = outcome.retrieved.wholes or outcome.retrieved.candidates
+    learned = _learned(outcome.scoring.ranking.evidence)
+    if "spelling" not in learned and (hits := outcome.page[:_MAX_SPELT_HITS]):
+        learned["spelling"] = np.zeros(len(candidates))
+        learned["spelling"][hits] = spelling_of(outcome.request.query, [candidates[number] for number in hits])
+    found: list[dict[str, float]] = [{} for _ in candidates]
+    for name, values in learned.items():
+        for number in np.flatnonzero(values).tolist():
+            found[number][name] = values.item(number)
+    return found
+
+
+def _learned(evidence: Evidence) -> dict[str, Floats]:
+    return {name: evidence.scores[name] for name in LEARNED_SIGNALS if name in evidence.scores}
+
+
+def _of_candidate(columns: Mapping[str, Floats], number: int) -> dict[str, float] | None:
+    return {name: values.item(number) for name, values in columns.items() if values[number]} or None
 
 
 def candidate_record(
@@ -115,10 +140,13 @@ def candidate_record(
     cheap: Scored | None,
     strong: Scored | None,
     ranks: tuple[int | None, int | None],
-    boosts: dict[str, float] | None,
+    evidence: Evidence,
+    number: int,
 ) -> CandidateRecord:
-    """For a sweep, which keeps no agreement. `ranks` is the fused and the final one."""
-    return _candidate(candidate, *ranks, _pair(cheap, None), _pair(strong, None), boosts, None)
+    """For a sweep, which keeps no agreement. `ranks` is the fused and the final one, and `number` is in `evidence`."""
+    boosts = _of_candidate(evidence.boosts, number)
+    signals = _of_candidate(_learned(evidence), number)
+    return _candidate(candidate, *ranks, _pair(cheap, None), _pair(strong, None), boosts, None, signals)
 
 
 def _candidate(
@@ -129,6 +157,7 @@ def _candidate(
     strong: PairRecord | None,
     boosts: dict[str, float] | None,
     agreement: float | None,
+    signals: dict[str, float] | None,
 ) -> CandidateRecord:
     """In the order of the fields, since keywords would make this the dearest part of logging a request."""
     doc_id, title, text, passage, _, ranks, scores, given_score, place, _ = candidate
@@ -150,6 +179,7 @@ def _candidate(
         given_score,
         boosts,
         agreement,
+        signals,
     )
 
 

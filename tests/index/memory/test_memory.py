@@ -89,7 +89,7 @@ def test_a_damaged_file_is_named_and_writing_again_repairs_it(folder, opened, em
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format_version": 2}, "format version 2, and this release reads up to 1; upgrade rerankd"),
+        ({"format_version": 3}, "format version 3, and this release reads up to 2; upgrade rerankd"),
         ({"embedding": {"weights_digest": "0123"}}, "made with another embedding model: .* had the weights 0123"),
     ],
 )
@@ -112,11 +112,11 @@ def test_a_missing_folder_or_model_is_named(folder, opened):
 def test_erasing_queries_leaves_a_memory_that_opens_under_its_name(tmp_path, embedder, opened, monkeypatch, exact_max):
     monkeypatch.setattr(folders, "_EXACT_MAX_QUERIES", exact_max)
     useful = {"refund": {"a": 1.0}, "money back": {"b": 0.5}}
-    path = folders.write_memory(tmp_path, useful, embedder, folders.spec_of(embedder))
+    path = remember(tmp_path, useful, embedder)
     before = MemoryArm(opened(path)).search("money back", 9, ())
     folders.erase_queries(path, {text_key("refund")})
     after = MemoryArm(opened(path)).search("money back", 9, ())
     assert (after.doc_ids, after.scores[0]) == (["b"], before.scores[before.doc_ids.index("b")])
     folders.erase_queries(path, {text_key("money back")})
     assert not MemoryArm(opened(path)).search("money back", 9, ()).doc_ids
-    assert opened(folders.write_memory(tmp_path, useful, embedder, folders.spec_of(embedder))).query_count == 2
+    assert opened(remember(tmp_path, useful, embedder)).query_count == 2

@@ -4,9 +4,9 @@ import pytest
 
 from rerankd import sample
 from rerankd.cli.sweep import sweep
-from rerankd.index.memory.folder import spec_of, write_memory
 from rerankd.inputs.queries import read_queries
 from rerankd.inputs.trec import read_qrels, read_run
+from tests.support.memories import remember
 
 
 def searched(server, queries, **options):
@@ -47,7 +47,7 @@ def test_a_log_is_warned_of_the_queries_in_its_memory_and_a_sweep_hides_them(
     own, *others = queries
     useful = {queries[own]: dict.fromkeys(qrels[own], 1.0)}
     useful |= {f"a colleague asks: {queries[name]}": dict.fromkeys(qrels[name], 1.0) for name in others}
-    memory = write_memory(tmp_path, useful, sample_index.embedder, spec_of(sample_index.embedder))
+    memory = remember(tmp_path, useful, sample_index.embedder)
     config, log, records = tmp_path / "rerankd.toml", tmp_path / "log", tmp_path / "sweep.jsonl"
     config.write_text(f'memory = "{memory.name}"')
     server = start_process("--index", sample_index_path, "--request-log", log, "--config", config).wait()

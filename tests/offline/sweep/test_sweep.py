@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 from rerankd import sample
 from rerankd.cli.main import app
 from rerankd.common.errors import InputError
-from rerankd.index.memory.folder import spec_of, write_memory
 from rerankd.inputs.queries import read_queries
 from rerankd.inputs.trec import write_run
 from rerankd.models.reranker import Reranker
@@ -22,6 +21,7 @@ from rerankd.records.coverage import FUSIONS, PRIOR_WEIGHTS, candidates_under, c
 from rerankd.records.reading import read_records
 from rerankd.records.replay import rank_candidates, ranker_of, replay
 from rerankd_client import Document
+from tests.support import memories
 
 QUERIES = dict(islice(read_queries(sample.FOLDER).items(), 3))
 
@@ -62,9 +62,7 @@ def remember(sample_index, tmp_path_factory):
 
     def write(**documents):
         useful = {text: dict.fromkeys(doc_ids, 1.0) for text, doc_ids in documents.items()}
-        return write_memory(
-            tmp_path_factory.mktemp("memory"), useful, sample_index.embedder, spec_of(sample_index.embedder)
-        )
+        return memories.remember(tmp_path_factory.mktemp("memory"), useful, sample_index.embedder)
 
     return write
 

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,20 +16,24 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from rerankd.common.errors import BadMemoryError, InputError, ModelError
-from rerankd.index.embedded.neighbours import read_dense, write_dense
+from rerankd.index.embedded.neighbours import Neighbours, read_dense, write_dense
 from rerankd.index.manifest import DenseSpec, checksum_files, sealed
-from rerankd.index.memory.memory import Entries, Memory
+from rerankd.index.memory.entries import Entries, Vote
+from rerankd.index.memory.memory import Memory
 from rerankd.index.protocols import Embedder
 from rerankd.index.scopes import unscoped
 from rerankd.index.vectors import STORED, Vectors, for_similarity
 from rerankd.inputs.queries import text_key
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER_PREFIX = "memory-"
 _MANIFEST = "memory.json"
 _QUERIES = "queries.faiss"
 _VOTES = "votes.npz"
 _DOCUMENTS = "documents.json"
+_ADAPTER = "adapter.npy"
+_ALIASES = "aliases.json"
+_MIN_EF_SEARCH = 64
 # A scan of this many takes about a millisecond.
 _EXACT_MAX_QUERIES = 10_000
 _QUERIES_AT_ONCE = 256
@@ -53,9 +57,20 @@ class PastQuery(NamedTuple):
 
     scope: str
     text_key: int
-    # Each useful document's id and strength.
-    votes: Sequence[tuple[str, float]]
+    votes: Sequence[Vote]
     vector: Vectors
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a memory is to hold."""
+
+    # By text. The texts must differ by `text_key`.
+    votes: Mapping[str, Sequence[Vote]]
+    # Other queries, from a memory with the same spec.
+    inherited: Sequence[PastQuery] = ()
+    adapter: Vectors | None = None
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
 
 def memories_in(parent: Path) -> list[Path]:
@@ -72,99 +87,113 @@ def spec_of(embedder: Embedder, query_prefix: str | None = None) -> DenseSpec:
 
 def write_memory(
     parent: Path,
-    useful: Mapping[str, Mapping[str, float]],
+    content: Content,
     embedder: Embedder,
     spec: DenseSpec,
     workers: int = 1,
     advance: Callable[[int], None] = lambda count: None,
-    inherited: Sequence[PastQuery] = (),
 ) -> Path:
-    """`useful` has each query's documents, with strengths of at most 1. Its texts must differ by `text_key`.
-
-    `inherited` has other queries, from a memory with the same spec. The folder appears whole or not at all, and one
-    that already holds this memory is kept.
-    """
-    if not (useful or inherited):
+    """The folder appears whole or not at all, and one that already holds this memory is kept."""
+    if not (content.votes or content.inherited):
         raise InputError("a memory needs at least one query with a useful document")
-    texts = sorted(useful)
+    texts = sorted(content.votes)
 
     def embedded() -> Iterator[PastQuery]:
         for start in range(0, len(texts), _QUERIES_AT_ONCE):
             batch = texts[start : start + _QUERIES_AT_ONCE]
             vectors = for_similarity(embedder.embed([spec.query_prefix + text for text in batch], workers), "cosine")
             for text, vector in zip(batch, vectors, strict=True):
-                yield PastQuery(unscoped(text)[0], text_key(text), sorted(useful[text].items()), vector)
+                yield PastQuery(unscoped(text)[0], text_key(text), sorted(content.votes[text]), vector)
             advance(len(batch))
-        yield from inherited
+        yield from content.inherited
 
-    version = _version(spec, [(text, sorted(useful[text].items())) for text in texts], inherited)
+    version = _version(spec, content)
     folder = parent / f"{FOLDER_PREFIX}{version}"
     with suppress(BadMemoryError):
         if _verified_manifest(folder).version == version:
             return folder
-    _write(folder, version, spec, embedded(), workers)
+    _write(folder, version, spec, embedded(), content, workers)
     return folder
 
 
-def past_queries(folder: Path, wanted: Callable[[str, int], bool]) -> list[PastQuery]:
-    """`wanted` is given each one's scope and text key."""
-    _verified_manifest(folder)
+def read_content(folder: Path, wanted: Callable[[str, int], bool] = lambda scope, key: True) -> Content:
+    """With the past queries that are `wanted`, which is given each one's scope and text key."""
+    manifest = _verified_manifest(folder)
     entries = _entries(folder)
     vectors = read_dense(folder / _QUERIES)
-    found = []
-    for number, key in enumerate(entries.text_keys.tolist()):
-        scope = "" if entries.scopes is None else str(entries.scopes[number])
-        if wanted(scope, key):
-            span = slice(entries.starts[number], entries.starts[number + 1])
-            doc_ids = [entries.doc_ids[document] for document in entries.documents[span]]
-            votes = list(zip(doc_ids, entries.strengths[span].tolist(), strict=True))
-            found.append(PastQuery(scope, key, votes, vectors.reconstruct(number)))
-    return found
+    rows = enumerate(zip(entries.scopes.tolist(), entries.text_keys.tolist(), strict=True))
+    queries = [PastQuery(*one, entries.votes(row), vectors.reconstruct(row)) for row, one in rows if wanted(*one)]
+    named = {vote.doc_id for query in queries for vote in query.votes}
+    aliases = {alias: doc_id for alias, doc_id in _aliases(folder, manifest).items() if doc_id in named}
+    return Content({}, queries, _adapter(folder, manifest), aliases)
 
 
 def erase_queries(folder: Path, text_keys: Set[int]) -> None:
-    """The folder keeps its name, since a config may name it. One that is damaged, and so serves nobody, is removed."""
+    """The folder keeps its name, since a config may name it. One that is damaged, and so serves nobody, is removed.
+
+    The adapter goes too, since it cannot unlearn some of its queries.
+    """
     try:
         spec = _verified_manifest(folder).embedding
     except _DamagedError:
         shutil.rmtree(folder)
         return
-    if not text_keys.isdisjoint(_entries(folder).text_keys.tolist()):
-        left = past_queries(folder, lambda scope, key: key not in text_keys)
-        _write(folder, _version(spec, [], left), spec, left, workers=1)
+    entries = _entries(folder)
+    is_erased = np.isin(entries.text_keys, np.array([*text_keys], np.uint64))
+    if is_erased.any():
+        left = read_content(folder, lambda scope, key: key not in text_keys)
+        if "" in entries.scopes[is_erased]:
+            left = replace(left, adapter=None)
+        _write(folder, _version(spec, left), spec, left.inherited, left, workers=1)
 
 
-def _version(spec: DenseSpec, described: Sequence[object], inherited: Sequence[PastQuery]) -> str:
+def _version(spec: DenseSpec, content: Content) -> str:
     # With the format, so that the folder of a later release is never taken for a damaged one and replaced.
-    content = [FORMAT_VERSION, asdict(spec), [*described, *((one.text_key, one.votes) for one in inherited)]]
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
+    found = hashlib.sha256(json.dumps([FORMAT_VERSION, asdict(spec), sorted(content.aliases.items())]).encode())
+    for text in sorted(content.votes):
+        found.update(json.dumps([text, sorted(content.votes[text])]).encode())
+    for one in content.inherited:
+        found.update(json.dumps([one.text_key, one.votes]).encode())
+    if content.adapter is not None:
+        found.update(content.adapter.astype(STORED).tobytes())
+    return found.hexdigest()[:12]
 
 
-def _write(folder: Path, version: str, spec: DenseSpec, queries: Iterable[PastQuery], workers: int) -> None:
+def _write(
+    folder: Path, version: str, spec: DenseSpec, queries: Iterable[PastQuery], content: Content, workers: int
+) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{FOLDER_PREFIX}") as scratch:
         draft = Path(scratch, "draft")
         scopes = []
         text_keys = []
-        votes = []
+        sizes = []
+        votes: list[Vote] = []
         draft.mkdir()
         with Path(scratch, "vectors").open("wb") as file:
             for one in queries:
                 file.write(one.vector.astype(STORED).tobytes())
                 scopes.append(one.scope)
                 text_keys.append(one.text_key)
-                votes.append(one.votes)
-        exact = len(votes) <= _EXACT_MAX_QUERIES
+                sizes.append(len(one.votes))
+                votes += one.votes
+        exact = len(sizes) <= _EXACT_MAX_QUERIES
         write_dense(draft / _QUERIES, Path(scratch, "vectors"), spec.dimension, exact, workers, lambda count: None)
         numbers: dict[str, int] = {}
         np.savez(
             draft / _VOTES,
             scopes=np.array(scopes, np.str_),
             text_keys=np.array(text_keys, np.uint64),
-            starts=np.cumsum([0, *map(len, votes)], dtype=np.int64),
-            documents=np.array([numbers.setdefault(one, len(numbers)) for row in votes for one, _ in row], np.int32),
-            strengths=np.array([strength for row in votes for _, strength in row], np.float32),
+            starts=np.cumsum([0, *sizes], dtype=np.int64),
+            documents=np.array([numbers.setdefault(one.doc_id, len(numbers)) for one in votes], np.int32),
+            strengths=np.array([one.strength for one in votes], np.float32),
+            events=np.array([one.events for one in votes], np.float32),
+            judged=np.array([one.is_judged for one in votes], np.bool_),
         )
         (draft / _DOCUMENTS).write_bytes(msgspec.json.encode(list(numbers)))
+        if content.adapter is not None:
+            np.save(draft / _ADAPTER, content.adapter.astype(STORED))
+        if content.aliases:
+            (draft / _ALIASES).write_bytes(msgspec.json.encode(content.aliases))
         manifest = MemoryManifest(FORMAT_VERSION, version, spec, checksum_files(draft))
         (draft / _MANIFEST).write_text(json.dumps(sealed(asdict(manifest)), indent=1) + "\n")
         for path in draft.iterdir():
@@ -176,14 +205,31 @@ def _write(folder: Path, version: str, spec: DenseSpec, queries: Iterable[PastQu
 
 
 def _entries(folder: Path) -> Entries:
-    with np.load(folder / _VOTES, allow_pickle=False) as votes:
-        return Entries(doc_ids=msgspec.json.decode((folder / _DOCUMENTS).read_bytes()), **votes)
+    with np.load(folder / _VOTES, allow_pickle=False) as file:
+        stored = dict(file)
+    # Format version 1 has strengths alone, which count as judgments do. At first it had no scopes either.
+    lacking = {
+        "events": np.zeros(len(stored["documents"]), np.float32),
+        "judged": np.ones(len(stored["documents"]), np.bool_),
+        "scopes": np.full(len(stored["text_keys"]), ""),
+    }
+    return Entries(doc_ids=msgspec.json.decode((folder / _DOCUMENTS).read_bytes()), **(lacking | stored))
+
+
+def _adapter(folder: Path, manifest: MemoryManifest) -> Vectors | None:
+    return np.load(folder / _ADAPTER, allow_pickle=False).astype(np.float32) if _ADAPTER in manifest.files else None
+
+
+def _aliases(folder: Path, manifest: MemoryManifest) -> dict[str, str]:
+    if _ALIASES not in manifest.files:
+        return {}
+    return msgspec.json.decode((folder / _ALIASES).read_bytes(), type=dict[str, str])
 
 
 def open_memory(folder: Path, load_embedder: Callable[[str], Embedder]) -> Memory:
     manifest = _verified_manifest(folder)
     spec = manifest.embedding
-    queries = read_dense(folder / _QUERIES)
+    queries = Neighbours(read_dense(folder / _QUERIES), _MIN_EF_SEARCH)
     entries = _entries(folder)
     try:
         embedder = load_embedder(spec.model)
@@ -194,7 +240,8 @@ def open_memory(folder: Path, load_embedder: Callable[[str], Embedder]) -> Memor
             f"memory {folder} was made with another embedding model: {spec.model} had the weights "
             f"{spec.weights_digest}, and now has {embedder.weights_digest}; run `rerankd learn` again"
         )
-    return Memory(folder, manifest.version, spec, embedder, queries, entries)
+    adapter = _adapter(folder, manifest)
+    return Memory(folder, manifest.version, spec, embedder, queries, entries, adapter, _aliases(folder, manifest))
 
 
 def _verified_manifest(folder: Path) -> MemoryManifest:
@@ -214,7 +261,7 @@ def _verified_manifest(folder: Path) -> MemoryManifest:
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise _damaged(folder / _MANIFEST) from error
     checksums = checksum_files(folder)
-    for name in (_QUERIES, _VOTES, _DOCUMENTS):
+    for name in (_QUERIES, _VOTES, _DOCUMENTS, *sorted(manifest.files.keys() & {_ADAPTER, _ALIASES})):
         if name not in checksums or checksums[name] != manifest.files.get(name):
             raise _damaged(folder / name)
     return manifest

@@ -1,9 +1,9 @@
 """Lets the past queries that are nearest to a new one vote for their documents."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,59 +12,45 @@ from rerankd.index.embedded.metadata import Mask
 from rerankd.index.embedded.neighbours import Neighbours
 from rerankd.index.filters import Filter
 from rerankd.index.manifest import DenseSpec
+from rerankd.index.memory.entries import Entries
 from rerankd.index.protocols import Embedder, MemoryHits, rounded
 from rerankd.index.query_vectors import query_vector
+from rerankd.index.scopes import scoped
 from rerankd.index.vectors import Vectors
 from rerankd.inputs.queries import text_key
 
 _VOTERS = 10
 # A vote is the cosine to this power, so that a close query outvotes several distant ones.
 _SHARPNESS = 4
-_MIN_EF_SEARCH = 64
 # Each is checked against the index, which may be a call to another server.
 _MAX_DOCUMENTS = 1000
+# The nearest queries vote however far they are, and a suggestion needs more than that.
+_LEAST_SUGGESTED_VOTES = 0.02
 
 Allowed = NDArray[np.bool_]
 # Gives those of some documents that a request may be shown.
 Passing = Callable[[Sequence[str], Filter], set[str]]
+Present = Callable[[Sequence[str]], set[str]]
 
 
-@dataclass(frozen=True)
-class Entries:
-    """Past query n votes for `documents[starts[n] : starts[n + 1]]`, which are positions in `doc_ids`."""
-
-    doc_ids: Sequence[str]
-    text_keys: NDArray[np.uint64]
-    starts: NDArray[np.int64]
-    documents: NDArray[np.int32]
-    strengths: NDArray[np.float32]
-    # Each past query's scope. None if no query has one.
-    scopes: NDArray[np.str_] | None = None
-
-
+@dataclass(frozen=True, eq=False)
 class Memory:
     """Safe to call from several threads."""
 
-    def __init__(
-        self, folder: Path, version: str, spec: DenseSpec, embedder: Embedder, queries: Any, entries: Entries
-    ) -> None:
-        self.folder = folder
-        self.version = version
-        self.spec = spec
-        self.embedder = embedder
-        self.entries = entries
-        self._neighbours = Neighbours(queries, _MIN_EF_SEARCH)
-        names, self._scope_numbers = np.unique([""] if entries.scopes is None else entries.scopes, return_inverse=True)
-        self._scopes = {str(name): number for number, name in enumerate(names)}
-
-    def _of_scope(self, scope: str) -> Allowed | None:
-        if self._scopes.keys() == {scope}:
-            return None
-        return np.broadcast_to(self._scope_numbers == self._scopes.get(scope, -1), self.query_count)
+    folder: Path
+    version: str
+    spec: DenseSpec
+    embedder: Embedder
+    queries: Neighbours
+    entries: Entries
+    # It turns a query's vector into the direction in which that query's useful documents lie beyond the others.
+    adapter: Vectors | None = None
+    # By the id that a document's text stands for, its own id.
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def scopes(self) -> set[str]:
-        return set(self._scopes)
+        return set(self._scopes[0])
 
     @property
     def query_count(self) -> int:
@@ -77,56 +63,123 @@ class Memory:
         """The past queries with another text."""
         return np.asarray(self.entries.text_keys != np.uint64(text_key(query)))
 
-    def votes(
-        self,
-        vector: Vectors,
-        passing: Callable[[Sequence[str]], set[str]],
-        voters: Allowed | None = None,
-        scope: str = "",
-    ) -> MemoryHits:
+    def row_of(self, query: str, scope: str = "") -> int | None:
+        """That of the past query with the same text, if it has anything to say."""
+        key = np.uint64(text_key(scoped(scope, query)))
+        rows, keys = self._by_key
+        place = int(keys.searchsorted(key))
+        return int(rows[place]) if place < len(keys) and keys[place] == key else None
+
+    def votes(self, vector: Vectors, present: Present, voters: Allowed | None = None, scope: str = "") -> MemoryHits:
         """Only the past queries of the same scope have a vote."""
-        if (own := self._of_scope(scope)) is not None:
+        totals, similarity = self._totals(vector, voters, scope, None)
+        return self._hits(totals, {}, similarity, present)
+
+    def recall(self, query: str, vector: Vectors, present: Present, scope: str, repeats: bool) -> MemoryHits:
+        """All its signals. With `repeats`, a past query with the same text gives `repeat`, and otherwise it votes."""
+        own = self.row_of(query, scope) if repeats else None
+        totals, similarity = self._totals(vector, None, scope, own)
+        shares = {} if own is None else self.entries.repeats(own, _MAX_DOCUMENTS)
+        hits = self._hits(totals, shares, similarity if own is None else 1.0, present)
+        return replace(hits, popularity=self._popularity(scope), shift=None if scope else self.shift(vector))
+
+    def shift(self, vector: Vectors) -> Vectors | None:
+        return None if self.adapter is None else vector[0] @ self.adapter
+
+    def suggest(self, query: str, scope: str, count: int) -> list[str]:
+        """The documents that were useful for this text, and then those for similar ones."""
+        hits = self.recall(query, self.vector(query), set, scope, repeats=True)
+        voted = zip(hits.doc_ids, hits.scores, strict=True)
+        return [one for one, votes in voted if one in hits.repeats or votes >= _LEAST_SUGGESTED_VOTES][:count]
+
+    def _totals(
+        self, vector: Vectors, voters: Allowed | None, scope: str, left_out: int | None
+    ) -> tuple[dict[str, float], float]:
+        """Each document's votes, from the most, and the cosine of the nearest query."""
+        if (own := self._voters_in(scope)) is not None:
             voters = own if voters is None else voters & own
         mask = None if voters is None else Mask.of(voters)
-        entries = self.entries
         if mask and not mask.count:
-            return MemoryHits([], [], [], self.version, 0.0)
-        rows, cosines = self._neighbours.nearest(vector, mask, _VOTERS, exact=bool(scope))
-        spans = [slice(entries.starts[row], entries.starts[row + 1]) for row in rows]
-        says = np.clip(cosines, 0, 1) ** _SHARPNESS
+            return {}, 0.0
+        rows, cosines = self.queries.nearest(vector, mask, _VOTERS + (left_out is not None), exact=bool(scope))
+        kept = np.flatnonzero(rows != left_out)[:_VOTERS]
+        if not len(kept):
+            return {}, 0.0
+        entries = self.entries
+        spans = [entries.span(row) for row in rows[kept]]
+        says = np.clip(cosines[kept], 0, 1) ** _SHARPNESS
         numbers, places = np.unique(np.concatenate([entries.documents[span] for span in spans]), return_inverse=True)
         totals = np.bincount(
             places, np.concatenate([entries.strengths[span] * say for span, say in zip(spans, says, strict=True)])
         )
         best = np.argsort(-totals, kind="stable")[:_MAX_DOCUMENTS]
-        voted = {
-            entries.doc_ids[number]: total
-            for number, total in zip(numbers[best].tolist(), rounded(totals[best]), strict=True)
-            if total
-        }
-        present = passing(list(voted))
-        doc_ids = [doc_id for doc_id in voted if doc_id in present]
-        return MemoryHits(
-            doc_ids, [0] * len(doc_ids), [voted[one] for one in doc_ids], self.version, *rounded(cosines[:1])
-        )
+        voted = zip(numbers[best].tolist(), rounded(totals[best]), strict=True)
+        return {entries.doc_ids[number]: total for number, total in voted if total}, rounded(cosines[kept])[0]
+
+    def _hits(
+        self, totals: Mapping[str, float], repeats: Mapping[str, float], similarity: float, present: Present
+    ) -> MemoryHits:
+        named = [*{**repeats, **totals}][:_MAX_DOCUMENTS]
+        passing = present(named)
+        doc_ids = [doc_id for doc_id in named if doc_id in passing]
+        scores = [totals.get(doc_id, 0.0) for doc_id in doc_ids]
+        return MemoryHits(doc_ids, [0] * len(doc_ids), scores, self.version, similarity, repeats, aliases=self.aliases)
+
+    def _voters_in(self, scope: str) -> Allowed | None:
+        """None if that is all the past queries."""
+        numbers, of_queries = self._scopes
+        if numbers.keys() == {scope}:
+            return self._has_votes
+        own = np.asarray(of_queries == numbers.get(scope, -1))
+        return own if self._has_votes is None else own & self._has_votes
+
+    def _popularity(self, scope: str) -> Mapping[str, float]:
+        if scope not in self._scopes[0]:
+            return {}
+        if scope not in self._popularities:
+            self._popularities[scope] = self.entries.popularity(scope)
+        return self._popularities[scope]
+
+    @cached_property
+    def _popularities(self) -> dict[str, dict[str, float]]:
+        return {}
+
+    @cached_property
+    def _scopes(self) -> tuple[dict[str, int], NDArray[np.intp]]:
+        """A number for each scope, and that of each past query."""
+        names, numbers = np.unique(self.entries.scopes, return_inverse=True)
+        return {str(name): number for number, name in enumerate(names)}, numbers
+
+    @cached_property
+    def _has_votes(self) -> Allowed | None:
+        """None if all do. A learning tries a memory as it was at earlier times, when some had not been asked."""
+        has_votes = np.diff(self.entries.starts) > 0
+        return None if has_votes.all() else has_votes
+
+    @cached_property
+    def _by_key(self) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+        rows = np.flatnonzero(np.diff(self.entries.starts))
+        rows = rows[np.argsort(self.entries.text_keys[rows])]
+        return rows, self.entries.text_keys[rows]
 
 
+@dataclass(frozen=True)
 class MemoryArm:
-    def __init__(
-        self, memory: Memory, passing: Passing | None = None, measuring: bool = False, scope: str = ""
-    ) -> None:
-        """Without `passing` there is no index, and any document may get a vote.
-
-        When `measuring`, a past query with the same text has no vote, since it would give away the judgments.
-        """
-        self._memory = memory
-        self._passing = passing
-        self._measuring = measuring
-        self._scope = scope
+    memory: Memory
+    # Without it there is no index, and any document may get a vote.
+    passing: Passing | None = None
+    # If so, a past query with the same text has no say, since it would give away the judgments.
+    measuring: bool = False
+    scope: str = ""
+    # Whether `repeat` has a weight.
+    repeats: bool = False
 
     def search(self, query: str, depth: int, where: Filter) -> MemoryHits:
-        def passing(doc_ids: Sequence[str]) -> set[str]:
-            return self._passing(doc_ids, where) if self._passing else set(doc_ids)
+        def present(doc_ids: Sequence[str]) -> set[str]:
+            return self.passing(doc_ids, where) if self.passing else set(doc_ids)
 
-        voters = self._memory.others(query) if self._measuring else None
-        return self._memory.votes(self._memory.vector(query), passing, voters, self._scope)
+        memory = self.memory
+        vector = memory.vector(query)
+        if self.measuring and memory.row_of(query) is not None:
+            return memory.votes(vector, present, memory.others(query), self.scope)
+        return memory.recall(query, vector, present, self.scope, self.repeats)

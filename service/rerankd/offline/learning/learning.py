@@ -8,7 +8,7 @@ from typing import Any
 from rerankd.common.errors import BadMemoryError, InputError
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
-from rerankd.index.memory.folder import erase_queries, memories_in, past_queries
+from rerankd.index.memory.folder import erase_queries, memories_in, read_content
 from rerankd.index.opening import open_first_stage
 from rerankd.inputs.lines import write_lines
 from rerankd.offline.learning.feedback.learning import ClickedTraffic
@@ -123,7 +123,7 @@ def _with_memory_renamed(
     """A running server would go on with what was erased, since it opens a memory again only under another name."""
     if not (serving.memory and serving.memory.parent.samefile(folder.path)):
         return serving
-    if not (left := past_queries(serving.memory, lambda scope, key: True)):
+    if not (left := read_content(serving.memory)).inherited:
         return serving.changed(memory=None)
     memory = builder.build(folder.path, {}, left)
     ours = {scope for scope in memory.scopes if ledger.is_source_of(serving.memory.name, scope)}

@@ -12,7 +12,8 @@ from rerankd.common.errors import BadMemoryError, InputError
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
 from rerankd.index.manifest import DenseSpec
-from rerankd.index.memory.folder import PastQuery, open_memory, spec_of, write_memory
+from rerankd.index.memory.entries import Vote
+from rerankd.index.memory.folder import Content, open_memory, spec_of, write_memory
 from rerankd.index.memory.memory import Memory
 from rerankd.index.protocols import Embedder
 from rerankd.index.scopes import unscoped
@@ -48,9 +49,11 @@ class MemoryBuilder:
     def spec(self) -> DenseSpec:
         return spec_of(self._embedder, self._dense.query_prefix if self._dense else None)
 
-    def build(self, parent: Path, useful: Useful, inherited: Sequence[PastQuery] = ()) -> Memory:
+    def build(self, parent: Path, useful: Useful, inherited: Content | None = None) -> Memory:
+        votes = {text: [Vote(*pair) for pair in one.items()] for text, one in useful.items()}
+        content = Content(votes, inherited.inherited if inherited else ())
         with progress("Remembering", len(useful)) as advance:
-            path = write_memory(parent, useful, cast(Embedder, self), self.spec, usable_cores(), advance, inherited)
+            path = write_memory(parent, content, cast(Embedder, self), self.spec, usable_cores(), advance)
         return self.open(path)
 
     def open(self, folder: Path) -> Memory:

@@ -125,7 +125,7 @@ class RunSource:
         return [GivenDocument(one.id, one.text, one.title, one.metadata) for one in found]
 
     def weights(self, target: Target) -> dict[ArmName, float]:
-        return {ArmName.MEMORY: 1.0} if self.memory and target.weighs("memory") else {}
+        return {ArmName.MEMORY: 1.0} if self.memory and target.remembers else {}
 
     async def find(self, request: Request, target: Target) -> Found:
         ids = self._run.get(request.request_id, [])

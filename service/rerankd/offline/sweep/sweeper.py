@@ -13,14 +13,16 @@ from rerankd.index.manifest import digest
 from rerankd.index.protocols import Passage
 from rerankd.offline.sweep.sources import CandidateSource, Found
 from rerankd.pipeline.drift import without_stale
-from rerankd.pipeline.outcome import Candidate, Outcome, Scoring, Span
+from rerankd.pipeline.outcome import Candidate, Outcome, Retrieved, Scoring, Span
 from rerankd.pipeline.passages import best_of, other_passages, with_named
 from rerankd.pipeline.pipeline import fingerprint_of
 from rerankd.pipeline.request import Request
 from rerankd.pipeline.rerankers import for_index, load_rerankers
 from rerankd.pipeline.runtime import worker_count
+from rerankd.pipeline.signals import learned_signals
 from rerankd.pipeline.sources import defaults_for
 from rerankd.ranking.cut import cut
+from rerankd.ranking.evidence import Floats
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.order import Ranking, rank
@@ -34,7 +36,7 @@ from rerankd.scoring.cache import Scored
 from rerankd.scoring.pairs import Pairs, Scorer, Texts
 from rerankd.scoring.scheduler import Claim, Scheduler
 from rerankd.scoring.warm_up import measure_costs
-from rerankd.telemetry.recording import at_passage, boosts_of, candidate_record, record_of
+from rerankd.telemetry.recording import at_passage, candidate_record, record_of
 
 _ROLES = {Mode.CASCADE: ("cheap", "strong"), Mode.CHEAP_ONLY: ("cheap",), Mode.STRONG_ONLY: ("strong",)}
 # Fitted weights often trust the evidence more than the defaults do, and their shortlist has to be scored too.
@@ -104,7 +106,7 @@ class Sweeper:
         found = await self.source.find(request, self.target)
         if self.source.index and self.target.boosts_ids:
             found = replace(found, retrieved=with_named(found.retrieved, query), pool=with_named(found.pool, query))
-        first = found.retrieved.ranked(self.ranker, self.target)
+        first = found.retrieved.ranked(self.ranker, self.target, self._learned(found.retrieved, query))
         passages = [candidate.scored_text for candidate in found.pool.candidates]
         texts = Texts(query, passages, max(self._windows.values(), default=0), None)
 
@@ -126,6 +128,10 @@ class Sweeper:
         assert record.sweep
         sweep = msgspec.structs.replace(record.sweep, extras=[*map(completed, record.sweep.extras)])
         return msgspec.structs.replace(record, candidates=[*map(completed, record.candidates)], sweep=sweep)
+
+    def _learned(self, retrieved: Retrieved, query: str) -> dict[str, Floats]:
+        """All that exist, since a fit may find a use for one that has no weight yet."""
+        return learned_signals(retrieved, query, self.target, lambda name: True)
 
     async def _read_further(
         self, query: str, found: Found, strong: Mapping[int, Scored]
@@ -181,7 +187,7 @@ class Sweeper:
         pool = found.pool
         entries = []
         served = outcome.scoring.ranking.evidence
-        extra = pool.evidence(self.target.boosts, time.time())
+        extra = pool.evidence(self.target.boosts, time.time(), self._learned(pool, outcome.request.query))
         for position, candidate in enumerate(pool.candidates):
             is_served = position < served.count
             entry = candidate_record(
@@ -189,7 +195,8 @@ class Sweeper:
                 cheap.get(position),
                 strong.get(position),
                 (position + 1, record.candidates[position].final_rank) if is_served else (None, None),
-                boosts_of(served if is_served else extra, position),
+                served if is_served else extra,
+                position,
             )
             vector = None if pool.vectors is None else pool.vectors[position].tobytes()
             entries.append(msgspec.structs.replace(entry, vector=vector))

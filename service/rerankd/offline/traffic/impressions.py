@@ -8,14 +8,14 @@ import msgspec
 from msgspec import Struct
 
 from rerankd.ranking.evidence import Scale
-from rerankd.ranking.ranker import Stage, Weights
+from rerankd.ranking.ranker import Stage
 from rerankd.records.feedback import Action
 from rerankd.records.record import CandidateRecord, PairRecord, Record
 
 # Hardly anyone looks further, and a caller may ask for thousands of hits.
 MAX_HITS = 100
 # The memory's is left out, since a learning works it out again from earlier requests.
-SIGNALS = tuple(name for name in Weights._fields if name != "memory")
+SIGNALS = ("logit", "rank", "lexical", "dense", "given_score", "agreement")
 _SUCCESSES = frozenset(Action) - {Action.NOT_HELPFUL}
 
 

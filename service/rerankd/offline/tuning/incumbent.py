@@ -57,7 +57,7 @@ class Incumbent:
     @property
     def memory(self) -> Path | None:
         """None also if no tier gives it a say."""
-        weighed = resolve(Options(), self.config.options, ()).weighs("memory")
+        weighed = resolve(Options(), self.config.options, ()).remembers
         return self.config.memory if weighed else None
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rerankd.index.memory.folder import past_queries
+from rerankd.index.memory.folder import read_content
 from rerankd.index.scopes import unscoped
 from rerankd.offline.learning.feedback.click_model import ClickModel, fit_click_model
 from rerankd.offline.learning.feedback.scope_traffic import Origin, ScopeTraffic, ScopeVerdict
@@ -163,7 +163,7 @@ class ClickedTraffic:
         useful = {text: one for text, one in self.useful.items() if unscoped(text)[0] in renewed}
         if judged and not judged.is_measurable and _SHARED in renewed:
             useful = dict(judged.useful(useful))
-        inherited = past_queries(before, lambda scope, key: scope not in renewed) if before else []
+        inherited = read_content(before, lambda scope, key: scope not in renewed) if before else None
         memory = builder.build(folder, useful, inherited).folder
         ours = {scope for scope, origin in origins.items() if origin is Origin.THIS_LEDGER}
         self._ledger.note_source_of(memory.name, renewed | ours)
