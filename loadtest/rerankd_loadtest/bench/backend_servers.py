@@ -1,15 +1,18 @@
-"""Starts OpenSearch and Milvus Lite on loopback, for the tests and the benchmark."""
+"""Starts OpenSearch, Milvus Lite and PostgreSQL on loopback, for the tests and the benchmark."""
 
 import http.client
 import os
 import pwd
+import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +63,16 @@ class _Server:
         self.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _unprivileged(self, command: list[str]) -> list[str]:
+        """OpenSearch and PostgreSQL refuse to run as root, so root hands the folder and the command to another user."""
+        if os.geteuid() != 0:
+            return command
+        nobody = pwd.getpwnam("nobody")
+        for path in (self.folder, *self.folder.rglob("*")):
+            os.chown(path, nobody.pw_uid, nobody.pw_gid)
+        # Popen's own `user` forks this process and runs gRPC's fork handlers, which can abort the child.
+        return ["setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups", *command]
+
     def _spawn(self, command: list[str], **options: Any) -> None:
         with (self.folder / "output.log").open("ab") as log:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options)
@@ -96,20 +109,13 @@ class OpenSearchNode(_Server):
                 roles="[data]" if join else "[cluster_manager, data]",
             )
         )
-        command = [str(home / "bin/opensearch")]
-        if os.geteuid() == 0:  # OpenSearch refuses to run as root
-            nobody = pwd.getpwnam("nobody")
-            # Popen's own `user` forks this process and runs gRPC's fork handlers, which can abort the child.
-            command = ["setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups", *command]
-            for path in (self.folder, *self.folder.rglob("*")):
-                os.chown(path, nobody.pw_uid, nobody.pw_gid)
         variables = {
             "PATH": os.defpath,
             "OPENSEARCH_JAVA_HOME": str(prefix.absolute() / "lib/jvm"),
             "OPENSEARCH_PATH_CONF": str(config),
             "OPENSEARCH_TMPDIR": str(self.folder),
         }
-        self._spawn(command, env=variables, cwd=self.folder)
+        self._spawn(self._unprivileged([str(home / "bin/opensearch")]), env=variables, cwd=self.folder)
 
     def wait(self) -> None:
         def ready() -> bool:
@@ -139,3 +145,51 @@ class MilvusLite(_Server):
                 return True
 
         self._wait_until(ready)
+
+
+def postgresql_programs() -> Path | None:
+    """The folder of the server's programs: on the PATH, or else the newest of Debian's, which are kept off it."""
+    if on_path := shutil.which("initdb"):
+        return Path(on_path).resolve().parent
+    installed = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    return max((path.parent for path in installed), key=lambda folder: float(folder.parent.name), default=None)
+
+
+class _PostgreSQL(_Server):
+    def __init__(self, programs: Path) -> None:
+        super().__init__()
+        self._programs = programs
+        # Its superuser can run programs, and any user of this machine can reach the port.
+        self._password = secrets.token_hex(16)
+        self.url = f"postgresql://postgres:{self._password}@127.0.0.1:{self.port}/postgres"
+
+    def start(self) -> None:
+        (self.folder / "password").write_text(self._password)
+        flags = ["--username=postgres", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--no-sync"]
+        self._run("initdb", "--pgdata=data", "--locale=C.UTF-8", *flags)
+        if self.process.wait():
+            raise UnavailableError(f"initdb failed:\n{(self.folder / 'output.log').read_text()[-3000:]}")
+        settings = ["--listen_addresses=127.0.0.1", f"--port={self.port}", "--unix_socket_directories=", "--fsync=off"]
+        self._run("postgres", "-D", "data", *settings)
+        ask = [str(self._programs / "pg_isready"), "--quiet", "--host=127.0.0.1", f"--port={self.port}"]
+        self._wait_until(lambda: subprocess.run(ask).returncode == 0)
+
+    def kill(self) -> None:
+        """On SIGQUIT it stops at once and takes its children with it, which SIGKILL would leave running."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
+    def _run(self, program: str, *arguments: str) -> None:
+        command = self._unprivileged([str(self._programs / program), *arguments])
+        self._spawn(command, env={"PATH": os.defpath}, cwd=self.folder)
+
+
+@contextmanager
+def temporary_postgresql() -> Iterator[str]:
+    """Runs an empty cluster, and yields its connection string."""
+    programs = postgresql_programs()
+    if programs is None:
+        raise UnavailableError("PostgreSQL's server is not installed; on Debian, run `apt-get install postgresql`")
+    with closing(_PostgreSQL(programs)) as server:
+        server.start()
+        yield server.url
