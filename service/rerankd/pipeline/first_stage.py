@@ -25,10 +25,10 @@ from rerankd.index.filters import Filter, value_count
 from rerankd.index.memory.memory import MemoryArm
 from rerankd.index.protocols import DEADLINE, Arm, IndexArm, PartialHits, Passage, PassageStore, VectorArm, is_blank
 from rerankd.index.query_vectors import QUERY_VECTORS, QueryVectors
-from rerankd.pipeline.budget import wait_s
+from rerankd.pipeline.budget import Budget, wait_s
 from rerankd.pipeline.outcome import Candidate, Retrieved, Span
 from rerankd.pipeline.pace import Lateness, Pace, Stopwatch, Turn
-from rerankd.pipeline.request import Request
+from rerankd.pipeline.request import MAX_READ_QUERY_CHARS, Request
 from rerankd.ranking.evidence import Codes, quantised
 from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName, Fused, fuse
 from rerankd.ranking.reasons import Degradation
@@ -36,8 +36,6 @@ from rerankd.ranking.target import Target
 
 log = logging.getLogger(__name__)
 
-# A query's cost in the arms grows with its length, and no model reads this far.
-_MAX_QUERY_CHARS = 4096
 _LARGE_FILTER_VALUES = 500
 
 T = TypeVar("T")
@@ -92,6 +90,9 @@ class FirstStage:
         self._arms = {name: _Part(f"{name} arm", on, config, threads) for name, on in backends.items()}
         self._store = _Part("passage store", None if config.embedded_store else "OpenSearch", config, threads)
         self._filters = _Part("filter", None, config, threads)
+        self._suggest_pace = Pace()
+        # Suggests queue here and not in the memory arm's pool, where a Search or a Rerank would wait behind them all.
+        self._suggest_turns = asyncio.Semaphore(threads)
 
     async def retrieve(
         self,
@@ -118,7 +119,7 @@ class FirstStage:
             arm = arms[name]
             if scope.id and name in INDEX_ARMS:
                 arm = cast(IndexArm, arm).within(scope)
-            found = arm.search(request.query[:_MAX_QUERY_CHARS], config.arm_depth, where)
+            found = arm.search(request.query[:MAX_READ_QUERY_CHARS], config.arm_depth, where)
             spans[name] = Span(began, time.monotonic())
             return found
 
@@ -157,7 +158,7 @@ class FirstStage:
 
         def search() -> tuple[ArmHits, list[Candidate], Span]:
             began = time.monotonic()
-            hits = memory.search(query[:_MAX_QUERY_CHARS], len(given.candidates), ())
+            hits = memory.search(query[:MAX_READ_QUERY_CHARS], len(given.candidates), ())
             ranks = dict(zip(hits.doc_ids, count(1)))
 
             def with_votes(one: Candidate) -> Candidate:
@@ -177,6 +178,31 @@ class FirstStage:
             return replace(given, span=span, weights=weights, degradations=reasons)
         hits, candidates, arm_span = found
         return Retrieved(candidates, span, {ArmName.MEMORY: hits}, {ArmName.MEMORY: arm_span}, weights)
+
+    async def suggest(self, find: Callable[[], list[str]], budget: Budget, config: Config) -> list[str]:
+        """What `find` gives on the memory arm's threads. It is refused if it would be late."""
+        arm = self._arms[ArmName.MEMORY]
+        pace = self._suggest_pace
+        start = time.monotonic()
+        if pace.pending >= config.max_requests_in_flight:
+            message = f"max_requests_in_flight ({config.max_requests_in_flight}) reached"
+            raise OverloadedError(message, Refusal.REQUESTS_IN_FLIGHT)
+        if not pace.admits(start, budget.may_queue_s(start), 0.0):
+            raise OverloadedError("the memory's queue is too long for the budget", Refusal.FIRST_STAGE_QUEUE)
+        turn = Turn(budget, contended=bool(pace.pending or self.pace.pending))
+        pace.pending += 1
+        try:
+            async with asyncio.timeout(wait_s(budget.first_stage_by, start)), self._suggest_turns:
+                ids = await arm.start(find, budget.first_stage_by)
+        except TimeoutError:
+            raise arm.too_late(turn) from None
+        except Exception as error:
+            arm.log_failure(error)
+            raise UnavailableError("the memory arm failed; the server's log has the cause") from error
+        finally:
+            pace.pending -= 1
+        pace.ended(start, time.monotonic())
+        return ids
 
     async def passages(
         self, store: PassageStore, request: Request, keys: Sequence[tuple[str, int]], until: float

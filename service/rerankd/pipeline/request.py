@@ -14,6 +14,8 @@ from rerankd.ranking.boosts import MAX_BOOSTS
 from rerankd.ranking.target import MAX_DOCUMENT_TOKENS, MAX_PASSAGES, Mode, Options
 
 MAX_REQUEST_ID_CHARS = 256
+# A query's cost in the arms grows with its length, and no model reads this far.
+MAX_READ_QUERY_CHARS = 4096
 # Work on a request this large would hold up the event loop, and is done on a thread.
 LARGE_BYTES = 2**20
 MAX_CONDITIONS = 64
@@ -104,10 +106,7 @@ def check_document_count(count: int, config: LimitSettings) -> None:
 
 def check(request: Request, config: Config) -> None:
     options = request.options
-    if len(request.query) > config.max_query_chars:
-        raise InputError(f"query has {len(request.query)} characters, and max_query_chars is {config.max_query_chars}")
-    if not request.query.strip():
-        raise InputError("query is empty")
+    check_query(request.query, config)
     check_document_count(len(request.documents or ()), config)
     check_range("retrieve_k", options.retrieve_k, config.max_documents)
     check_range("cheap_k", options.cheap_k, config.max_documents)
@@ -122,11 +121,22 @@ def check(request: Request, config: Config) -> None:
     check_id("collapse", options.collapse or "")
     check_boost_count(len(options.boosts))
     check_range("min_relevance", options.min_relevance, 1)
-    if options.budget_s is not None and not 0 < options.budget_s <= config.max_budget_ms / 1000:
-        limit = f"above 0 and at most {config.max_budget_ms:.0f} ms"
-        raise InputError(f"budget must be {limit}, not {options.budget_s * 1000:.10g} ms")
+    check_budget(options.budget_s, config)
     check_id("request_id", request.request_id)
     check_id("session_id", request.session_id)
+
+
+def check_query(query: str, config: LimitSettings) -> None:
+    if len(query) > config.max_query_chars:
+        raise InputError(f"query has {len(query)} characters, and max_query_chars is {config.max_query_chars}")
+    if not query.strip():
+        raise InputError("query is empty")
+
+
+def check_budget(budget_s: float | None, config: Config) -> None:
+    if budget_s is not None and not 0 < budget_s <= config.max_budget_ms / 1000:
+        limit = f"above 0 and at most {config.max_budget_ms:.0f} ms"
+        raise InputError(f"budget must be {limit}, not {budget_s * 1000:.10g} ms")
 
 
 def check_id(name: str, value: str) -> None:

@@ -59,6 +59,7 @@ class Options:
     max_document_tokens: int | None = None
     offset: int = 0
     collapse: str | None = None
+    read_fields: tuple[str, ...] = ()
     # For the tiers that have them. A request that has any sets aside the configured weights and boosts.
     weights: Mapping[Stage, Weights] = field(default_factory=dict)
     # The rest go with the weights. These are the terms of the `fields` signal, and the time that its dates count from.
@@ -95,6 +96,8 @@ class Target:
     returned_passages: int = 1
     neighbours: int = 0
     max_document_tokens: int = MAX_DOCUMENT_TOKENS
+    # The fields of the metadata that the models read.
+    read_fields: tuple[str, ...] = ()
     # The most passages or windows for the strong model to read beyond each candidate's first. None for no limit.
     further_k: int | None = None
 
@@ -189,6 +192,7 @@ def resolve(
         returned_passages=asked.returned_passages or 1,
         neighbours=asked.neighbours or 0,
         max_document_tokens=asked.max_document_tokens or MAX_DOCUMENT_TOKENS,
+        read_fields=asked.read_fields or configured.read_fields,
     )
 
 

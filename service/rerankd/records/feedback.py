@@ -17,10 +17,12 @@ class Action(StrEnum):
     CITED = "cited"
 
 
-class EventRecord(Struct, frozen=True, gc=False):
+class EventRecord(Struct, frozen=True, gc=False, omit_defaults=True):
     id: str
     # Text, so that an action which a later release adds can still be read.
     action: str
+    # What it was worth, such as a conversion's revenue.
+    value: float | None = None
 
 
 class FeedbackRecord(Struct, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 from rerankd.common.errors import ForbiddenError, NotConfiguredError, TooLargeError, UnavailableError
 from rerankd.index.embedded.opening import Index
 from rerankd.index.splitting.windows import MAX_PROSE_CHARS_PER_TOKEN
+from rerankd.pipeline import suggesting
 from rerankd.pipeline.access import Access
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.pipeline import Pipeline
@@ -20,7 +21,7 @@ from rerankd.ranking.target import MAX_DOCUMENT_TOKENS
 from rerankd.server.failures import code_of
 from rerankd.server.shared import Shared
 from rerankd.server.wire.info import describe
-from rerankd.server.wire.messages import Documents, read_filter, read_options, write_reply
+from rerankd.server.wire.messages import Documents, read_filter, read_options, write_reply, write_suggestions
 from rerankd.server.wire.parsing import parsed
 from rerankd.server.wire.schema import describe_schema
 from rerankd.server.wire.written import left_out_fields, read_documents, read_ids
@@ -45,8 +46,8 @@ def collection_of(runtime: Runtime, access: Access, name: str, may_visit: bool =
 
 
 def ranking_collection(runtime: Runtime, call: Call, access: Access, name: str) -> tuple[str, Pipeline, Access]:
-    """For a Search or a Rerank, whose metrics name it from here on."""
-    name, pipeline, access = collection_of(runtime, access, name, may_visit=call.method == "rerank")
+    """For a Search, a Rerank or a Suggest, whose metrics name it from here on."""
+    name, pipeline, access = collection_of(runtime, access, name, may_visit=call.method != "search")
     call.collection = name or pipeline.config.default_collection
     return name, pipeline, access
 
@@ -70,6 +71,30 @@ async def rank_message(
     request, pipeline = await asyncio.to_thread(read) if large else read()
     del data, read
     return await rank(call, pipeline, request, _reply, large)
+
+
+async def suggest(
+    runtime: Runtime, call: Call, data: bytes, access: Access, timeout_s: float | None = None, accepted: bool = False
+) -> pb.SuggestResponse:
+    """`call` has the method "suggest". The last two arguments are as in a `Request`."""
+    check_size(len(data), runtime.pipeline.config)
+    message = parsed(data, pb.SuggestRequest(), runtime.pipeline.config)
+    request_id = message.request_id or call.request_id
+    call.request_id = request_id[:MAX_REQUEST_ID_CHARS]
+    _, pipeline, access = ranking_collection(runtime, call, access, message.collection)
+    request = suggesting.SuggestRequest(
+        message.query,
+        request_id,
+        call.arrived,
+        count=message.count if message.HasField("count") else suggesting.SUGGESTED_IDS,
+        budget_s=message.budget.ToNanoseconds() / 10**9 if message.HasField("budget") else None,
+        timeout_s=timeout_s,
+        accepted=accepted,
+        session_id=message.session_id,
+        access=access,
+    )
+    call.suggestions = await suggesting.suggest(pipeline, request)
+    return write_suggestions(call.suggestions, request_id)
 
 
 def info(runtime: Runtime, data: bytes, access: Access) -> pb.GetInfoResponse:

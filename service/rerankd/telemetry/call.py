@@ -9,8 +9,9 @@ from opentelemetry.trace import INVALID_SPAN, Span, format_trace_id
 
 if TYPE_CHECKING:  # logging is set up before the models' libraries are imported
     from rerankd.pipeline.outcome import Outcome
+    from rerankd.pipeline.suggesting import Suggestions
 
-Method = Literal["search", "rerank"]
+Method = Literal["search", "rerank", "suggest"]
 
 
 def new_request_id() -> str:
@@ -40,6 +41,8 @@ class Call:
     code: str = "OK"
     error: BaseException | None = None
     outcome: "Outcome | None" = None
+    # A Suggest has these in place of an outcome.
+    suggestions: "Suggestions | None" = None
     # The call's own if it is traced, and otherwise the caller's, if it sent one.
     span: Span = INVALID_SPAN
 

@@ -33,6 +33,7 @@ _TOKEN_S = tuple(float(f"{step}e{power}") for power in range(-7, -2) for step in
 _TOKENS = (16, 32, 48, 64, 96, 128, 192, 256, 320, 384, 448, 511, 512, 1024, 2048, 8192)
 _DEPTHS = (0, 2, 4, 6, 8, 10, 13, 16, 20, 25, 30, 40, 50, 60, 70, 80, 90, 100, 150, 200, 300, 500, 1000, 2000, 5000)
 _RANKS = (1, 2, 3, 5, 10, 15, 20, 30, 50, 75, 100, 200, 500, 1000)
+_HITS = (0, 1, 2, 3, 5, 10, 20, 50, 100, 1000)
 _TENTHS = tuple(tenth / 10 for tenth in range(11))
 _MARGINS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16)
 _COST_RATIOS = (0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 1, 1.05, 1.1, 1.25, 1.5, 2, 3, 5)
@@ -84,7 +85,7 @@ class Instruments:
         self.depth = histogram("depth", "Candidates that each stage reached.", _DEPTHS, stage=_DEPTH_STAGES)
         self.rung = histogram("rung", "Steps down the ladder; 0 is the target.", (*range(11), 13, 16, 19, 25))[()]
         self.further = counter("further_passages", "Passages beyond a candidate's first that were scored.")[()]
-        self.hits = histogram("returned_hits", "Hits in an answer.", (0, 1, 2, 3, 5, 10, 20, 50, 100, 1000))[()]
+        self.hits = histogram("returned_hits", "Hits in an answer.", _HITS)[()]
 
         self.pair_duration = histogram("pair_duration_seconds", "Worker time for a pair.", _PAIR_S, model=_MODELS)
         self.token_duration = histogram(
@@ -116,6 +117,10 @@ class Instruments:
             ()
         ]
         self.memory_hits = counter("memory_hits", "Returned hits that the memory voted for.")[()]
+
+        self.suggest_calls = counter("suggest_calls", "Suggest calls, by how they ended.", code=_CODES)
+        self.suggest_duration = histogram("suggest_duration_seconds", "An answered Suggest's time.", _STAGE_S)[()]
+        self.suggested_ids = histogram("suggested_ids", "Ids in the answer to a Suggest.", _HITS)[()]
 
         self.feedback_calls = counter("feedback_calls", "Feedback calls, by how they ended.", code=_FEEDBACK_CODES)
         self.feedback_events = counter("feedback_events", "Events that were accepted.", action=_labels(Action))

@@ -59,6 +59,9 @@ class Metrics(Collector):
         runtime.scheduler.on_pair = on_pair
 
     def observe(self, call: Call) -> None:
+        if call.method == "suggest":
+            self._observe_suggest(call)
+            return
         meters = self._meters
         outcome = call.outcome
         # An exemplar that leads to no stored trace is a dead link.
@@ -134,6 +137,14 @@ class Metrics(Collector):
         yield InfoMetricFamily("rerankd_experiment", "The comparison that is running.", experiment)
         if pipeline.index:
             yield GaugeMetricFamily("rerankd_index_generation", "The generation served.", pipeline.index.generation)
+
+    def _observe_suggest(self, call: Call) -> None:
+        """Apart from Search and Rerank, whose shares of late and refused calls these quick ones would dilute."""
+        meters = self._meters
+        meters.suggest_calls[call.code].inc()
+        if call.suggestions:
+            meters.suggest_duration.observe(call.duration_s)
+            meters.suggested_ids.observe(len(call.suggestions.ids))
 
     def _observe_work(self, outcome: Outcome) -> None:
         meters = self._meters

@@ -141,6 +141,10 @@ def _call_attributes(call: Call) -> dict[str, AttributeValue]:
     attributes = _transport_attributes(call) | {"rerankd.request_id": call.request_id}
     if isinstance(call.error, OverloadedError):
         attributes["rerankd.refusal"] = str(call.error.reason)
+    if suggestions := call.suggestions:
+        attributes |= {"rerankd.hits": len(suggestions.ids), "rerankd.memory.version": suggestions.memory_version}
+        if suggestions.variant:
+            attributes["rerankd.variant"] = str(suggestions.variant)
     if outcome := call.outcome:
         attributes |= {
             "rerankd.fingerprint": outcome.fingerprint.digest,

@@ -410,6 +410,88 @@ class RerankResponse(_message.Message):
 Global___RerankResponse: _TypeAlias = RerankResponse  # noqa: Y015
 
 @_typing.final
+class SuggestRequest(_message.Message):
+    """Asks which documents past users found useful for a query."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUERY_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    query: _builtins.str
+    """Must not be blank."""
+    count: _builtins.int
+    """The most ids to return. From 0 to 1,000. Default: 10."""
+    collection: _builtins.str
+    """The collection whose settings and memory apply. Default: the server's default one."""
+    session_id: _builtins.str
+    """As in Options. Give the Rerank that follows the same one, so that both get one variant of an experiment."""
+    request_id: _builtins.str
+    """As in Options. Without a session id, it decides the variant. Default: a random one."""
+    @_builtins.property
+    def budget(self) -> _duration_pb2.Duration:
+        """The time allowed for the reply. A shorter gRPC deadline replaces it. Default: as configured, or 400 ms."""
+
+    def __init__(
+        self,
+        *,
+        query: _builtins.str = ...,
+        count: _builtins.int | None = ...,
+        collection: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        budget: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "budget", b"budget", "count", b"count"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "budget", b"budget", "collection", b"collection", "count", b"count", "query", b"query", "request_id", b"request_id", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__count: _TypeAlias = _typing.Literal["count"]  # noqa: Y015
+    _WhichOneofArgType__count: _TypeAlias = _typing.Literal["_count", b"_count"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__count) -> _WhichOneofReturnType__count | None: ...
+
+Global___SuggestRequest: _TypeAlias = SuggestRequest  # noqa: Y015
+
+@_typing.final
+class SuggestResponse(_message.Message):
+    """The answer to a Suggest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    MEMORY_VERSION_FIELD_NUMBER: _builtins.int
+    VARIANT_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """The caller's id for the request, or the one that the server made."""
+    memory_version: _builtins.str
+    """The memory that was asked. Empty if there is none, or if the config gives it no say."""
+    variant: Global___Variant.ValueType
+    """Which of an experiment's two configs answered."""
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Best first. Empty if the server has no memory, or if no past query is like this one."""
+
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        request_id: _builtins.str = ...,
+        memory_version: _builtins.str = ...,
+        variant: Global___Variant.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "memory_version", b"memory_version", "request_id", b"request_id", "variant", b"variant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SuggestResponse: _TypeAlias = SuggestResponse  # noqa: Y015
+
+@_typing.final
 class Document(_message.Message):
     """One of the caller's documents."""
 
@@ -434,7 +516,7 @@ class Document(_message.Message):
     """
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct:
-        """What boosts read. It is returned in the hit. Default: none."""
+        """What boosts and read_fields read. It is returned in the hit. Default: none."""
 
     def __init__(
         self,
@@ -482,6 +564,7 @@ class Options(_message.Message):
     MAX_DOCUMENT_TOKENS_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     COLLAPSE_FIELD_NUMBER: _builtins.int
+    READ_FIELDS_FIELD_NUMBER: _builtins.int
     retrieve_k: _builtins.int
     """How many candidates the first stage hands on. Default: 100; for Rerank, all the documents given."""
     strong_k: _builtins.int
@@ -545,6 +628,12 @@ class Options(_message.Message):
     def boosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Boost]:
         """At most 16. If there are any, they replace the configured ones."""
 
+    @_builtins.property
+    def read_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Fields of the metadata, such as a brand, whose values both models read before each title. At most 8. If there are
+        any, they replace the configured ones. Default: none.
+        """
+
     def __init__(
         self,
         *,
@@ -569,10 +658,11 @@ class Options(_message.Message):
         max_document_tokens: _builtins.int | None = ...,
         offset: _builtins.int | None = ...,
         collapse: _builtins.str | None = ...,
+        read_fields: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_collapse", b"_collapse", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_offset", b"_offset", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "collapse", b"collapse", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "offset", b"offset", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_collapse", b"_collapse", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_offset", b"_offset", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "collapse", b"collapse", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "offset", b"offset", "prior_weight", b"prior_weight", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_collapse", b"_collapse", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_offset", b"_offset", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "collapse", b"collapse", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "offset", b"offset", "prior_weight", b"prior_weight", "read_fields", b"read_fields", "request_id", b"request_id", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bypass_cache: _TypeAlias = _typing.Literal["bypass_cache"]  # noqa: Y015
     _WhichOneofArgType__bypass_cache: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache"]  # noqa: Y015
@@ -660,12 +750,15 @@ class Boost(_message.Message):
     EQUALS_FIELD_NUMBER: _builtins.int
     LOG_FIELD_NUMBER: _builtins.int
     HALF_LIFE_FIELD_NUMBER: _builtins.int
+    LINEAR_FIELD_NUMBER: _builtins.int
     field: _builtins.str
     """The field's name."""
     weight: _builtins.float
     """In the key's units, which are about a logit. From -1000 to 1000; a negative weight pushes documents down."""
     log: _builtins.bool
     """If true, adds weight * ln(1 + the field), for a count such as views."""
+    linear: _builtins.bool
+    """If true, adds weight * the field, for a number such as a rating."""
     @_builtins.property
     def equals(self) -> _struct_pb2.Value:
         """Adds the weight if the field, or an element of it, is this string, number or boolean."""
@@ -684,12 +777,13 @@ class Boost(_message.Message):
         equals: _struct_pb2.Value | None = ...,
         log: _builtins.bool = ...,
         half_life: _duration_pb2.Duration | None = ...,
+        linear: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["equals", b"equals", "half_life", b"half_life", "kind", b"kind", "log", b"log"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["equals", b"equals", "half_life", b"half_life", "kind", b"kind", "linear", b"linear", "log", b"log"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["equals", b"equals", "field", b"field", "half_life", b"half_life", "kind", b"kind", "log", b"log", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["equals", b"equals", "field", b"field", "half_life", b"half_life", "kind", b"kind", "linear", b"linear", "log", b"log", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["equals", "log", "half_life"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["equals", "log", "half_life", "linear"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -972,7 +1066,8 @@ class Hit(_message.Message):
     @_builtins.property
     def contributions(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """With `explain`: what each signal added to the key that placed it in its tier. The names are "logit", "rank",
-        "lexical", "dense", "given_score", "agreement", "memory", and "boost:" followed by a field's name.
+        "lexical", "dense", "given_score", "agreement", "memory", "repeat", "popularity", "spelling", "fields", "adapter",
+        and "boost:" followed by a field's name.
         """
 
     @_builtins.property
@@ -1329,7 +1424,7 @@ class Report(_message.Message):
 
     @_builtins.property
     def unknown_filter_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Fields that the filter, a boost or collapse names and no document has, which usually means a misspelling."""
+        """Fields that the filter, a boost, collapse or read_fields names and no document has, which usually means a misspelling."""
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -1407,21 +1502,27 @@ class Event(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     ACTION_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The hit's id. Must not be empty."""
     action: Global___Action.ValueType
     """Must be set."""
+    value: _builtins.float
+    """What it was worth, such as a conversion's revenue, in a unit of your choice. Finite and not negative. Default: none."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         action: Global___Action.ValueType = ...,
+        value: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "action", b"action", "id", b"id", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
+    _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__value) -> _WhichOneofReturnType__value | None: ...
 
 Global___Event: _TypeAlias = Event  # noqa: Y015
 

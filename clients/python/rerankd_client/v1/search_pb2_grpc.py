@@ -45,6 +45,11 @@ class SearchServiceStub:
                 request_serializer=rerankd_dot_v1_dot_search__pb2.RerankRequest.SerializeToString,
                 response_deserializer=rerankd_dot_v1_dot_search__pb2.RerankResponse.FromString,
                 _registered_method=True)
+        self.Suggest = channel.unary_unary(
+                '/rerankd.v1.SearchService/Suggest',
+                request_serializer=rerankd_dot_v1_dot_search__pb2.SuggestRequest.SerializeToString,
+                response_deserializer=rerankd_dot_v1_dot_search__pb2.SuggestResponse.FromString,
+                _registered_method=True)
         self.GetInfo = channel.unary_unary(
                 '/rerankd.v1.SearchService/GetInfo',
                 request_serializer=rerankd_dot_v1_dot_search__pb2.GetInfoRequest.SerializeToString,
@@ -85,6 +90,13 @@ class SearchServiceServicer:
 
     def Rerank(self, request, context):
         """Reranks the caller's own documents.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Suggest(self, request, context):
+        """Gives the ids that past users found useful for a query, for the caller to fetch and add to a Rerank's documents.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -137,6 +149,11 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.Rerank,
                     request_deserializer=rerankd_dot_v1_dot_search__pb2.RerankRequest.FromString,
                     response_serializer=rerankd_dot_v1_dot_search__pb2.RerankResponse.SerializeToString,
+            ),
+            'Suggest': grpc.unary_unary_rpc_method_handler(
+                    servicer.Suggest,
+                    request_deserializer=rerankd_dot_v1_dot_search__pb2.SuggestRequest.FromString,
+                    response_serializer=rerankd_dot_v1_dot_search__pb2.SuggestResponse.SerializeToString,
             ),
             'GetInfo': grpc.unary_unary_rpc_method_handler(
                     servicer.GetInfo,
@@ -219,6 +236,33 @@ class SearchService:
             '/rerankd.v1.SearchService/Rerank',
             rerankd_dot_v1_dot_search__pb2.RerankRequest.SerializeToString,
             rerankd_dot_v1_dot_search__pb2.RerankResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Suggest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rerankd.v1.SearchService/Suggest',
+            rerankd_dot_v1_dot_search__pb2.SuggestRequest.SerializeToString,
+            rerankd_dot_v1_dot_search__pb2.SuggestResponse.FromString,
             options,
             channel_credentials,
             insecure,

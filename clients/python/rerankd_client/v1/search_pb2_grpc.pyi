@@ -37,6 +37,8 @@ class SearchServiceStub:
     """Retrieves from the server's index, fuses the arms and reranks. FAILED_PRECONDITION without an index."""
     Rerank: _grpc.UnaryUnaryMultiCallable[_search_pb2.RerankRequest, _search_pb2.RerankResponse]
     """Reranks the caller's own documents."""
+    Suggest: _grpc.UnaryUnaryMultiCallable[_search_pb2.SuggestRequest, _search_pb2.SuggestResponse]
+    """Gives the ids that past users found useful for a query, for the caller to fetch and add to a Rerank's documents."""
     GetInfo: _grpc.UnaryUnaryMultiCallable[_search_pb2.GetInfoRequest, _search_pb2.GetInfoResponse]
     """Describes the server: models, index, limits and current costs."""
     Feedback: _grpc.UnaryUnaryMultiCallable[_search_pb2.FeedbackRequest, _search_pb2.FeedbackResponse]
@@ -57,6 +59,8 @@ class SearchServiceAsyncStub(SearchServiceStub):
     """Retrieves from the server's index, fuses the arms and reranks. FAILED_PRECONDITION without an index."""
     Rerank: _aio.UnaryUnaryMultiCallable[_search_pb2.RerankRequest, _search_pb2.RerankResponse]  # type: ignore[assignment]
     """Reranks the caller's own documents."""
+    Suggest: _aio.UnaryUnaryMultiCallable[_search_pb2.SuggestRequest, _search_pb2.SuggestResponse]  # type: ignore[assignment]
+    """Gives the ids that past users found useful for a query, for the caller to fetch and add to a Rerank's documents."""
     GetInfo: _aio.UnaryUnaryMultiCallable[_search_pb2.GetInfoRequest, _search_pb2.GetInfoResponse]  # type: ignore[assignment]
     """Describes the server: models, index, limits and current costs."""
     Feedback: _aio.UnaryUnaryMultiCallable[_search_pb2.FeedbackRequest, _search_pb2.FeedbackResponse]  # type: ignore[assignment]
@@ -86,6 +90,14 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_search_pb2.RerankResponse, _abc.Awaitable[_search_pb2.RerankResponse]]:
         """Reranks the caller's own documents."""
+
+    @_abc_1.abstractmethod
+    def Suggest(
+        self,
+        request: _search_pb2.SuggestRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_search_pb2.SuggestResponse, _abc.Awaitable[_search_pb2.SuggestResponse]]:
+        """Gives the ids that past users found useful for a query, for the caller to fetch and add to a Rerank's documents."""
 
     @_abc_1.abstractmethod
     def GetInfo(

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import grpc
 from grpc_health.v1 import health
@@ -14,7 +14,7 @@ from rerankd.server.keys import Keys
 from rerankd.telemetry.call import Call, Method, new_request_id
 from rerankd.telemetry.observer import Observer
 
-_OBSERVED: dict[str, Method] = {f"/{SERVICE_NAME}/Search": "search", f"/{SERVICE_NAME}/Rerank": "rerank"}
+_OBSERVED: dict[str, Method] = {f"/{SERVICE_NAME}/{method.title()}": method for method in get_args(Method)}
 
 
 class Guard(grpc.aio.ServerInterceptor):

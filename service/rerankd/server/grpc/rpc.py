@@ -39,6 +39,7 @@ class Rpc:
         methods: dict[str, Any] = {
             "Search": partial(self._rank, "search"),
             "Rerank": partial(self._rank, "rerank"),
+            "Suggest": partial(self._rank, "suggest"),
             "GetInfo": partial(_replying, self._get_info),
             "Feedback": partial(_replying, self._feedback),
             "Upsert": partial(_replying, partial(self._write, "upsert")),
@@ -98,6 +99,8 @@ class Rpc:
                 check_size(len(data), self._shared.config)
                 self._shared.allowance.grow(hold, len(data))
                 access = self._shared.keys.check(headers.get("authorization", ""))
+                if method == "suggest":
+                    return (await calls.suggest(runtime, call, data, access, timeout_s)).SerializeToString()
                 large = len(data) > LARGE_BYTES
                 ranking = calls.rank_message(
                     runtime, call, data, access, timeout_s=timeout_s, backlog_s=waited_s, peer=context.peer()

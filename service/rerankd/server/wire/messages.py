@@ -15,6 +15,7 @@ from rerankd.index.filters import AnyOf, Condition, Either, Equals, Exists, Filt
 from rerankd.index.protocols import Place
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.request import GivenDocument, check_boost_count, check_filter_size, check_range
+from rerankd.pipeline.suggesting import Suggestions
 from rerankd.ranking.boosts import Boost
 from rerankd.ranking.experiment import Variant
 from rerankd.ranking.fusion import ArmName
@@ -66,6 +67,8 @@ def read_options(message: pb.Options) -> Options:
     if "boosts" in given:
         check_boost_count(len(given["boosts"]))
         given["boosts"] = tuple(map(_boost, given["boosts"]))
+    if "read_fields" in given:
+        given["read_fields"] = tuple(given["read_fields"])
     prior_weight = given.pop("prior_weight", None)
     check_range("prior_weight", prior_weight, _MAX_PRIOR_WEIGHT)
     return with_prior_weight(Options(**given), prior_weight)
@@ -74,12 +77,24 @@ def read_options(message: pb.Options) -> Options:
 def read_event(number: int, message: pb.Event) -> EventRecord:
     if not message.id:
         raise InputError(f"events[{number}].id is empty; give the hit's id")
-    return EventRecord(message.id, _member(_ACTIONS, message.action, f"events[{number}].action", "ACTION"))
+    value = message.value if message.HasField("value") else None
+    if value is not None and not 0 <= value < math.inf:
+        raise InputError(f"events[{number}].value must be a finite number that is 0 or more, not {value}")
+    return EventRecord(message.id, _member(_ACTIONS, message.action, f"events[{number}].action", "ACTION"), value)
+
+
+def write_suggestions(suggestions: Suggestions, request_id: str) -> pb.SuggestResponse:
+    return pb.SuggestResponse(
+        ids=suggestions.ids,
+        request_id=request_id,
+        memory_version=suggestions.memory_version,
+        variant=_VARIANTS[suggestions.variant] if suggestions.variant else None,
+    )
 
 
 def _boost(message: pb.Boost) -> Boost:
     half_life_s = message.half_life.ToNanoseconds() / 10**9 if message.HasField("half_life") else None
-    return Boost(message.field, message.weight, _value(message.equals), message.log, half_life_s)
+    return Boost(message.field, message.weight, _value(message.equals), message.log, half_life_s, message.linear)
 
 
 def write_boost(message: pb.Boost, boost: Boost) -> None:
@@ -89,6 +104,8 @@ def write_boost(message: pb.Boost, boost: Boost) -> None:
         set_duration(message.half_life, boost.half_life_s)
     elif boost.log:
         message.log = True
+    elif boost.linear:
+        message.linear = True
     else:
         kind = {str: "string_value", bool: "bool_value"}.get(type(boost.equals), "number_value")
         setattr(message.equals, kind, boost.equals)

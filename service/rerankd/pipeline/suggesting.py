@@ -1,0 +1,76 @@
+"""Suggest: the ids that past users found useful for a query, for a caller that fetches its own candidates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from rerankd.common.errors import UnavailableError
+from rerankd.index.embedded.opening import Index
+from rerankd.index.memory.memory import Memory
+from rerankd.pipeline.access import OPEN, Access
+from rerankd.pipeline.budget import Budget
+from rerankd.pipeline.pipeline import Pipeline
+from rerankd.pipeline.request import MAX_READ_QUERY_CHARS, check_budget, check_id, check_query, check_range
+from rerankd.ranking.experiment import Variant
+from rerankd.ranking.target import Options, resolve
+
+SUGGESTED_IDS = 10
+MAX_SUGGESTED_IDS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class SuggestRequest:
+    """Its fields mean what a `Request`'s do."""
+
+    query: str
+    request_id: str
+    arrived: float
+    count: int = SUGGESTED_IDS
+    budget_s: float | None = None
+    timeout_s: float | None = None
+    accepted: bool = False
+    session_id: str = ""
+    access: Access = OPEN
+
+
+@dataclass(frozen=True, slots=True)
+class Suggestions:
+    ids: Sequence[str] = ()
+    # Empty if no memory was asked.
+    memory_version: str = ""
+    variant: Variant | None = None
+
+
+async def suggest(pipeline: Pipeline, request: SuggestRequest) -> Suggestions:
+    pipeline = pipeline.serving(request.session_id, request.request_id)
+    config = pipeline.config
+    check_query(request.query, config)
+    check_range("count", request.count, MAX_SUGGESTED_IDS)
+    check_budget(request.budget_s, config)
+    check_id("request_id", request.request_id)
+    check_id("session_id", request.session_id)
+    if pipeline.load.draining and not request.accepted:
+        raise UnavailableError("the server is shutting down")
+
+    # That of the Rerank which these ids are meant for.
+    target = resolve(Options(budget_s=request.budget_s), config.options, config.plans, documents=request.count)
+    memory = pipeline.memory
+    if memory is None or not target.remembers:
+        return Suggestions(variant=pipeline.variant)
+    budget = Budget.of(request.arrived, target.budget_s, request.timeout_s).enforced(config.reply_reserve_ms / 1000)
+    ids = await pipeline.first_stage.suggest(partial(_ids, memory, pipeline.index, request), budget, config)
+    return Suggestions(ids, memory.version, pipeline.variant)
+
+
+def _ids(memory: Memory, index: Index | None, request: SuggestRequest) -> list[str]:
+    """A key with a filter gets only what it could find by Search, since a document may have changed hands.
+
+    A visitor's ids are those of its own documents, and checking them would tell it what the index holds.
+    """
+    access = request.access
+    query = request.query[:MAX_READ_QUERY_CHARS]
+    if index is None or not access.scope.id or access.visiting:
+        return memory.suggest(query, access.memory_scope, request.count)
+    remembered = memory.suggest(query, access.memory_scope, MAX_SUGGESTED_IDS)
+    visible = index.store.passing(remembered, access.scope.where)
+    return [doc_id for doc_id in remembered if doc_id in visible][: request.count]
