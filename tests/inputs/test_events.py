@@ -3,10 +3,16 @@ import pyarrow.parquet as pq
 import pytest
 
 from rerankd.common.errors import InputError
-from rerankd.inputs.events import read_events
+from rerankd.inputs.events.reading import EventTable
 from rerankd.records.feedback import Action
 
 EXPECTED = [("r1", "007", "click"), ("r2", "12", "not-helpful")]
+
+
+def read_events(path):
+    """As they are read beside a request log."""
+    events = EventTable(path, beside_log=True).events()
+    return [(one.request_id, one.doc_id, one.action) for one in events if one.action]
 
 
 @pytest.mark.parametrize(
@@ -44,21 +50,20 @@ def test_no_action_column_means_clicks_and_no_rows_no_events(save):
 @pytest.mark.parametrize("action", Action)
 def test_every_action_is_read_by_its_value_and_by_its_name_in_the_proto(save, action):
     path = save("a.csv", f"request_id,doc_id,action\nr,d,{action}\nr,d,ACTION_{action.name}\n")
-    assert [one.action for one in read_events(path)] == [action.value] * 2
+    assert [action for _, _, action in read_events(path)] == [action.value] * 2
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "request_id,doc_id,action\nr,d,click\nr,d,view\n", "line 3: the action 'view' is not one of click, "),
-        ("a.csv", "request_id,doc_id,action\nr,d,\n", "line 2: the action '' is not"),
-        ("a.csv", "request_id,doc_id,rating\nr,d,1\n", "line 2: the action '1' is not"),
+        ("a.csv", "request_id,doc_id,action\nr,d,shown\nr,d,tap\n", "unknown: 'tap'; .* --action tap=click"),
+        ("a.csv", "request_id,doc_id,rating\nr,d,1\n", "these actions are unknown: '1'"),
         ("a.csv", "request_id,doc_id,clicked\nr,d,maybe\n", "line 2: 'clicked' must be yes, no or a count"),
-        ("a.csv", "query,doc_id\nrefund,d\n", "line 1: no request id column: .* found 'query', 'doc_id'"),
-        ("a.csv", "r1,d1\nr2,d2\n", "line 1: no request id column"),
+        ("a.csv", "asked,doc_id\nrefund,d\n", "line 1: no query or request id column: .* found 'asked', 'doc_id'"),
+        ("a.csv", "r1,d1\nr2,d2\n", "line 1: no query or request id column"),
         ("a.csv", "request_id,doc_id\nr,1.2E+15\n", "line 2: .* a spreadsheet rewrote"),
         ("a.jsonl", '{"request_id": "r", "position": 1}\n', "line 1: no document id column"),
-        ("a.jsonl", '{"request_id": null, "doc_id": "d"}\n', "line 1: the id is empty"),
+        ("a.jsonl", '{"request_id": null, "doc_id": "d"}\n', "line 1: rows with no query or request id"),
     ],
 )
 def test_a_bad_row_is_named(save, name, content, message):
@@ -93,7 +98,6 @@ def test_a_hit_that_was_only_shown_is_no_click(save, name, content):
         ("status", ("2", "3", "2")),
         ("clickedAt", ("", "", "2026-01-05")),
         ("n_clicks", ("0", "0", "4")),
-        ("type", ("click", "click", "scroll")),
         ("clicked_by_user", ("true", "false", "true")),
         ("opened_page", ("no", "no", "yes")),
         ("clicked_at", ("NULL", "\\N", "2026-01-05")),

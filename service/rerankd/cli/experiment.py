@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from rerankd.cli.outputs import check_outputs, present
-from rerankd.cli.reading_flags import Encoding, LogCollection
+from rerankd.cli.reading_flags import Actions, Encoding, EventColumns, LogCollection
 
 
 def experiment(
@@ -19,6 +19,8 @@ def experiment(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
     html: Annotated[Path | None, Option(help="Also write a page with a plot.", metavar="FILE")] = None,
+    actions: Actions = None,
+    event_columns: EventColumns = None,
     collection: LogCollection = None,
     encoding: Encoding = None,
 ) -> None:
@@ -29,6 +31,6 @@ def experiment(
 
     check_outputs({"--html": html}, [*records, *(events or ())])
     with open_ledger() as ledger:
-        ledger.read(records, events or ())
+        ledger.read(records, events or (), takes_history=False)
         result = compare(ledger, wanted)
     present(experiment_report.report(result), experiment_report.as_json(result), as_json, html)

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from rerankd.cli.outputs import check_outputs, present, spare_inputs
-from rerankd.cli.reading_flags import Encoding, LogCollection
+from rerankd.cli.reading_flags import Actions, Encoding, EventColumns, LogCollection
 from rerankd.common.errors import InputError
 
 _OUTPUT = "Output"
@@ -102,6 +102,8 @@ def headroom(
     examples: Annotated[
         int, Option(min=0, help="How many of each kind to show.", metavar="N", rich_help_panel=_OUTPUT)
     ] = 3,
+    actions: Actions = None,
+    event_columns: EventColumns = None,
     collection: LogCollection = None,
     encoding: Encoding = None,
 ) -> None:

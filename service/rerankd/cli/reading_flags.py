@@ -1,15 +1,17 @@
-"""Flags that several commands share, and that act inside the readers of files: --encoding and --collection.
+"""Flags that several commands share, and that act inside the readers of files, such as --encoding.
 
 A command only declares them. Each holds from when it is parsed until the command ends.
 """
 
 from contextvars import ContextVar
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from typer import Context, Option
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.lines import ENCODING
+
+T = TypeVar("T")
 
 
 def _use_encoding(context: Context, name: str | None) -> str | None:
@@ -28,7 +30,21 @@ def _use_collection(context: Context, name: str | None) -> str | None:
     return name
 
 
-def _set_for_command(context: Context, variable: ContextVar[str | None], value: str | None) -> None:
+def _use_actions(context: Context, flags: list[str] | None) -> list[str] | None:
+    from rerankd.inputs.events.actions import ACTION_MEANINGS, parse_meanings
+
+    _set_for_command(context, ACTION_MEANINGS, parse_meanings(flags or ()))
+    return flags
+
+
+def _use_event_columns(context: Context, flags: list[str] | None) -> list[str] | None:
+    from rerankd.inputs.events.columns import EVENT_COLUMNS, parse_columns
+
+    _set_for_command(context, EVENT_COLUMNS, parse_columns(flags or ()))
+    return flags
+
+
+def _set_for_command(context: Context, variable: ContextVar[T], value: T) -> None:
     token = variable.set(value)
     # On the root, which is closed even if a later flag cannot be parsed.
     context.find_root().call_on_close(lambda: variable.reset(token))
@@ -42,6 +58,24 @@ Encoding = Annotated[
         metavar="NAME",
         show_default="UTF-8, or what a BOM says",
         callback=_use_encoding,
+    ),
+]
+Actions = Annotated[
+    list[str] | None,
+    Option(
+        "--action",
+        help="What an action in --events means, as in add_to_cart=conversion. It can be repeated.",
+        metavar="WORD=MEANING",
+        callback=_use_actions,
+    ),
+]
+EventColumns = Annotated[
+    list[str] | None,
+    Option(
+        "--event-column",
+        help="Which column of --events holds what, as in query=phrase. It can be repeated.",
+        metavar="ROLE=NAME",
+        callback=_use_event_columns,
     ),
 ]
 LogCollection = Annotated[

@@ -149,7 +149,7 @@ def _feedback(options: StudyFlags, not_logs: Sequence[Path]) -> LoggedFeedback |
         return None
     tally = Tally()
     with open_ledger() as ledger:
-        ledger.read(logs, options.events)
+        ledger.read(logs, options.events, takes_history=False)
         for one in ledger.impressions():
             tally.add(one)
         requests = tally.requests()

@@ -9,6 +9,7 @@ from rerankd.offline.traffic.ledger import Fate
 _MEANINGS = {
     Fate.COUNTED: "It names a hit that was served.",
     Fate.UNKNOWN_REQUEST: "Its request was not sampled, has been rotated out, or is in another replica's log.",
+    Fate.HISTORY: "Its request is not in the log, but its query is known, so `learn` takes it as history.",
     Fate.OTHER_KEY: "Its request was made with another API key.",
     Fate.AMBIGUOUS_REQUEST: "Several requests have its request id.",
     Fate.NOT_SERVED: f"Its document is not among the reply's first {MAX_HITS} hits.",

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 from msgspec import Struct
 
+from rerankd.common.text_ids import is_text_id
 from rerankd.ranking.evidence import Scale
 from rerankd.ranking.ranker import Stage
 from rerankd.records.feedback import Action
@@ -14,8 +15,9 @@ from rerankd.records.record import CandidateRecord, PairRecord, Record
 
 # Hardly anyone looks further, and a caller may ask for thousands of hits.
 MAX_HITS = 100
-# The memory's is left out, since a learning works it out again from earlier requests.
-SIGNALS = ("logit", "rank", "lexical", "dense", "given_score", "agreement")
+# A ledger stores them in this order, so add only at the end. Those that are learned from traffic are left out, since
+# a learning works them out again from earlier requests.
+SIGNALS = ("logit", "rank", "lexical", "dense", "given_score", "agreement", "spelling")
 _SUCCESSES = frozenset(Action) - {Action.NOT_HELPFUL}
 
 
@@ -25,6 +27,14 @@ class ShownHit(Struct, frozen=True, array_like=True, gc=False):
     # In the order of SIGNALS. One that the request did not have is 0.
     signals: tuple[float, ...]
     boost: float
+    passage: int = 0
+    # The candidate's place in the request, from 0. None in a ledger of an earlier release.
+    position: int | None = None
+
+    def __post_init__(self) -> None:
+        """An earlier release stored fewer signals."""
+        if missing := len(SIGNALS) - len(self.signals):
+            msgspec.structs.force_setattr(self, "signals", self.signals + (0.0,) * missing)
 
 
 class Shown(Struct, frozen=True, array_like=True):
@@ -47,6 +57,16 @@ class Shown(Struct, frozen=True, array_like=True):
     # The hits on the pages before.
     offset: int = 0
 
+    def rank_of(self, doc_id: str) -> int | None:
+        """From 0. A caller that sent a document with no id names it by its place in the request."""
+        for rank, hit in enumerate(self.hits):
+            if hit.id == doc_id:
+                return rank
+        for rank, hit in enumerate(self.hits):
+            if is_text_id(hit.id) and hit.position is not None and str(hit.position) == doc_id:
+                return rank
+        return None
+
 
 @dataclass(frozen=True, slots=True)
 class Impression:
@@ -60,6 +80,8 @@ class Impression:
     actions: Mapping[int, frozenset[str]]
     # Its place in the ledger, until that is next changed.
     row: int = 0
+    # By rank, for the conversions that have one.
+    values: Mapping[int, float] = field(default_factory=dict)
 
     @property
     def clicks(self) -> list[int]:
@@ -84,8 +106,8 @@ def _last_scored(hit: CandidateRecord) -> tuple[Stage, PairRecord | None]:
 def shown_by(record: Record) -> Shown:
     hits = [record.candidates[rank - 1] for rank in record.hits[:MAX_HITS]]
     scaled = {
-        name: Scale(*record.scales.get(name, (0, 1))).of([getattr(hit, field) for hit in hits]).tolist()
-        for name, field in (("lexical", "lexical_score"), ("dense", "dense_score"), ("given_score", "given_score"))
+        name: Scale(*record.scales.get(name, (0, 1))).of([getattr(hit, score) for hit in hits]).tolist()
+        for name, score in (("lexical", "lexical_score"), ("dense", "dense_score"), ("given_score", "given_score"))
     }
 
     def shown(number: int, hit: CandidateRecord) -> ShownHit:
@@ -93,8 +115,9 @@ def shown_by(record: Record) -> Shown:
         values = {name: of_hits[number] for name, of_hits in scaled.items()}
         values |= {"logit": pair and pair.logit, "rank": math.log(record.hits[number])}
         values["agreement"] = (pair or hit).agreement
+        values["spelling"] = (hit.signals or {}).get("spelling")
         signals = tuple(round(values[name] or 0.0, 4) for name in SIGNALS)
-        return ShownHit(hit.id, stage, signals, sum((hit.boosts or {}).values()))
+        return ShownHit(hit.id, stage, signals, sum((hit.boosts or {}).values()), hit.passage, record.hits[number] - 1)
 
     return Shown(
         call=record.call,

@@ -1,54 +1,55 @@
 """Joins requests to their feedback in SQLite, so that a log of any size takes disk and not memory."""
 
-import hashlib
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from rerankd.common.errors import InputError
 from rerankd.index.scopes import scoped
-from rerankd.inputs.events import read_events
+from rerankd.inputs.events.reading import EventTable
 from rerankd.inputs.lines import shown as quoted
-from rerankd.inputs.queries import text_key
 from rerankd.offline.reports.progress import progress
+from rerankd.offline.traffic.event_tables import KEEP_LARGER_VALUE, CheckIds, EventTables, file_name
 from rerankd.offline.traffic.impressions import Impression, Shown, shown_by
 from rerankd.offline.traffic.ledger_file import bring_up_to_date
+from rerankd.offline.traffic.ledger_keys import ANY_CALLER, number_of, query_number, session_number
 from rerankd.records.feedback import Action
 from rerankd.records.reading import COLLECTION, feedback_files, read_feedback, read_records, record_files
 
-# The caller of an event from a table, which the operator vouches for.
-_ANY_CALLER = "*"
 # Counts stop at 2, or a client that sends one id with every request would make the join quadratic.
 _USES = "(SELECT count(*) FROM (SELECT 1 FROM requests o WHERE o.request_id = x.request_id {} LIMIT 2))"
 _ALL_USES = _USES.format("")
 _OWN_USES = _USES.format("AND o.caller = x.caller")
 # An event from a table needs an id that no other request has, and one from a caller an id that it used only once.
-_OWN_EVENTS = f"FROM events e WHERE e.request_id = x.request_id AND e.caller IN (x.caller, '{_ANY_CALLER}')"
+_OWN_EVENTS = f"FROM events e WHERE e.request_id = x.request_id AND e.caller IN (x.caller, '{ANY_CALLER}')"
 _SOME_IMPRESSIONS = f"""
 SELECT rowid, scope, time_unix_s, session, query, shown, {_ALL_USES},
-    (SELECT json_group_array(json_array(e.caller = x.caller, doc_id, action)) {_OWN_EVENTS})
+    (SELECT json_group_array(json_array(e.caller = x.caller, doc_id, action, value)) {_OWN_EVENTS})
 FROM requests x WHERE {_OWN_USES} = 1 {{}} ORDER BY query, time_unix_s
 """
 _IMPRESSIONS = _SOME_IMPRESSIONS.format("")
 _SCOPE_IMPRESSIONS = _SOME_IMPRESSIONS.format("AND scope = ?")
 _OUTLINES = f"""
-SELECT rowid, time_unix_s, query, (SELECT json_group_array(DISTINCT doc_id) {_OWN_EVENTS})
+SELECT rowid, time_unix_s, query, (SELECT json_group_array(DISTINCT hit_id(shown, doc_id)) {_OWN_EVENTS})
 FROM requests x WHERE scope = ? ORDER BY time_unix_s
 """
 _EVENT_USES = f"""
-SELECT {_ALL_USES}, CASE x.caller WHEN '{_ANY_CALLER}' THEN {_ALL_USES} ELSE {_OWN_USES} END, action FROM events x
+SELECT {_ALL_USES}, CASE x.caller WHEN '{ANY_CALLER}' THEN {_ALL_USES} ELSE {_OWN_USES} END, action,
+    x.caller = '{ANY_CALLER}' AND EXISTS (SELECT 1 FROM searches s WHERE s.request_id = x.request_id)
+FROM events x
 """
 _ADD_REQUEST = """
 INSERT INTO requests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
 ON CONFLICT (request_id, caller, time_unix_s, replica) DO UPDATE SET scope = ?8 WHERE scope != ?8
 """
 _SHOWN = msgspec.msgpack.Decoder(Shown)
-_EVENTS = msgspec.json.Decoder(list[tuple[int, str, str]])
+_EVENTS = msgspec.json.Decoder(list[tuple[int, str, str, float | None]])
 _ACTIONS = frozenset(Action)
 
 
@@ -57,6 +58,7 @@ class Fate(StrEnum):
 
     COUNTED = "counted"
     UNKNOWN_REQUEST = "unknown-request"
+    HISTORY = "history"
     OTHER_KEY = "other-key"
     AMBIGUOUS_REQUEST = "ambiguous-request"
     NOT_SERVED = "not-served"
@@ -67,24 +69,47 @@ class Fate(StrEnum):
 class Ledger:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
-        database.create_function("request_number", 2, _number, deterministic=True)
+        database.create_function("request_number", 2, number_of, deterministic=True)
+        database.create_function("hit_id", 2, _hit_id, deterministic=True)
+        self.tables = EventTables(database)
+        # These two are about what this process has done.
+        self.history_changed = False
+        self.expired_history_count = 0
         # By scope, or under None for all of them: the events that `impressions` counted, once it has run to its end.
         self._counted: dict[str | None, int] = {}
 
-    def read(self, logs: Sequence[Path], tables: Sequence[Path] = ()) -> int:
-        """Returns how many files were new or had grown. Each is taken in whole or not at all."""
+    def read(
+        self,
+        logs: Sequence[Path],
+        tables: Sequence[Path] = (),
+        check_ids: CheckIds | None = None,
+        takes_history: bool = True,
+    ) -> int:
+        """Returns how many files were new or had grown. Each is taken in whole or not at all.
+
+        `check_ids` is given each new table's documents that are history, and may refuse it with an InputError.
+        """
         self._keep_to(COLLECTION.get() or "")
-        files: list[tuple[Path, Callable[[Path], None]]] = [(path, self._add_table) for path in tables]
+        files: list[tuple[Path, Callable[[Path], None]]] = []
         for folder in logs:
             files += [(path, self._add_requests) for path in record_files(folder, required=False)]
             files += [(path, self._add_feedback) for path in feedback_files(folder)]
+        # These go last, since a row whose request is logged is no history.
+        files += [(path, partial(self._add_table, check_ids, takes_history)) for path in tables]
         new = 0
         self._counted = {}
-        with progress("Reading files", len(files)) as advance:
+        with self._watching_history(), progress("Reading files", len(files)) as advance:
             for path, add in files:
-                if self._once(path, add):
+                if self._once(path, add, is_table=path in tables):
                     new += 1
                 advance(1)
+            if new:
+                # A new file may show that a row which was already here is of a forgotten session.
+                with self.database:
+                    removed = self.tables.drop_forgotten()
+                    if removed or tables:
+                        self._remove_unused_texts()
+                self._scrub(removed)
         return new
 
     def impressions(self, scope: str | None = None) -> Iterator[Impression]:
@@ -95,12 +120,15 @@ class Ledger:
         for row, own_scope, time_unix_s, session, query, packed, id_uses, events in rows:
             shown = _SHOWN.decode(packed)
             actions = defaultdict[int, frozenset[str]](frozenset)
-            for is_own, doc_id, action in _EVENTS.decode(events):
-                rank = next((rank for rank, hit in enumerate(shown.hits) if hit.id == doc_id), None)
+            values: dict[int, float] = {}
+            for is_own, doc_id, action, value in _EVENTS.decode(events):
+                rank = shown.rank_of(doc_id)
                 if rank is not None and (is_own or id_uses == 1) and action in _ACTIONS:
                     actions[rank] |= {action}
                     counted += 1
-            yield Impression(time_unix_s, in_scope(session, own_scope), query, shown, dict(actions), row)
+                    if action == Action.CONVERSION and value is not None:
+                        values[rank] = max(value, values.get(rank, value))
+            yield Impression(time_unix_s, in_scope(session, own_scope), query, shown, dict(actions), row, values)
         self._counted[scope] = counted
 
     def outlines(self, scope: str) -> Iterator[tuple[int, float, int | None, list[str]]]:
@@ -119,13 +147,15 @@ class Ledger:
                 for _ in self.impressions(scope):  # reading them all is what counts their events
                     pass
         found = Counter[Fate]()
-        for logged, own, action in self.database.execute(_EVENT_USES):
+        for logged, own, action, has_query in self.database.execute(_EVENT_USES):
             if own > 1:
                 found[Fate.AMBIGUOUS_REQUEST] += 1
             elif own:
                 found[Fate.NOT_SERVED if action in _ACTIONS else Fate.UNKNOWN_ACTION] += 1
+            elif logged:
+                found[Fate.OTHER_KEY] += 1
             else:
-                found[Fate.OTHER_KEY if logged else Fate.UNKNOWN_REQUEST] += 1
+                found[Fate.HISTORY if has_query else Fate.UNKNOWN_REQUEST] += 1
         found[Fate.COUNTED] = sum(self._counted[scope] for scope in parts)
         found[Fate.NOT_SERVED] -= found[Fate.COUNTED]
         return {fate: found[fate] for fate in Fate}
@@ -133,8 +163,12 @@ class Ledger:
     def request_count(self) -> int:
         return int(self.database.execute("SELECT count(*) FROM requests").fetchone()[0])
 
+    def history_count(self) -> int:
+        return self.tables.history_count()
+
     def newest_unix_s(self) -> float:
-        return float(self.database.execute("SELECT max(time_unix_s) FROM requests").fetchone()[0] or 0)
+        times = "SELECT time_unix_s FROM requests UNION ALL SELECT time_unix_s FROM history"
+        return float(self.database.execute(f"SELECT max(time_unix_s) FROM ({times})").fetchone()[0] or 0)
 
     def text(self, query: int) -> str:
         return str(self.database.execute("SELECT text FROM queries WHERE query = ?", [query]).fetchone()[0])
@@ -162,22 +196,29 @@ class Ledger:
             SELECT query FROM requests x
             WHERE session = ? AND scope = ? AND query NOTNULL AND EXISTS (SELECT 1 {_OWN_EVENTS})"""
         sessions = self._sessions(session_ids, caller)
-        return {query + 2**63 for one in sessions for (query,) in self.database.execute(clicked, one)}
+        queries = {query for one in sessions for (query,) in self.database.execute(clicked, one)}
+        for session, scope in sessions:
+            if not scope:
+                queries |= self.tables.clicked_queries(session)
+        return {query + 2**63 for query in queries}
 
     def forget(self, session_ids: Iterable[str], caller: str | None = None) -> int:
-        """Returns how many requests went. Whatever is read of these sessions later is left out too.
+        """Returns how many requests and rows of history went. Whatever is read of these sessions later is left out too.
 
         Each is the session of one tenant, which `caller`, the name of one of its keys, may have to single out.
         """
         execute = self.database.execute
         theirs = "request_number(session, scope) IN forgotten"
-        with self.database:
-            rows = [(_number(*one),) for one in self._sessions(session_ids, caller)]
+        history_count = self.history_count()
+        with self._watching_history(), self.database:
+            rows = [(number_of(*one),) for one in self._sessions(session_ids, caller)]
             self.database.executemany("INSERT OR IGNORE INTO forgotten VALUES (?)", rows)
             for names in execute(f"SELECT request_id, caller FROM requests WHERE {theirs}"):
                 self._forget_events(*names)
-            removed = self._remove(theirs)
-        return self._scrub(removed)
+            row_count = self.tables.drop_forgotten()
+            request_count = self._remove(theirs)
+        self._scrub(request_count + row_count)
+        return request_count + history_count - self.history_count()
 
     def _sessions(self, session_ids: Iterable[str], caller: str | None) -> list[tuple[int, str]]:
         """Each one's number and scope."""
@@ -187,13 +228,17 @@ class Ledger:
         scopes = {scope for scope, name in callers if caller in (None, name)}
         if caller is not None and not scopes:
             raise InputError(f"no request was made with a key named {quoted(caller)}")
+        if caller is None and execute("SELECT 1 FROM history LIMIT 1").fetchall():
+            scopes.add("")
         forgotten = {session for (session,) in execute("SELECT session FROM forgotten")}
         for name in session_ids:
-            session = _number("session", name)
+            session = session_number(name)
             owners = scopes or {""}
             if caller is None and len(scopes) > 1:
                 owners = {one for (one,) in execute("SELECT DISTINCT scope FROM requests WHERE session = ?", [session])}
-                owners |= {scope for scope in scopes if _number(session, scope) in forgotten}
+                owners |= {scope for scope in scopes if number_of(session, scope) in forgotten}
+                if execute("SELECT 1 FROM history WHERE ? IN (session, user) LIMIT 1", [session]).fetchall():
+                    owners.add("")
                 if len(owners) != 1:
                     names = ", ".join([quoted(one) for scope, one in callers if scope in (owners or scopes)][:10])
                     raise InputError(
@@ -206,32 +251,47 @@ class Ledger:
     def expire(self, before_unix_s: float) -> None:
         """Call it after `read`, since a file that has grown brings its old requests back."""
         old = "FROM requests WHERE time_unix_s < ?1"
-        senders = f"SELECT request_id, caller {old} UNION SELECT request_id, '{_ANY_CALLER}' {old}"
+        senders = f"SELECT request_id, caller {old} UNION SELECT request_id, '{ANY_CALLER}' {old}"
         theirs = f"(request_id, caller) IN ({senders})"
+        history_count = self.history_count()
         with self.database:
             self.database.execute(f"DELETE FROM events WHERE time_unix_s < ?1 OR {theirs}", [before_unix_s])
-            removed = self._remove("time_unix_s < ?", before_unix_s)
-        self._scrub(removed)
+            row_count = self.tables.expire(before_unix_s)
+            request_count = self._remove("time_unix_s < ?", before_unix_s)
+        if row_count and (expired := history_count - self.history_count()):
+            self.expired_history_count += expired
+            self.history_changed = True
+        self._scrub(request_count + row_count)
+
+    @contextmanager
+    def _watching_history(self) -> Iterator[None]:
+        before = self.tables.history_digest()
+        yield
+        self.history_changed |= self.tables.history_digest() != before
 
     def _forget_events(self, request_id: str, caller: str) -> None:
         """An event names no session, so its request is what it is known by."""
         execute = self.database.execute
-        for sender in (caller, _ANY_CALLER):
-            execute("INSERT OR IGNORE INTO forgotten_requests VALUES (?)", [_number(request_id, sender)])
+        for sender in (caller, ANY_CALLER):
+            execute("INSERT OR IGNORE INTO forgotten_requests VALUES (?)", [number_of(request_id, sender)])
             execute("DELETE FROM events WHERE request_id = ? AND caller = ?", (request_id, sender))
 
     def _remove(self, where: str, *values: float) -> int:
-        execute = self.database.execute
         self._counted = {}
-        removed = execute(f"DELETE FROM requests WHERE {where}", values).rowcount
-        execute("DELETE FROM queries WHERE NOT EXISTS (SELECT 1 FROM requests r WHERE r.query = queries.query)")
+        removed = self.database.execute(f"DELETE FROM requests WHERE {where}", values).rowcount
+        self._remove_unused_texts()
         return removed
 
-    def _scrub(self, removed: int) -> int:
+    def _remove_unused_texts(self) -> None:
+        self.database.execute(
+            """DELETE FROM queries WHERE NOT EXISTS (SELECT 1 FROM requests r WHERE r.query = queries.query)
+            AND query NOT IN (SELECT query FROM table_rows WHERE query NOTNULL UNION SELECT query FROM searches)"""
+        )
+
+    def _scrub(self, removed: int) -> None:
         """A row that once moved between pages can have left a copy, which secure_delete does not know of."""
         if removed:
             self.database.execute("VACUUM")
-        return removed
 
     def _keep_to(self, collection: str) -> None:
         with self.database as database:
@@ -242,13 +302,13 @@ class Ledger:
                 given = f"--collection {held[0]}" if held[0] else "no --collection"
                 raise InputError(f"this folder has learned with {given}; give each collection its own --out")
 
-    def _once(self, path: Path, add: Callable[[Path], None]) -> bool:
+    def _once(self, path: Path, add: Callable[[Path], None], is_table: bool) -> bool:
         """A file that has grown is read again from its start, and the rows that are already here are ignored."""
         try:
             status = path.stat()
-            mark = ascii(str(path.resolve())), status.st_size, status.st_mtime_ns
+            mark = file_name(path), status.st_size, status.st_mtime_ns
             known = self.database.execute("SELECT 1 FROM files WHERE (path, size, modified_ns) = (?, ?, ?)", mark)
-            if known.fetchall():
+            if known.fetchall() and (not is_table or self.tables.is_read_as_before(path)):
                 return False
             with self.database:
                 add(path)
@@ -256,7 +316,7 @@ class Ledger:
         except (FileNotFoundError, InputError):
             if path.exists():
                 raise
-            if add == self._add_table:
+            if is_table:
                 raise InputError(f"{path} does not exist") from None
             return False  # a running server removes the oldest
         return True
@@ -269,15 +329,14 @@ class Ledger:
             if one.sweep:
                 raise InputError(f"{path} is a sweep, which nobody was shown; give a server's request log")
             names = (one.request_id, one.caller or "", one.time_unix_s, one.replica or "")
-            session = _number("session", one.session_id) if one.session_id else _number(*names)
+            session = session_number(one.session_id) if one.session_id else number_of(*names)
             scope = one.scope or ""
             # Format version 1 forgot a session for every tenant.
-            if forgotten and not forgotten.isdisjoint((_number(session, scope), session)):
+            if forgotten and not forgotten.isdisjoint((number_of(session, scope), session)):
                 self._forget_events(*names[:2])
                 continue
-            # SQLite's integers are signed.
             text = None if one.query is None else scoped(scope, one.query)
-            query = None if text is None else text_key(text) - 2**63
+            query = None if text is None else query_number(text)
             row = (*names, session, query, msgspec.msgpack.encode(shown_by(one)), scope)
             execute(_ADD_REQUEST, row)
             if query is not None:
@@ -287,19 +346,24 @@ class Ledger:
         self.database.executemany("INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", rows)
 
     def _add_feedback(self, path: Path) -> None:
-        self._add_events(
-            (call.request_id, call.caller or "", event.id, event.action, call.time_unix_s)
+        rows = (
+            (call.request_id, call.caller or "", event.id, event.action, call.time_unix_s, None)
             for call in read_feedback(path)
             for event in call.events
         )
-
-    def _add_table(self, path: Path) -> None:
-        written = path.stat().st_mtime
-        self._add_events((one.request_id, _ANY_CALLER, one.doc_id, one.action, written) for one in read_events(path))
-
-    def _add_events(self, rows: Iterable[tuple[str, str, str, str, float]]) -> None:
         kept = "request_number(?1, ?2) NOT IN forgotten_requests"
-        self.database.executemany(f"INSERT OR IGNORE INTO events SELECT ?1, ?2, ?3, ?4, ?5 WHERE {kept}", rows)
+        add = f"INSERT INTO events SELECT ?1, ?2, ?3, ?4, ?5, ?6 WHERE {kept} {KEEP_LARGER_VALUE}"
+        self.database.executemany(add, rows)
+
+    def _add_table(self, check_ids: CheckIds | None, takes_history: bool, path: Path) -> None:
+        has_log = bool(self.database.execute("SELECT 1 FROM requests LIMIT 1").fetchall())
+        table = EventTable(path, beside_log=has_log)
+        if table.is_history_alone and not takes_history:
+            raise InputError(
+                f"{path} is click history, since it has queries and no request ids. That is for `rerankd learn "
+                "--events`; here each event needs the request_id of a logged request"
+            )
+        self.tables.add(path, table, check_ids)
 
 
 @contextmanager
@@ -319,8 +383,13 @@ def open_ledger(path: Path | None = None) -> Iterator[Ledger]:
 
 def in_scope(session: int, scope: str) -> int:
     """Two tenants may use the same name for a session."""
-    return _number(session, scope) if scope else session
+    return number_of(session, scope) if scope else session
 
 
-def _number(*parts: object) -> int:
-    return int.from_bytes(hashlib.sha256(ascii(parts).encode()).digest()[:8], signed=True)
+def _hit_id(packed: bytes, doc_id: str) -> str:
+    """The id of the hit that an event names, perhaps by its place in the request."""
+    if not doc_id.isdigit():
+        return doc_id
+    shown = _SHOWN.decode(packed)
+    rank = shown.rank_of(doc_id)
+    return doc_id if rank is None else shown.hits[rank].id

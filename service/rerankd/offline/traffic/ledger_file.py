@@ -37,6 +37,19 @@ DELETE FROM files;
 CREATE INDEX requests_by_scope ON requests (scope, query, time_unix_s);
 CREATE TABLE remembered (memory TEXT, scope TEXT, UNIQUE (memory, scope));
 """
+# The rest of that step. event_tables.py says what these hold.
+_EVENT_TABLES = """
+ALTER TABLE events ADD COLUMN value REAL;
+CREATE TABLE table_files (path TEXT PRIMARY KEY, flags TEXT, skipped BLOB, notes BLOB);
+CREATE TABLE table_rows (
+    event INTEGER, repeat INTEGER, file INTEGER, row INTEGER, request_id TEXT, query INTEGER, doc_id TEXT, action TEXT,
+    time_unix_s REAL, session INTEGER, user INTEGER, position REAL, value REAL, count REAL,
+    PRIMARY KEY (event, repeat, file)
+) WITHOUT ROWID;
+CREATE TABLE searches (
+    request_id TEXT PRIMARY KEY, file INTEGER, query INTEGER, time_unix_s REAL, session INTEGER, user INTEGER
+) WITHOUT ROWID;
+"""
 
 
 def bring_up_to_date(database: sqlite3.Connection, path: Path | None) -> None:
@@ -57,3 +70,5 @@ def bring_up_to_date(database: sqlite3.Connection, path: Path | None) -> None:
             # Every memory beside a ledger of version 1 was made from it, for every scope.
             memories = memories_in(path.parent) if path and tables else []
             database.executemany("INSERT INTO remembered VALUES (?, NULL)", [(one.name,) for one in memories])
+    if "table_rows" not in tables:
+        database.executescript(f"BEGIN; {_EVENT_TABLES} COMMIT;")

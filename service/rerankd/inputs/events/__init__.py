@@ -1,0 +1,1 @@
+"""Clicks and other events, from a table that a team already collects."""

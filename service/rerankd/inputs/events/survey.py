@@ -1,0 +1,129 @@
+"""A first pass over a table of events, for what no single row can say."""
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from rerankd.common.errors import InputError
+from rerankd.inputs import table
+from rerankd.inputs.cell_types import is_no_value
+from rerankd.inputs.events.actions import known_actions
+from rerankd.inputs.events.cells import TIME_OF_DAY, NumberColumn, TimeColumn
+from rerankd.inputs.events.columns import LOOSE_DOCUMENT_NAMES, NAMES, Columns, find_columns, stated_names
+from rerankd.inputs.events.rows import flat_rows
+from rerankd.inputs.events.unknown_columns import UnknownColumn, is_suspect
+from rerankd.inputs.lines import bad_row, shown
+
+Cells = Mapping[str, Any]
+
+
+class Survey:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.separator: str | None = None
+        self.has_requests = False
+        self.has_documents = False
+        self.has_flags = False
+        self.row_count = 0
+        self.least_position = math.inf
+        self.times = TimeColumn()
+        # By column. Only semicolons suggest a decimal comma.
+        self.numbers = defaultdict[str, NumberColumn](lambda: NumberColumn(self.separator == ";"))
+        # The rows of a JSON file need not have the same fields.
+        self._columns_of = lru_cache(maxsize=256)(find_columns)
+        self._unknown: dict[str, UnknownColumn] = {}
+
+        lack = None
+        is_usable = False
+        for number, row, columns in self.rows():
+            if not is_usable:
+                cause = columns.lack(list(row))
+                is_usable = cause is None
+                lack = lack or bad_row(path, number, cause)
+            self._see(row, columns)
+        if lack and not is_usable:
+            raise lack
+        # The column that holds actions under a name that we do not know.
+        self.action_column = self._action_column() if self.has_documents else None
+
+    def rows(self) -> Iterator[tuple[int, Cells, Columns]]:
+        for number, row in flat_rows(self.path, self._delimited_rows):
+            yield number, row, self._columns_of(tuple(row))
+
+    def _delimited_rows(self, path: Path, head: table.Head) -> Iterator[table.Row]:
+        keys = (*stated_names("request"), *stated_names("query"), *NAMES["request"], *NAMES["query"])
+        documents = (*stated_names("document"), *NAMES["document"], *LOOSE_DOCUMENT_NAMES)
+        header = (
+            table.find_header(path, head, keys, documents)
+            or table.find_header(path, head, NAMES["request"], (*NAMES["query"], *NAMES["action"]))
+            or table.likely_header(head)
+        )
+        names = tuple(filter(None, header.names))
+        if cause := self._columns_of(names).lack(names):
+            raise bad_row(path, header.line, cause)
+        self.separator = header.separator
+        return table.read_delimited(path, header)
+
+    def _see(self, row: Cells, columns: Columns) -> None:
+        self.row_count += 1
+        request_id = cell_of(row, columns.request)
+        self.has_requests |= bool(request_id)
+        self.has_documents |= bool(columns.document)
+        self.has_flags |= bool(columns.flags)
+        self.times.see(time_cell(row, columns))
+        for name in (columns.value, columns.count, *columns.flags):
+            if name and (cell := cell_of(row, name)):
+                self.numbers[name].see(cell)
+        if (position := position_of(row, columns)) is not None:
+            self.least_position = min(self.least_position, position)
+        if columns.action:
+            return
+        beside_click_flag = ("click", None) in columns.flags.values()
+        for name in columns.unknown:
+            if is_suspect(name, beside_click_flag):
+                if name not in self._unknown:
+                    self._unknown[name] = UnknownColumn(name)
+                self._unknown[name].see(request_id, "" if row[name] is None else str(row[name]).strip())
+
+    def _action_column(self) -> str | None:
+        known = known_actions()
+        for name, column in self._unknown.items():
+            if column.holds_actions(known):
+                return name
+        for name, column in self._unknown.items():
+            if not self.has_flags and (doubt := column.doubt()):
+                raise InputError(
+                    f"{self.path}: the column {shown(name)} {doubt}, so some rows may not be clicks; if it says what "
+                    f"happened, add --event-column {shlex.quote(f'action={name}')} and --action WORD=MEANING, and "
+                    f"otherwise --event-column {shlex.quote(f'ignore={name}')}"
+                )
+        return None
+
+
+def cell_of(row: Cells, name: str | None) -> str:
+    """As text, which is empty if there is no such column or no value."""
+    if name is None or (value := row[name]) is None:
+        return ""
+    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
+    return "" if is_no_value(text) else text
+
+
+def time_cell(row: Cells, columns: Columns) -> str:
+    cell = cell_of(row, columns.time)
+    if columns.date and (not cell or TIME_OF_DAY.fullmatch(cell)):
+        return f"{cell_of(row, columns.date)} {cell}".strip()
+    return cell
+
+
+def position_of(row: Cells, columns: Columns) -> float | None:
+    """As the file counts. An aggregated export has a mean, and -1 stands for none."""
+    if cell := cell_of(row, columns.position):
+        with suppress(ValueError):
+            if 0 <= (position := float(cell.replace(",", "."))) < 1e9:
+                return position
+    return None
