@@ -99,7 +99,7 @@ def test_a_route_with_no_ids_takes_feedback_by_position(start_server, tmp_path):
     call(server, "/v1/feedback", {"request_id": name, "events": [{"id": "1", "action": "ACTION_CLICK"}]})
     server.close()
     [impression], _ = joined(tmp_path)
-    assert impression.clicks == [0] and impression.shown.positional_ids
+    assert impression.clicks == [0]
     assert next(read_records(tmp_path)).session_id == "visitor"
 
 

@@ -194,6 +194,20 @@ def test_scores_never_rise_and_the_best_tier_keeps_its_own(cheap, strong, raw):
                 assert high > low
 
 
+@settings(derandomize=True, deadline=None, database=None)
+@given(LOGITS, LOGITS, st.lists(st.sampled_from([-1000.0, -20, 0, 1e-5, 20, 1e18]), min_size=12, max_size=12))
+def test_with_other_signals_no_two_scores_are_equal_as_32_bit_floats(cheap, strong, boosts):
+    evidence = Evidence(12, boosts={"boost:stars": np.array(boosts, float)})
+    ranking = rank(evidence, Ranker.prior(0)).with_cheap(cheap).with_strong(strong)
+    values = scores(ranking, ranking.order, raw=False)
+    raw = scores(ranking, ranking.order, raw=True)
+    assert all(0 < value < 1 for value in np.float32(values))
+    for as_read in (np.float32(values), np.float32(values) + np.float32(1), np.float32(raw)):
+        assert (np.diff(as_read) < 0).all()
+    if not np.isnan([*cheap, *strong]).any():
+        assert scores(ranking, ranking.order[:3], raw=False) == values[:3]
+
+
 @pytest.mark.parametrize("route", ROUTES)
 def test_with_no_time_every_index_is_listed_and_the_reply_says_so(web_server, route):
     reply = call(web_server, route, body_for(route, "new" + route, MANY), {"X-Rerankd-Budget-Ms": "1"})
@@ -227,6 +241,7 @@ def test_what_was_cut_or_ignored_is_said(web_server):
         ({"documents": [""] * 5001}, "documents has 5001 items, and max_documents is 5000"),
         ({"documents": [[]] * 300_000}, "request holds too many values"),
         ({"documents": ["\\"] * 300_000}, "request holds too many values"),
+        ({"documents": [{"text": "a", "id": "b" * 2049}]}, "documents[0].id has 2049 characters; the limit is 2048"),
         ({"rank_fields": ["text"] * 65}, "rank_fields has 65 items; the limit is 64"),
         ({"top_n": -1}, "top_n must be 0 or more, not -1"),
         ({"top_n": True}, "top_n must be a whole number, not true or false"),

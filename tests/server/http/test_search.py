@@ -74,7 +74,8 @@ def test_every_route_is_in_the_document_and_answers_as_it_says(start_server, tmp
     assert {one for one in routes if one[1] != "head"} == {
         (path, verb) for path, verbs in document["paths"].items() for verb in verbs
     }
-    cohere, tei = {"query": QUERY, "documents": TEXTS, "return_documents": "true"}, {"query": QUERY, "texts": TEXTS}
+    documents = [TEXTS[0], {"id": 7, "title": "Refunds", "text": TEXTS[1], "stars": 4}]
+    cohere, tei = {"query": QUERY, "documents": documents, "return_documents": "true"}, {"query": QUERY, "texts": TEXTS}
     calls = [
         ("/v1/upsert", {"collection": "new", "documents": [{"id": "a", "text": TEXTS[1], "metadata": {"n": 1}}]}),
         (
@@ -86,6 +87,7 @@ def test_every_route_is_in_the_document_and_answers_as_it_says(start_server, tmp
             },
         ),
         ("/v1/rank", {"query": QUERY, "documents": [{"id": "a", "text": TEXTS[1]}], "options": {"top_n": 1}}),
+        ("/v1/suggest", {"query": QUERY, "count": 3, "budget": "60s"}),
         ("/v1/delete", {"collection": "new", "ids": ["a"]}),
         ("/v1/feedback", {"request_id": "r", "events": [{"id": "a", "action": "ACTION_CLICK"}]}),
         *((path, cohere) for path in ("/v1/rerank", "/v2/rerank", "/rerank")),

@@ -4,7 +4,8 @@ from rerankd.common.version import VERSION
 from rerankd.index.splitting.windows import MAX_PROSE_CHARS_PER_TOKEN
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.pipeline import Pipeline
-from rerankd.ranking.ranker import LOGIT_ALONE, Stage
+from rerankd.pipeline.request import GivenDocument
+from rerankd.ranking.ranker import Stage
 from rerankd.ranking.target import MAX_DOCUMENT_TOKENS, Options
 from rerankd.server.http.dialect import Answer, Question, ReadLimits
 from rerankd.server.http.scores import scores
@@ -19,7 +20,25 @@ def limits_of(pipeline: Pipeline) -> ReadLimits:
         cascade.max_chars,
         MAX_DOCUMENT_TOKENS,
         MAX_PROSE_CHARS_PER_TOKEN,
+        _metadata_fields(pipeline),
     )
+
+
+def _metadata_fields(pipeline: Pipeline) -> frozenset[str]:
+    """Of both sides of an experiment, since the body is read before one is chosen."""
+    fields = {"title"}
+    for side in filter(None, (pipeline, pipeline.candidate)):
+        options = side.config.options
+        fields.update(boost.field for boost in (*options.boosts, *options.fields))
+    return frozenset(fields)
+
+
+def documents_of(job: Question) -> list[GivenDocument]:
+    """A title stays in the metadata, since the models read only what rank_fields names."""
+    return [
+        GivenDocument(job.ids[number], text, metadata=job.metadata.get(number, {}))
+        for number, text in enumerate(job.texts)
+    ]
 
 
 def options_of(job: Question, budget_s: float | None) -> Options:
@@ -27,8 +46,6 @@ def options_of(job: Question, budget_s: float | None) -> Options:
         top_n=len(job.texts) if job.top_n is None else job.top_n,
         budget_s=budget_s,
         max_document_tokens=job.max_document_tokens,
-        # Callers sort by the logit's score, and their documents have no ids to remember.
-        weights=LOGIT_ALONE.tiers,
     )
 
 
@@ -53,9 +70,8 @@ def _warnings(outcome: Outcome) -> list[str]:
     # Said even if none of them is returned, since one of them may be the best.
     if unscored := list(stages.values()).count(Stage.FIRST_STAGE):
         advice = "; send fewer or raise X-Rerankd-Budget-Ms" if scoring.plan != scoring.target else ""
-        order = "are ordered by their words" if outcome.retrieved.preordered else "keep the order given"
         warnings.append(
-            f"{unscored} of {len(stages)} documents were not scored and {order}, "
+            f"{unscored} of {len(stages)} documents were not scored and {_unscored_order(outcome)}, "
             f"with scores that say nothing of relevance{advice}"
         )
     cheap = sum(stages[hit] is Stage.CHEAP for hit in outcome.page)
@@ -68,6 +84,13 @@ def _warnings(outcome: Outcome) -> list[str]:
     if unread := sum(len(scoring.readings.get(one, [one])) < len(windows[one]) for one in read):
         warnings.append(f"{unread} long documents were scored on their likeliest windows alone, for lack of time")
     return warnings
+
+
+def _unscored_order(outcome: Outcome) -> str:
+    if outcome.retrieved.preordered:
+        return "are ordered by their words"
+    order = outcome.scoring.ranking.first_stage.order
+    return "keep the order given" if order == sorted(order) else "are ordered by the other signals"
 
 
 def tei_info(pipeline: Pipeline) -> dict[str, object]:

@@ -7,6 +7,7 @@ from typing import Any
 from rerankd.common.errors import InputError
 from rerankd.server.http.body import Body, dump, expect
 from rerankd.server.http.dialect import Answer, Question, ReadLimits
+from rerankd.server.http.objects import id_of, metadata_of
 
 MAX_RANK_FIELDS = 64
 # Cohere's own: the size of a chunk, and how much of a document each version reads by default.
@@ -30,7 +31,16 @@ class Cohere:
         if documents and all(text is None for text in texts):
             raise InputError("no document has any of rank_fields, which by default is text alone")
 
+        objects = {number: one for number, one in enumerate(documents) if isinstance(one, dict)}
+        ids = {number: id_of(number, one) for number, one in objects.items()}
+        metadata = {
+            number: metadata_of(one, limits.metadata_fields, limits.window_chars) for number, one in objects.items()
+        }
+
         warnings = []
+        # Not an error, since Cohere's callers may mean something else by that key.
+        if unusable := list(ids.values()).count(None):
+            warnings.append(f"{unusable} documents have an id that is not a string or a whole number, and is ignored")
         if lacking := texts.count(None):
             warnings.append(f"{lacking} documents have none of rank_fields and were scored as blank")
         max_tokens, max_chunks = (_positive(body, name) for name in ("max_tokens_per_doc", "max_chunks_per_doc"))
@@ -42,6 +52,8 @@ class Cohere:
         return Question(
             body.required("query", str),
             [text or "" for text in texts],
+            ids={number: doc_id for number, doc_id in ids.items() if doc_id},
+            metadata=metadata,
             echoes=echoes,
             warnings=warnings,
             max_document_tokens=read_tokens,

@@ -4,10 +4,11 @@ A helper process reads large bodies with this and the dialects, so they import n
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
 
 from rerankd.common.errors import InputError
+from rerankd.common.text_ids import text_id
 from rerankd.server.http.body import Body, well_formed
 
 # What asks for other results on the service's own routes.
@@ -15,6 +16,7 @@ OWN_FIELDS = {
     *("options", "ranked", "collection", "filter", "budget", "budget_ms", "retrieve_k", "cheap_k", "strong_k"),
     *("prior_weight", "mode", "arms", "min_relevance", "max_context_tokens", "bypass_cache", "boosts", "explain"),
     *("scored_passages", "returned_passages", "neighbours", "max_document_tokens", "offset", "collapse"),
+    "read_fields",
 }
 # Nearly every client sends these, and the docs say what is done in their place.
 _EXPECTED_FIELDS = ("model", "truncate")
@@ -29,6 +31,8 @@ class ReadLimits(NamedTuple):
     # How far a long document may be read, in tokens and in characters for each.
     document_tokens: int
     chars_per_token: int
+    # The keys of a document that the ranking reads as its metadata.
+    metadata_fields: frozenset[str]
 
     def check_count(self, count: int) -> None:
         if count > self.max_documents:
@@ -39,6 +43,9 @@ class ReadLimits(NamedTuple):
 class Question:
     query: str
     texts: Sequence[str]
+    # Both are by index. `read_question` names each document that has no id by its text.
+    ids: Mapping[int, str] = field(default_factory=dict)
+    metadata: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
     top_n: int | None = None
     raw_scores: bool = False
     # As JSON, to send back with each result, if the caller asked for that.
@@ -80,8 +87,12 @@ def read_question(dialect: Dialect, pieces: list[bytes], limits: ReadLimits, cut
     if len(job.query) > limits.max_query_chars:
         raise InputError(f"query has {len(job.query)} characters, and max_query_chars is {limits.max_query_chars}")
     read_chars = max(limits.window_chars, (job.max_document_tokens or limits.document_tokens) * limits.chars_per_token)
-    texts = [well_formed(text[: read_chars if cut else None]) for text in job.texts]
-    return replace(job, query=well_formed(job.query), texts=texts, warnings=warnings)
+    texts: list[str] = []
+    ids: dict[int, str] = {}
+    for number, text in enumerate(map(well_formed, job.texts)):
+        ids[number] = job.ids.get(number) or text_id(text)
+        texts.append(text[:read_chars] if cut else text)
+    return replace(job, query=well_formed(job.query), texts=texts, ids=ids, warnings=warnings)
 
 
 def _top_n(body: Body) -> int | None:

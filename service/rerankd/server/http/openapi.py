@@ -28,6 +28,7 @@ _SCALARS: dict[int, Schema] = {
 }
 _OWN = {
     "Search": "Retrieve from a collection, and rerank within the budget.",
+    "Suggest": "List the ids that past users found useful for a query, best first.",
     "Feedback": "Report what a user did with a reply's hits.",
     "Upsert": "Add documents, or replace those with the same ids.",
     "Delete": "Remove documents.",
@@ -60,7 +61,7 @@ def document() -> Schema:
         }
     for path, operations in paths.items():
         headers = _HEADERS if path == "/v1/search" else _HEADERS | {"X-Rerankd-Collection": "Whose settings apply."}
-        if path in ("/v1/search", "/v1/rank", "/invocations") or path.endswith("rerank"):
+        if path in ("/v1/search", "/v1/rank", "/v1/suggest", "/invocations") or path.endswith("rerank"):
             operations["post"]["parameters"] = [
                 {"name": name, "in": "header", "description": text, "schema": _TEXT} for name, text in headers.items()
             ]
@@ -88,7 +89,8 @@ def document() -> Schema:
 
 def _others() -> dict[str, Schema]:
     """The shapes that other services set. Their requests may hold fields that are ignored."""
-    documents = _list({"type": ["string", "object"]})
+    known = {"id": {"type": ["string", "integer"]}, "title": _TEXT, "text": _TEXT}
+    documents = _list({"type": ["string", "object"], "properties": known})
     limits = dict.fromkeys(("top_n", "top_k", "max_tokens_per_doc", "max_chunks_per_doc"), _WHOLE)
     window = _object(start_offset=_WHOLE, end_offset=_WHOLE)
     result = _object(2, index=_WHOLE, relevance_score=_NUMBER, document={"type": "object"}, window=window)

@@ -16,12 +16,12 @@ from grpc import StatusCode
 from rerankd.common.errors import InputError, UnauthenticatedError, UnavailableError
 from rerankd.pipeline.access import Access
 from rerankd.pipeline.outcome import Outcome
-from rerankd.pipeline.request import LARGE_BYTES, MAX_REQUEST_ID_CHARS, GivenDocument, Request, check_size
+from rerankd.pipeline.request import LARGE_BYTES, MAX_REQUEST_ID_CHARS, Request, check_size
 from rerankd.server import calls
 from rerankd.server.allowance import Hold
 from rerankd.server.failures import Failure, failure
 from rerankd.server.feedback import check_feedback_size
-from rerankd.server.http.answers import answer_of, limits_of, options_of, tei_info
+from rerankd.server.http.answers import answer_of, documents_of, limits_of, options_of, tei_info
 from rerankd.server.http.body import dump, dump_in_pieces, well_formed
 from rerankd.server.http.cohere import Cohere
 from rerankd.server.http.dialect import OWN_FIELDS, Answer, Dialect, read_question
@@ -31,7 +31,7 @@ from rerankd.server.http.tei import Tei
 from rerankd.server.http.transfers import Transfers
 from rerankd.server.shared import Shared
 from rerankd.server.wire.messages import set_duration
-from rerankd.telemetry.call import Call, HttpExchange, new_request_id
+from rerankd.telemetry.call import Call, HttpExchange, Method, new_request_id
 from rerankd_client.v1 import search_pb2 as pb
 
 DIALECTS: dict[str, Dialect] = {
@@ -41,6 +41,7 @@ DIALECTS: dict[str, Dialect] = {
     "/invocations": Tei(),
 }
 
+_OWN_METHODS: dict[str, Method] = {"/v1/search": "search", "/v1/rank": "rerank", "/v1/suggest": "suggest"}
 _STATUSES = {
     StatusCode.FAILED_PRECONDITION: 400,
     StatusCode.UNAUTHENTICATED: 401,
@@ -67,7 +68,7 @@ class Routes:
 
     def table(self) -> list[web.RouteDef]:
         return [
-            *(web.post(path, partial(self._rerank, path)) for path in (*DIALECTS, "/v1/search", "/v1/rank")),
+            *(web.post(path, partial(self._observed, path)) for path in (*DIALECTS, *_OWN_METHODS)),
             web.get("/info", self._info),
             web.post("/v1/feedback", partial(self._reply, self._feedback)),
             web.post("/v1/upsert", partial(self._reply, partial(self._write, "upsert"))),
@@ -131,19 +132,23 @@ class Routes:
             return bytes(named + await self._huge.run(from_json, name, pieces, config.max_documents))
         return bytes(named + await _read(name, pieces, hold, config.max_documents))
 
-    async def _rerank(self, path: str, request: web.Request) -> web.StreamResponse:
-        """Or a Search. The routes that take the proto's own messages have no dialect."""
+    async def _observed(self, path: str, request: web.Request) -> web.StreamResponse:
+        """A Rerank, a Search or a Suggest. The routes that take the proto's own messages have no dialect."""
         given_id = request.headers.get("X-Request-Id", "")
         exchange = HttpExchange(path)
         request_id = given_id if _REQUEST_ID.fullmatch(given_id) else new_request_id()
         dialect = DIALECTS.get(path)
-        call = Call("search" if path == "/v1/search" else "rerank", request_id, time.monotonic(), http=exchange)
+        call = Call(_OWN_METHODS.get(path, "rerank"), request_id, time.monotonic(), http=exchange)
         response = web.StreamResponse(headers={"X-Request-Id": request_id})
         with self.transfers.holding() as hold:
             with self._shared.observer.observing(call, request.headers):
                 try:
-                    answering = partial(self._answer, dialect) if dialect else self._rank
-                    pieces = await answering(request, hold, call, response)
+                    if dialect:
+                        pieces = await self._answer(dialect, request, hold, call, response)
+                    elif call.method == "suggest":
+                        pieces = await self._suggest(request, hold, call, response)
+                    else:
+                        pieces = await self._rank(request, hold, call, response)
                 except asyncio.CancelledError:
                     call.code = "CANCELLED"
                     raise
@@ -160,19 +165,22 @@ class Routes:
         access = self._access(request)
         kind = pb.SearchRequest if call.method == "search" else pb.RerankRequest
         data = await self._message(kind.DESCRIPTOR.name, request, hold, call)
-        # The headers of the other routes fill in what the body leaves unset, since a later field wins.
         given = kind()
-        if session_id := _session_id(request):
-            given.options.session_id = session_id
-        budget_s = _budget_s(request)
-        peer = str(request.get_extra_info("peername"))
-        if budget_s is not None and not kind.FromString(data).options.HasField("budget"):
-            set_duration(given.options.budget, min(budget_s, 1e9) if budget_s > 0 else 0)
+        _fill_from_headers(given.options, request, lambda: kind.FromString(data).options)
         data = given.SerializeToString() + data
+        peer = str(request.get_extra_info("peername"))
         reply = await calls.rank_message(self._shared.ready(), call, data, access, accepted=True, peer=peer)
-        if _REQUEST_ID.fullmatch(call.request_id):
-            response.headers["X-Request-Id"] = call.request_id
+        _name_request(response, call)
         return [await asyncio.to_thread(to_json, reply) if len(reply.hits) > _INLINE_HITS else to_json(reply)]
+
+    async def _suggest(self, request: web.Request, hold: Hold, call: Call, response: web.StreamResponse) -> list[bytes]:
+        access = self._access(request)
+        data = await self._message("SuggestRequest", request, hold, call)
+        given = pb.SuggestRequest()
+        _fill_from_headers(given, request, lambda: pb.SuggestRequest.FromString(data))
+        reply = await calls.suggest(self._shared.ready(), call, given.SerializeToString() + data, access, accepted=True)
+        _name_request(response, call)
+        return [to_json(reply)]
 
     async def _answer(
         self, dialect: Dialect, request: web.Request, hold: Hold, call: Call, response: web.StreamResponse
@@ -193,7 +201,8 @@ class Routes:
             call.request_id,
             call.arrived,
             options_of(job, budget_s),
-            documents=[GivenDocument(str(number), text) for number, text in enumerate(job.texts)],
+            documents=documents_of(job),
+            # In the services whose routes these are, the order of the documents means nothing.
             ranked=False,
             size_bytes=hold.size_bytes,
             expects_all=True,
@@ -202,7 +211,6 @@ class Routes:
             access=access,
             collection=name,
             peer=str(request.get_extra_info("peername")),
-            positional_ids=True,
         )
 
         def write(outcome: Outcome) -> tuple[dict[str, str], list[bytes]]:
@@ -212,6 +220,26 @@ class Routes:
         headers, reply = await calls.rank(call, pipeline, asked, write, large)
         response.headers.update(headers)
         return reply
+
+
+def _fill_from_headers(
+    given: pb.Options | pb.SuggestRequest, request: web.Request, sent: Callable[[], pb.Options | pb.SuggestRequest]
+) -> None:
+    """Put before the body, `given` fills in what that leaves unset, since a later field wins.
+
+    Two durations would be merged, so the body is parsed, by `sent`, if there may be two.
+    """
+    if session_id := _session_id(request):
+        given.session_id = session_id
+    budget_s = _budget_s(request)
+    if budget_s is not None and not sent().HasField("budget"):
+        set_duration(given.budget, min(budget_s, 1e9) if budget_s > 0 else 0)
+
+
+def _name_request(response: web.StreamResponse, call: Call) -> None:
+    """The body may have given it another id than the header's."""
+    if _REQUEST_ID.fullmatch(call.request_id):
+        response.headers["X-Request-Id"] = call.request_id
 
 
 def _headers(outcome: Outcome, answer: Answer) -> dict[str, str]:
@@ -232,7 +260,7 @@ async def _read(name: str, pieces: list[bytes], hold: Hold, max_documents: int) 
 def _check_url(request: web.Request) -> None:
     """Gateways add parameters of their own. One of ours would be lost, and a Delete would go to another collection."""
     for name in request.query:
-        if name in OWN_FIELDS or name in ("top_n", "top_k"):
+        if name in OWN_FIELDS or name in ("top_n", "top_k", "count"):
             raise InputError(f"{name} has no effect in the URL; put it in the body")
 
 
