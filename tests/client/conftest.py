@@ -31,7 +31,7 @@ def connect(request):
             # A copy, or the runner would keep the first call's context, and its span.
             return lambda *args, **kwargs: runner.run(method(*args, **kwargs), context=contextvars.copy_context())
 
-        return SimpleNamespace(search=run(client.search), rerank=run(client.rerank), info=run(client.info))
+        return SimpleNamespace(**{name: run(getattr(client, name)) for name in ("search", "rerank", "suggest", "info")})
 
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner, ExitStack() as stack:
         yield blocking if request.param == "blocking" else wrapped

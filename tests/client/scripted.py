@@ -47,6 +47,9 @@ class ScriptedService(search_pb2_grpc.SearchServiceServicer):
     def Rerank(self, request, context):
         return self._answer(pb.RerankResponse, request, context)
 
+    def Suggest(self, request, context):
+        return self._answer(pb.SuggestResponse, request, context)
+
     def GetInfo(self, request, context):
         return self._answer(pb.GetInfoResponse, request, context)
 

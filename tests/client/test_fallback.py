@@ -50,3 +50,15 @@ def test_the_callers_own_mistake_is_never_hidden(client, service, code):
     service.failure = (StatusCode[code], "why")
     with pytest.raises(RerankdError, match=code):
         client.rerank("q", ["a"], fallback=True)
+
+
+@pytest.mark.parametrize("code", ["RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED", "UNIMPLEMENTED"])
+def test_a_suggest_falls_back_to_no_ids_when_asked(client, service, code):
+    service.failure = (StatusCode[code], "why")
+    found = client.suggest("q", fallback=True)
+    assert (found.ids, found.error.code.name) == ((), code)
+    with pytest.raises(RerankdError, match=code):
+        client.suggest("q")
+    service.failure = (StatusCode.UNAUTHENTICATED, "why")
+    with pytest.raises(RerankdError, match="UNAUTHENTICATED"):
+        client.suggest("q", fallback=True)

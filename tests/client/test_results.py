@@ -117,6 +117,7 @@ def test_info(client, service):
         "prior_weight": 1.0,
         "min_relevance": 0.0,
         "max_context_tokens": 2000,
+        "read_fields": ("brand",),
         "bypass_cache": False,
     }
     ladder = ({"cheap_k": 100, "strong_k": 30}, {"cheap_k": 0, "strong_k": 0})

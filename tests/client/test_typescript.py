@@ -56,6 +56,7 @@ def test_boosts_metadata_scores_and_contributions(sample_server):
       { field: "plan", weight: 2, equals: "pro" },
       { field: "public", weight: -1, equals: false },
       { field: "views", weight: 0.5, log: true },
+      { field: "views", weight: 0.01, linear: true },
       { field: "updated", weight: 4, halfLife: { seconds: 30 * 86_400 } },
     ];
     const { hits } = await client.rerank({ query: "refund", documents, options: { boosts, explain: true } });
@@ -65,8 +66,19 @@ def test_boosts_metadata_scores_and_contributions(sample_server):
     hit = json.loads(node(PRELUDE + script, target=sample_server.address))
     assert (hit["id"], hit["metadata"]["plan"]) == ("boosted", ["pro"])
     assert hit["contributions"].pop("given_score") > 0
-    added = {"boost:plan": 2, "boost:public": -1, "boost:views": 0.5 * math.log(100), "boost:updated": 1}
+    added = {"boost:plan": 2, "boost:public": -1, "boost:views": 0.5 * math.log(100) + 0.99, "boost:updated": 1}
     assert hit["contributions"] == pytest.approx({"logit": hit["strongLogit"], **added}, abs=0.01)
+
+
+def test_suggest(service):
+    script = """
+    const client = new Client(given.target);
+    console.log((await client.suggest({ query: "q", count: 2, sessionId: "s" })).ids.join());
+    client.close();
+    """
+    service.reply = {"ids": ["a", "b"]}
+    assert node(PRELUDE + script, target=service.target) == "a,b\n"
+    assert (service.requests[0].count, service.requests[0].session_id) == (2, "s")
 
 
 def test_mutual_tls_and_a_key(secured, certificates, strangers):

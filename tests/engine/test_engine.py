@@ -14,7 +14,7 @@ from rerankd import AsyncEngine, Engine
 from rerankd.config.settings import Config
 from rerankd.pipeline.runtime import Runtime
 from rerankd.records.reading import feedback_files, read_records
-from rerankd_client import AsyncClient, Event, Range, RerankdError, Result
+from rerankd_client import AsyncClient, Event, Range, RerankdError, Result, Suggestions
 from tests.support.indexing import kept_settings
 from tests.support.servers import LONG_BUDGET_MS, ThreadServer, wait_until
 
@@ -57,6 +57,7 @@ def test_every_call_gives_what_a_server_gives(caller, sample_server):
         type(result) is Result and result.hits == sample_server.client.search(QUERY, strong_k=5, **options).hits != ()
     )
     assert caller("rerank", "refund", ["Otters.", "Refunds take days."]).hits[0].index == 1
+    assert caller("suggest", QUERY, request_id="r") == Suggestions(request_id="r")
     assert caller("feedback", result.report.request_id, [Event(result.hits[0].id)]) is None
     assert caller("search", QUERY, timeout_s=30).report.budget_s <= 30
     assert caller("upsert", [{"id": "otters", "text": "Otters hold hands."}]) == 1

@@ -15,8 +15,8 @@ from rerankd_client._info import (
     MemoryInfo,
     ModelInfo,
 )
-from rerankd_client._requests import Boost, Document, Event, Options
-from rerankd_client._results import Citation, Hit, Margins, Passage, Plan, Report, Result, Timings
+from rerankd_client._requests import Boost, Document, Event, Options, SuggestOptions
+from rerankd_client._results import Citation, Hit, Margins, Passage, Plan, Report, Result, Suggestions, Timings
 from rerankd_client._tls import Tls
 
 __all__ = [
@@ -56,6 +56,8 @@ __all__ = [
     "RerankdError",
     "Result",
     "Stage",
+    "SuggestOptions",
+    "Suggestions",
     "TextFormat",
     "Timings",
     "Tls",

@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 from rerankd_client._attempts import Attempts
 from rerankd_client._connection import Connection
 from rerankd_client._errors import RerankdError, translated
-from rerankd_client._fallback import own_order
+from rerankd_client._fallback import no_suggestions, own_order
 from rerankd_client._filters import Filter
 from rerankd_client._info import Info, read_info
 from rerankd_client._requests import (
@@ -24,15 +24,18 @@ from rerankd_client._requests import (
     Event,
     FormatName,
     Options,
+    SuggestOptions,
     delete_request,
     feedback_request,
     rerank_request,
     search_request,
+    suggest_request,
     upsert_request,
 )
-from rerankd_client._results import Result, read_result
+from rerankd_client._results import Result, Suggestions, read_result, read_suggestions
 from rerankd_client._tls import Tls
 from rerankd_client._tracing import trace_headers
+from rerankd_client._values import Id
 from rerankd_client.v1.search_pb2 import GetInfoRequest, UpsertResponse
 from rerankd_client.v1.search_pb2_grpc import SearchServiceStub
 
@@ -73,7 +76,7 @@ class _Base:
     def _connect(self) -> None:
         pass
 
-    def _prepare(self, options: Options) -> tuple[Attempts, tuple[tuple[str, str], ...]]:
+    def _prepare(self, options: SuggestOptions) -> tuple[Attempts, tuple[tuple[str, str], ...]]:
         own = options.get("timeout_s")
         timeout_s = self._timeout_s if own is None else own
         attempts = Attempts(self._turns, len(self._connection.targets), timeout_s, self._retry_s)
@@ -112,6 +115,21 @@ class Client(_Base):
                 raise
             return own_order(request, error)
 
+    def suggest(
+        self, query: str, *, count: int | None = None, fallback: bool = False, **options: Unpack[SuggestOptions]
+    ) -> Suggestions:
+        """The ids that past users found useful for this query, to fetch and add to the documents for `rerank`.
+
+        With `fallback`, an outage returns no ids, and sets the result's `error`.
+        """
+        request = suggest_request(query, count, options)
+        try:
+            return read_suggestions(self._call("Suggest", request, options))
+        except RerankdError as error:
+            if not fallback:
+                raise
+            return no_suggestions(request, error)
+
     def feedback(self, request_id: str, events: Event | Iterable[Event], *, timeout_s: float | None = None) -> None:
         """Report what a user did with the hits of the reply that has this request id. Sending it twice is harmless."""
         self._call("Feedback", feedback_request(request_id, events), {"timeout_s": timeout_s})
@@ -131,7 +149,7 @@ class Client(_Base):
         reply = self._call("Upsert", upsert_request(documents, collection, format), {"timeout_s": timeout_s})
         return _upserted_count(reply)
 
-    def delete(self, ids: Iterable[str], *, collection: str | None = None, timeout_s: float | None = None) -> int:
+    def delete(self, ids: Iterable[Id], *, collection: str | None = None, timeout_s: float | None = None) -> int:
         """Remove documents, and return how many of them there were."""
         reply = self._call("Delete", delete_request(ids, collection), {"timeout_s": timeout_s})
         return int(reply.deleted_count)
@@ -150,7 +168,7 @@ class Client(_Base):
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _call(self, name: str, request: Message, options: Options) -> Any:
+    def _call(self, name: str, request: Message, options: SuggestOptions) -> Any:
         attempts, headers = self._prepare(options)
         while True:
             method = getattr(self._stubs[attempts.next_target()], name)
@@ -199,6 +217,21 @@ class AsyncClient(_Base):
                 raise
             return own_order(request, error)
 
+    async def suggest(
+        self, query: str, *, count: int | None = None, fallback: bool = False, **options: Unpack[SuggestOptions]
+    ) -> Suggestions:
+        """The ids that past users found useful for this query, to fetch and add to the documents for `rerank`.
+
+        With `fallback`, an outage returns no ids, and sets the result's `error`.
+        """
+        request = suggest_request(query, count, options)
+        try:
+            return read_suggestions(await self._call("Suggest", request, options))
+        except RerankdError as error:
+            if not fallback:
+                raise
+            return no_suggestions(request, error)
+
     async def feedback(
         self, request_id: str, events: Event | Iterable[Event], *, timeout_s: float | None = None
     ) -> None:
@@ -220,7 +253,7 @@ class AsyncClient(_Base):
         reply = await self._call("Upsert", upsert_request(documents, collection, format), {"timeout_s": timeout_s})
         return _upserted_count(reply)
 
-    async def delete(self, ids: Iterable[str], *, collection: str | None = None, timeout_s: float | None = None) -> int:
+    async def delete(self, ids: Iterable[Id], *, collection: str | None = None, timeout_s: float | None = None) -> int:
         """Remove documents, and return how many of them there were."""
         reply = await self._call("Delete", delete_request(ids, collection), {"timeout_s": timeout_s})
         return int(reply.deleted_count)
@@ -241,7 +274,7 @@ class AsyncClient(_Base):
     async def __aexit__(self, *exc_info: object) -> None:
         await self.close()
 
-    async def _call(self, name: str, request: Message, options: Options) -> Any:
+    async def _call(self, name: str, request: Message, options: SuggestOptions) -> Any:
         attempts, headers = self._prepare(options)
         while True:
             method = getattr(self._stubs[attempts.next_target()], name)

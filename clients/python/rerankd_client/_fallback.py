@@ -1,4 +1,4 @@
-"""The answer to a `rerank` that no server gave: the caller's own order."""
+"""The answers that no server gave: to `rerank` the caller's own order, and to `suggest` no ids."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ from grpc import StatusCode
 
 from rerankd_client._enums import Degradation
 from rerankd_client._errors import RerankdError
-from rerankd_client._results import Result, read_result
+from rerankd_client._results import Result, Suggestions, read_result
 from rerankd_client.v1 import search_pb2 as pb
 
 # A bad request or a wrong key would fail for ever, and has to be seen.
@@ -19,6 +19,13 @@ _OUTAGES = (
     StatusCode.UNKNOWN,
 )
 _TOP_N = 10  # the contract's default
+
+
+def no_suggestions(request: pb.SuggestRequest, error: RerankdError) -> Suggestions:
+    """Raises the error again unless it is an outage, or a replica that has yet to be upgraded."""
+    if error.code not in (*_OUTAGES, StatusCode.UNIMPLEMENTED):
+        raise error
+    return Suggestions(request_id=request.request_id, error=error)
 
 
 def own_order(request: pb.RerankRequest, error: RerankdError) -> Result:

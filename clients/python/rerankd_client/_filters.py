@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from numbers import Integral
 from typing import TypeAlias
 
 from google.protobuf.struct_pb2 import ListValue
 
-from rerankd_client._values import MAX_EXACT_INT, Scalar, scalar
+from rerankd_client._values import Id, Scalar, is_huge_integer, is_list, scalar
 from rerankd_client.v1 import search_pb2 as pb
 
 
@@ -39,7 +38,7 @@ class Ids:
 
     ids: tuple[str, ...]
 
-    def __init__(self, ids: Iterable[str | int]) -> None:
+    def __init__(self, ids: Iterable[Id]) -> None:
         if isinstance(ids, str):
             raise TypeError("Ids takes a list of ids, not a string")
         object.__setattr__(self, "ids", tuple(map(str, ids)))
@@ -89,9 +88,9 @@ def _condition(field: str, test: object) -> pb.Condition:
         return pb.Condition(field=field, exists=True)
     if isinstance(test, Range):
         bounds = {name: bound for name, bound in vars(test).items() if bound is not None}
-        if any(isinstance(bound, Integral) and abs(int(bound)) > MAX_EXACT_INT for bound in bounds.values()):
+        if any(map(is_huge_integer, bounds.values())):
             raise ValueError(f"{where}: a whole number past 2**53 is held as a string, so give the bounds as strings")
         return pb.Condition(field=field, range=pb.Range(**{name: scalar(where, one) for name, one in bounds.items()}))
-    if isinstance(test, Sequence | Set) and not isinstance(test, str | bytes):
+    if is_list(test):
         return pb.Condition(field=field, any_of=ListValue(values=[scalar(where, choice) for choice in test]))
     return pb.Condition(field=field, equals=scalar(where, test))

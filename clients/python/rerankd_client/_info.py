@@ -96,6 +96,7 @@ class Defaults:
     max_context_tokens: int | None
     bypass_cache: bool | None
     boosts: tuple[Boost, ...] = ()
+    read_fields: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -188,6 +189,7 @@ def _boost(boost: pb.Boost) -> Boost:
         boost.weight,
         equals=plain(getattr(boost.equals, kind)) if kind else None,
         log=boost.log,
+        linear=boost.linear,
         half_life=boost.half_life.ToTimedelta() if boost.HasField("half_life") else None,
     )
 
@@ -206,4 +208,5 @@ def _defaults(options: pb.Options) -> Defaults:
         max_context_tokens=optional(options, "max_context_tokens"),
         bypass_cache=optional(options, "bypass_cache"),
         boosts=tuple(_boost(boost) for boost in options.boosts),
+        read_fields=tuple(options.read_fields),
     )

@@ -1,4 +1,4 @@
-"""What `search` and `rerank` return. search.proto describes each field."""
+"""What `search`, `rerank` and `suggest` return. search.proto describes each field."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -118,6 +118,26 @@ class Result:
     hits: tuple[Hit, ...]
     report: Report
     error: RerankdError | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Suggestions:
+    """The ids that past users found useful, best first. `error` is set only if `suggest` fell back, and says why."""
+
+    ids: tuple[str, ...] = ()
+    request_id: str = ""
+    memory_version: str = ""
+    variant: Variant | None = None
+    error: RerankdError | None = None
+
+
+def read_suggestions(response: pb.SuggestResponse) -> Suggestions:
+    return Suggestions(
+        ids=tuple(response.ids),
+        request_id=response.request_id,
+        memory_version=response.memory_version,
+        variant=from_wire(Variant, response.variant) if response.variant else None,
+    )
 
 
 def read_result(response: pb.SearchResponse | pb.RerankResponse) -> Result:

@@ -16,6 +16,8 @@ import {
   SearchRequest,
   type SearchResponse,
   SearchServiceClient,
+  SuggestRequest,
+  type SuggestResponse,
   UpsertRequest,
   type UpsertResponse,
 } from "./generated/rerankd/v1/search.js";
@@ -101,6 +103,11 @@ export class Client {
     // A hit or a caller's own row can be passed as a document, with fields that a document lacks.
     const documents = request.documents?.map((one) => Document.fromPartial(one));
     return this.#call(this.#stub.rerank, filled(RerankRequest, { ...request, documents }), settings);
+  }
+
+  /** The ids that past users found useful for a query, to fetch and add to the documents for `rerank`. */
+  async suggest(request: DeepPartial<SuggestRequest>, settings: CallSettings = {}): Promise<SuggestResponse> {
+    return this.#call(this.#stub.suggest, filled(SuggestRequest, request), settings);
   }
 
   /** Report what a user did with an earlier reply's hits. */

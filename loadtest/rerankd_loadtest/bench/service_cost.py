@@ -33,7 +33,7 @@ def _calls(count: int) -> None:
     reranks = [
         pb.RerankRequest(
             query=query,
-            documents=[pb.Document(id=one.id, text=one.text, title=one.title) for one in DL19.candidates[name]],
+            documents=[pb.Document(id=str(one.id), text=one.text, title=one.title) for one in DL19.candidates[name]],
             ranked=True,
             options=options,
         )

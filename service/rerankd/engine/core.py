@@ -25,12 +25,13 @@ from rerankd.server.failures import code_of, failure
 from rerankd.server.keys import Keys
 from rerankd.server.reloading import ConfigFile
 from rerankd.server.shared import Shared
-from rerankd.telemetry.call import Call, new_request_id
-from rerankd_client import Options, RerankdError
+from rerankd.telemetry.call import Call, Method, new_request_id
+from rerankd_client import RerankdError, SuggestOptions
 from rerankd_client._tracing import trace_headers
 
 T = TypeVar("T")
 _FOR_PORTS = ("api_keys", "api_keys_file", "http_port")
+_OBSERVED: dict[str, Method] = {"Search": "search", "Rerank": "rerank", "Suggest": "suggest"}
 
 
 @contextmanager
@@ -65,7 +66,7 @@ class Core:
         config_file = ConfigFile(file, settings, _FOR_PORTS) if file else None
         self._submit(self._start(Collections(self._runtime, config_file))).result()
 
-    def call(self, name: str, request: Message, options: Options) -> Future[Any]:
+    def call(self, name: str, request: Message, options: SuggestOptions) -> Future[Any]:
         if os.getpid() != self._pid:
             raise RerankdError(
                 StatusCode.FAILED_PRECONDITION,
@@ -106,7 +107,7 @@ class Core:
 
     async def _answer(self, name: str, data: bytes, timeout_s: float | None, headers: dict[str, str]) -> Any:
         shared = self._shared
-        call = Call("search" if name == "Search" else "rerank", new_request_id(), time.monotonic())
+        call = Call(_OBSERVED.get(name, "rerank"), new_request_id(), time.monotonic())
         try:
             if name == "GetInfo":
                 return calls.info(self._runtime, data, OPEN)
@@ -115,6 +116,8 @@ class Core:
             if name in ("Upsert", "Delete"):
                 return await calls.write(shared, "upsert" if name == "Upsert" else "delete", data, OPEN)
             with shared.observer.observing(call, headers):
+                if name == "Suggest":
+                    return await calls.suggest(self._runtime, call, data, OPEN, timeout_s)
                 check_size(len(data), shared.config)
                 return await calls.rank_message(self._runtime, call, data, OPEN, timeout_s=timeout_s)
         except Exception as error:

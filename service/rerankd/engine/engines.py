@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 from rerankd.engine.building import build
 from rerankd.engine.core import Core, as_client_errors, config_of
 from rerankd.inputs.corpus import Columns
-from rerankd_client import AsyncClient, Client, Options
+from rerankd_client import AsyncClient, Client, SuggestOptions
 
 Place = str | os.PathLike[str]
 
@@ -69,7 +69,7 @@ class Engine(_InProcess, Client):
     def close(self) -> None:
         self._close()
 
-    def _call(self, name: str, request: Message, options: Options) -> Any:
+    def _call(self, name: str, request: Message, options: SuggestOptions) -> Any:
         return self._core.call(name, request, options).result()
 
 
@@ -79,7 +79,7 @@ class AsyncEngine(_InProcess, AsyncClient):
     async def close(self) -> None:
         await asyncio.to_thread(self._close)
 
-    async def _call(self, name: str, request: Message, options: Options) -> Any:
+    async def _call(self, name: str, request: Message, options: SuggestOptions) -> Any:
         return await asyncio.wrap_future(self._core.call(name, request, options))
 
 
