@@ -6,6 +6,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import grpc
+import numpy as np
 import pytest
 from google.protobuf.json_format import MessageToDict
 from rich.cells import cell_len
@@ -15,7 +16,7 @@ from rerankd.cli.main import app
 from rerankd.common.errors import InputError, RerankdError
 from rerankd_client.v1 import search_pb2 as pb
 from tests.client.scripted import refusing_target, scripted_service
-from tests.support.memories import remember
+from tests.support.memories import remember, remember_clicks
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def test_every_option_has_a_flag(service):
     flags = """--retrieve-k 50 --cheap-k 40 --strong-k 0 --top-n 5 --budget-ms 250 --prior-weight 0.5 --mode Cheap-Only
         --arms Dense,lexical,memory --min-relevance 0.2 --max-context-tokens 900 --bypass-cache --request-id r
         --boost plan=pro:2 --explain --session-id s --scored-passages 2 --returned-passages 3 --neighbours 1
-        --offset 10 --collapse sku"""
+        --offset 10 --collapse sku --read-field brand --read-field colour"""
     run(service, *flags.split(), "--timeout-s", "900")
     options = received(service)["options"]
     assert options == {
@@ -64,6 +65,7 @@ def test_every_option_has_a_flag(service):
         "neighbours": 1,
         "offset": 10,
         "collapse": "sku",
+        "read_fields": ["brand", "colour"],
     }
     assert {*options, "max_document_tokens"} == set(pb.Options.DESCRIPTOR.fields_by_name)
     assert service.time_remaining_s == pytest.approx(900, abs=60)
@@ -110,6 +112,7 @@ def test_filters(service, filters, test):
         ("f=2024:2", 2, [{"equals": "2024"}, {"equals": 2024}]),
         ("f=true:2", 2, [{"equals": "true"}, {"equals": True}]),
         ("log(f):.3", 0.3, [{"log": True}]),
+        ("linear(f):-0.5", -0.5, [{"linear": True}]),
         ("decay(f,30d):2", 2, [{"half_life": "2592000s"}]),
         ("decay( f, 1.5h ):1e-2", 0.01, [{"half_life": "5400s"}]),
     ],
@@ -216,6 +219,22 @@ def test_a_real_server_explains_a_boosted_and_remembered_hit(start_server, sampl
     assert re.search(r"1  reset-password +\S+ +\S+ +1 ", output)
     assert f"key {hit['score']:.2f} = {hit['strong_logit']:+.2f} logit" in output
     assert "+50.00 boost:updated" in output
+
+
+def test_a_real_server_explains_every_learned_signal(start_server, sample_index, tmp_path):
+    embedder, query = sample_index.embedder, "reset pasword"
+    adapter = np.eye(embedder.dimension, dtype=np.float32)
+    memory = remember_clicks(tmp_path, {query: {"reset-password": 9}}, embedder, adapter=adapter)
+    weights = dict.fromkeys(("repeat", "popularity", "spelling", "fields", "adapter"), 2)
+    terms = [{"field": "category", "equals": "account", "weight": 1.5}]
+    server = SimpleNamespace(target=start_server(memory=memory, strong_weights=weights, fields_signal=terms).address)
+    flags = ("--explain", "--top-n", "1", "--retrieve-k", "5")
+    [hit] = json.loads(run(server, *flags, "--json", query=query))["hits"]
+    added = hit["contributions"]
+    assert hit["id"] == "reset-password" and all(added[name] > 0.5 for name in weights)
+    assert (added["popularity"], added["fields"]) == pytest.approx((2 * np.log(10), 3), abs=0.01)
+    output = run(server, *flags, query=query)
+    assert [name for name in weights if f"{added[name]:+.2f} {name}" not in output] == []
 
 
 def test_long_and_wide_text_keeps_two_lines_a_hit_within_80_columns(service):

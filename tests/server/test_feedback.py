@@ -3,9 +3,10 @@
 import errno
 import json
 import socket
+from decimal import Decimal
 
 import pytest
-from grpc import StatusCode
+from grpc import RpcError, StatusCode
 from typer.testing import CliRunner
 
 from rerankd.cli.main import app
@@ -193,3 +194,15 @@ def test_feedback_has_a_cap_of_its_own(start_server, tmp_path):
     server.close()
     assert 2**19 < sum(file.stat().st_size for file in feedback_files(tmp_path)) <= 2**20
     assert sent(tmp_path)[-1][0] == "29" and len(list(read_records(tmp_path))) == 1
+
+
+def test_an_events_value_is_logged_if_it_is_a_finite_amount(start_server, tmp_path):
+    server = start_server(index=None, request_log=tmp_path)
+    server.client.feedback("r", [Event(7, "conversion", Decimal("19.90")), Event(8, "conversion", 0), Event(9)])
+    flags = ["--action", "conversion", "--value", "5", "--target", server.address]
+    assert CliRunner().invoke(app, ["feedback", "r", "10", *flags]).exit_code == 0
+    for value in (-1, float("inf"), float("nan")):
+        with pytest.raises(RpcError, match=r"events\[0\].value must be a finite number that is 0 or more"):
+            server.stub.Feedback(pb.FeedbackRequest(request_id="r", events=[pb.Event(id="a", action=1, value=value)]))
+    events = [event for file in feedback_files(tmp_path) for one in read_feedback(file) for event in one.events]
+    assert [(one.id, one.value) for one in events] == [("7", 19.9), ("8", 0), ("9", None), ("10", 5)]

@@ -201,3 +201,12 @@ def test_a_bad_variable_is_named_unless_tracing_is_off(start_collector, monkeypa
         Tracing()
     monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
     Tracing()
+
+
+def test_a_suggest_has_one_span(start_collector, start_server, sample_index, tmp_path):
+    collector = start_collector()
+    memory = remember(tmp_path, {QUERY: {"refunds": 1.0}}, sample_index.embedder)
+    start_server(index=None, memory=memory).client.suggest(QUERY, request_id="one")
+    [(name, span)] = collector.trace("one").items()
+    assert name == "rerankd.v1.SearchService/Suggest"
+    assert (span.attributes["rerankd.hits"], span.attributes["rerankd.memory.version"]) == (1, version_of(memory))

@@ -232,6 +232,24 @@ def memory() -> Row:
             "none",
             {"{{instance}}, {{version}}": f"({series('rerankd_memory_queries')} > 0) * {versions}"},
         ),
+        chart(
+            "Suggest calls",
+            "By how they ended. They have no part in the SLO.",
+            "ops",
+            {"{{code}}": rate("rerankd_suggest_calls_total", by="code") + " > 0"},
+        ),
+        chart(
+            "p95 latency of Suggest",
+            "Most of it is embedding the query.",
+            "s",
+            {"p95": quantile(0.95, "rerankd_suggest_duration_seconds")},
+        ),
+        chart(
+            "Mean ids suggested",
+            "It is 0 if there is no memory, or if no query is like a past one.",
+            "none",
+            {"ids": mean("rerankd_suggested_ids")},
+        ),
     ]
     return [one.span(8).no_value("No memory in use") for one in charts]
 

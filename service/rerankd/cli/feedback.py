@@ -14,6 +14,7 @@ def feedback(
         Literal["click", "helpful", "not-helpful", "conversion", "cited"],
         typer.Option(case_sensitive=False, help="What was done with them."),
     ] = "click",
+    value: Annotated[float | None, typer.Option(help="What each was worth, such as a conversion's revenue.")] = None,
     target: connection.Targets = None,
     tls: connection.UseTls = False,
     tls_ca_file: connection.TlsCaFile = None,
@@ -29,5 +30,5 @@ def feedback(
 
     secured = connection.read_tls(tls, tls_ca_file, tls_cert_file, tls_key_file, tls_server_name)
     with connection.calling(target, secured, api_key_file) as client:
-        client.feedback(request_id, [Event(one, action) for one in ids], timeout_s=timeout_s)
+        client.feedback(request_id, [Event(one, action, value) for one in ids], timeout_s=timeout_s)
     print(f"Sent {counted(len(ids), 'event')}.")

@@ -22,6 +22,7 @@ from rerankd.cli.loadtest import loadtest
 from rerankd.cli.negatives import negatives
 from rerankd.cli.search import search
 from rerankd.cli.serve import serve
+from rerankd.cli.suggest import suggest
 from rerankd.cli.sweep import sweep
 from rerankd.cli.tune import tune
 from rerankd.cli.write import write
@@ -31,7 +32,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 _COMMANDS_BY_TASK: dict[str, list[Callable[..., None]]] = {
     "Start here": [demo, index, serve, search, learn],
-    "Run a server": [write, feedback, backup, loadtest],
+    "Run a server": [write, suggest, feedback, backup, loadtest],
     "Measure the ranking": [judge, sweep, headroom, compare, experiment],
     "Improve it further": [tune, negatives, finetune],
 }

@@ -34,6 +34,12 @@ def search(
     boosts: Annotated[
         list[str] | None, typer.Option("--boost", metavar="BOOST", help=f"{BOOST_FORMS}. Repeat to add boosts.")
     ] = None,
+    read_fields: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--read-field", metavar="FIELD", help="A field of the metadata for the models to read. Repeatable."
+        ),
+    ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show what each signal added to each hit's key.")] = False,
     retrieve_k: Annotated[int | None, typer.Option(help="How many candidates the first stage hands on.")] = None,
     cheap_k: Annotated[int | None, typer.Option(help="How many the cheap model scores.")] = None,
@@ -99,6 +105,7 @@ def search(
             request_id=request_id,
             session_id=session_id,
             boosts=[boost for text in boosts or [] for boost in parse_boost(text)],
+            read_fields=read_fields,
             explain=explain or None,
             timeout_s=_GRACE_S + max(0, budget_ms or 0) / 1000 if timeout_s is None else timeout_s,
         )

@@ -20,9 +20,10 @@ _BOUNDS = {">=": "gte", ">": "gt", "<=": "lte", "<": "lt"}
 # Leading zeros mark a code, which is text.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,15})(\.[0-9]+)?")
 
-BOOST_FORMS = "plan=pro:2, 'log(views):0.3' or 'decay(updated,30d):2'"
+BOOST_FORMS = "plan=pro:2, 'log(views):0.3', 'linear(rating):0.5' or 'decay(updated,30d):2'"
 _BOOST = re.compile(r"(.+):\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)\s*")
 _LOG = re.compile(r"log\((.+)\)")
+_LINEAR = re.compile(r"linear\((.+)\)")
 _DECAY = re.compile(r"decay\((.+),\s*([0-9]{1,8}(?:\.[0-9]+)?)\s*([smhdw])\s*\)")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -95,6 +96,8 @@ def parse_boost(text: str) -> list[Boost]:
         weight = float(parts[2])
         if log := _LOG.fullmatch(kind):
             return [Boost(log[1].strip(), weight, log=True)]
+        if linear := _LINEAR.fullmatch(kind):
+            return [Boost(linear[1].strip(), weight, linear=True)]
         if decay := _DECAY.fullmatch(kind):
             return [Boost(decay[1].strip(), weight, half_life=timedelta(**{_UNITS[decay[3]]: float(decay[2])}))]
         if (test := _CONDITION.fullmatch(kind)) and test[2] in ("=", "=="):

@@ -80,7 +80,8 @@ def load_collection(server: Config, name: str) -> Config:
     """It inherits what is not particular to an index, and may set its own ranking and back ends."""
     entry = server.collections[name]
     own = read_settings(entry.config) if entry.config else {}
-    particular = {*TUNED_KEYS, "boosts", *ExperimentSettings.model_fields, *BackendSettings.model_fields, "collections"}
+    particular = {*TUNED_KEYS, "boosts", "read_fields", "collections"}
+    particular |= {*ExperimentSettings.model_fields, *BackendSettings.model_fields}
     inherited = {
         key: Config.model_fields[key].default if key in particular else getattr(server, key)
         for key in Config.model_fields

@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt, StrictBool, model_validator
 from pydantic_settings import NoDecode
 
 from rerankd.common.errors import InputError
-from rerankd.config.fields import Count, Group, Weight, Word, Words
+from rerankd.config.fields import CommaSeparated, Count, Group, Weight, Word, Words
 from rerankd.config.prior_weight import prior_weight_of, with_prior_weight
 from rerankd.config.upgrading import with_tuned_order
 from rerankd.ranking.boosts import MAX_BOOSTS, Boost
@@ -18,7 +18,7 @@ from rerankd.ranking.cut import Calibration
 from rerankd.ranking.fusion import ArmName, Fusion
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.ranker import LOGIT_ALONE, Stage, Weights
-from rerankd.ranking.target import BUDGET_S, MAX_PASSAGES, Mode, Options
+from rerankd.ranking.target import BUDGET_S, MAX_PASSAGES, MAX_READ_FIELDS, Mode, Options
 
 # What `learn` and `tune` write, and what would set their ladder or their weights aside.
 ORDER_KEYS = frozenset(
@@ -50,6 +50,8 @@ class CalibrationSetting(Group):
 
 
 SignalWeight = Annotated[float, Field(ge=-1000, le=1000, strict=True)]
+
+FieldName = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class UnscoredWeightsSetting(Group):
@@ -96,6 +98,7 @@ class RankingSettings(Group):
     min_relevance: float | None = Field(None, ge=0, le=1)
     max_context_tokens: Count | None = None
     scored_passages: int | None = Field(None, ge=1, le=MAX_PASSAGES)
+    read_fields: Annotated[tuple[FieldName, ...], NoDecode, CommaSeparated] = Field((), max_length=MAX_READ_FIELDS)
     too_many_documents: Annotated[Literal["reorder", "refuse"], Word] = "reorder"
 
     arm_depth: int = Field(1000, ge=1, le=100_000)
@@ -154,6 +157,7 @@ class RankingSettings(Group):
             min_relevance=self.min_relevance,
             max_context_tokens=self.max_context_tokens,
             scored_passages=self.scored_passages,
+            read_fields=self.read_fields,
             boosts=tuple(one.boost for one in self.boosts),
             weights=weights,
             fields=tuple(one.boost for one in self.fields_signal),

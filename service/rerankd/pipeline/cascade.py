@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from rerankd.config.settings import Config
 from rerankd.models.tokens import MAX_CHARS_PER_TOKEN
 from rerankd.pipeline.budget import Budget
 from rerankd.pipeline.load import Load
+from rerankd.pipeline.model_text import model_text
 from rerankd.pipeline.outcome import Candidate, Scoring, Span
 from rerankd.pipeline.passages import Others, best_of
 from rerankd.pipeline.request import Request
@@ -30,6 +31,8 @@ from rerankd.scoring.scheduler import Claim, Scheduler
 
 # Preparing more passages than this would hold up the event loop for a millisecond or more.
 _MAX_INLINE_PASSAGES = 200
+# So might reading fields from the metadata of a larger request, whose lists can be long.
+_MAX_INLINE_FIELD_BYTES = 2**17
 
 
 class Admitted(NamedTuple):
@@ -68,8 +71,7 @@ class Cascade:
             return self._shed(admitted, ranking, ladder, idle_first_stage_s)
         head = ranking.head(max(plan.depth for plan in ladder))
         places = {candidate: place for place, candidate in enumerate(head)}
-        prepare = partial(self._texts, admitted, (candidates[one].scored_text for one in head), self._window)
-        texts = await asyncio.to_thread(prepare) if len(candidates) > _MAX_INLINE_PASSAGES else prepare()
+        texts = await self._texts(admitted, [candidates[one] for one in head], self._window)
 
         now = time.monotonic()
         cheap = Pairs(self.cheap, texts, max(plan.cheap_k for plan in ladder), now)
@@ -172,22 +174,26 @@ class Cascade:
             raise ExhaustedError(f"{message}; send fewer, or set a budget")
         raise LateError(f"{message}; send fewer, or raise it")
 
-    async def _score_what_fits(self, admitted: Admitted, passages: Sequence[str]) -> list[Scored]:
+    async def _score_what_fits(self, admitted: Admitted, passages: Sequence[Candidate]) -> list[Scored]:
         """With the strong model, as many from the first as are predicted to fit in the time that is left."""
         _, target, claim, budget, _ = admitted
         if not (passages := passages[: target.further_k]):
             return []
-        prepare = partial(self._texts, admitted, passages, self.strong.cost.max_tokens)
-        texts = await asyncio.to_thread(prepare) if len(passages) > _MAX_INLINE_PASSAGES else prepare()
+        texts = await self._texts(admitted, passages, self.strong.cost.max_tokens)
         now = time.monotonic()
         pairs = Pairs(self.strong, texts, len(passages), now)
         depths = default_ladder(Plan(0, len(passages)))
         choice = choose(depths, Costs(np.zeros(0)), pairs.costs(now), self._load.capacity(claim, budget, now))
         return await self._scheduler.score(pairs, range(choice.plan.strong_k), claim, budget.scoring_by)
 
-    def _texts(self, admitted: Admitted, passages: Iterable[str], window: int) -> Texts:
-        request = admitted.request
+    async def _texts(self, admitted: Admitted, passages: Sequence[Candidate], window: int) -> Texts:
+        request, target, _, budget, _ = admitted
         caches = None if request.options.bypass_cache else self._caches
-        texts = list(passages)
-        hash_until = admitted.budget.hashing_by(time.monotonic())
-        return Texts(request.query, texts, window, caches, hash_until, request.cache_scope)
+
+        def prepare() -> Texts:
+            texts = [model_text(one, target) for one in passages]
+            hash_until = budget.hashing_by(time.monotonic())
+            return Texts(request.query, texts, window, caches, hash_until, request.cache_scope)
+
+        long_fields = target.read_fields and request.size_bytes > _MAX_INLINE_FIELD_BYTES
+        return await asyncio.to_thread(prepare) if long_fields or len(passages) > _MAX_INLINE_PASSAGES else prepare()

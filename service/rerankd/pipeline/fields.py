@@ -37,7 +37,7 @@ class Unusable(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-def uses_of(request: Request, boosts: Sequence[Boost], ranking: Ranking) -> Iterator[Use]:
+def uses_of(request: Request, boosts: Sequence[Boost], read_fields: Sequence[str], ranking: Ranking) -> Iterator[Use]:
     for test in tests_in(request.where):
         if not isinstance(test, Ids):
             wanted = lookup(replace(test, values=test.values[:_SAMPLED_VALUES]) if isinstance(test, AnyOf) else test)
@@ -47,6 +47,8 @@ def uses_of(request: Request, boosts: Sequence[Boost], ranking: Ranking) -> Iter
         if boost.name not in ranking.evidence.boosts:
             kinds = {"number", "instant"} if boost.half_life_s else {kind_of(boost.equals) or "number"}
             yield Use("a boost", boost.field, kinds)
+    for field in read_fields:
+        yield Use("read_fields", field, _ANY)
     if request.options.collapse:
         yield Use("collapse", request.options.collapse, _ANY)
 

@@ -90,7 +90,7 @@ class FirstStage:
         self._arms = {name: _Part(f"{name} arm", on, config, threads) for name, on in backends.items()}
         self._store = _Part("passage store", None if config.embedded_store else "OpenSearch", config, threads)
         self._filters = _Part("filter", None, config, threads)
-        self._suggest_pace = Pace()
+        self.suggest_pace = Pace()
         # Suggests queue here and not in the memory arm's pool, where a Search or a Rerank would wait behind them all.
         self._suggest_turns = asyncio.Semaphore(threads)
 
@@ -182,7 +182,7 @@ class FirstStage:
     async def suggest(self, find: Callable[[], list[str]], budget: Budget, config: Config) -> list[str]:
         """What `find` gives on the memory arm's threads. It is refused if it would be late."""
         arm = self._arms[ArmName.MEMORY]
-        pace = self._suggest_pace
+        pace = self.suggest_pace
         start = time.monotonic()
         if pace.pending >= config.max_requests_in_flight:
             message = f"max_requests_in_flight ({config.max_requests_in_flight}) reached"

@@ -16,8 +16,8 @@ from rerankd.scoring.cache import Scored
 Others = list[tuple[int, Candidate]]
 # It gives None if there was no time.
 Fetch = Callable[[Sequence[tuple[str, int]]], Awaitable[Sequence[Passage] | None]]
-# The results for as many of the texts, from the first, as there was time for.
-Score = Callable[[Sequence[str]], Awaitable[Sequence[Scored]]]
+# The results for as many of the passages, from the first, as there was time for.
+Score = Callable[[Sequence[Candidate]], Awaitable[Sequence[Scored]]]
 
 
 def with_named(retrieved: Retrieved, query: str) -> Retrieved:
@@ -58,7 +58,7 @@ async def best_of(
 
     A result's time is that of all its passages, so that a replay knows what the candidate cost.
     """
-    results = await score([other.scored_text for _, other in others]) if others else []
+    results = await score([other for _, other in others]) if others else []
     read: dict[int, list[tuple[Scored, Candidate]]] = {}
     for (one, other), result in zip(others, results, strict=False):
         if math.isfinite(result.logit) and math.isfinite(scored[one].logit):

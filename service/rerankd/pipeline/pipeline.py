@@ -100,7 +100,7 @@ class Pipeline:
 
             # Their order by all the evidence but the models'.
             ranking = await _ranked(request, retrieved, source.ranker(retrieved, cascade.spreads), target)
-            uses = uses_of(request, source.expected_boosts, ranking)
+            uses = uses_of(request, source.expected_boosts, source.expected_fields, ranking)
             unused = await unusable(uses, retrieved.candidates, source.field_kinds, budget)
 
             # The plan, the cheap model and the strong one. A later page goes as deep as the first one did.

@@ -8,6 +8,7 @@ import numpy as np
 
 from rerankd.index.bm25 import score_texts
 from rerankd.index.protocols import rounded
+from rerankd.pipeline.model_text import model_title
 from rerankd.pipeline.outcome import Retrieved, Span
 from rerankd.ranking.fusion import ArmHits, ArmName
 from rerankd.ranking.ranker import LOGIT_ALONE, Stage, Weights
@@ -30,19 +31,20 @@ def needs_preorder(given: Retrieved, target: Target) -> bool:
     return by_logit_alone and not (target.boosts or given.arms or given.has_given_scores)
 
 
-async def preordered(given: Retrieved, query: str, time_s: float) -> Retrieved:
+async def preordered(given: Retrieved, query: str, target: Target, time_s: float) -> Retrieved:
     if len(given.candidates) > _MAX_INLINE_DOCUMENTS:
-        return await asyncio.to_thread(_with_bm25, given, query, time_s)
-    return _with_bm25(given, query, time_s)
+        return await asyncio.to_thread(_with_bm25, given, query, target, time_s)
+    return _with_bm25(given, query, target, time_s)
 
 
-def _with_bm25(given: Retrieved, query: str, time_s: float) -> Retrieved:
+def _with_bm25(given: Retrieved, query: str, target: Target, time_s: float) -> Retrieved:
     """If time is short, it reads only the start of each document."""
     began = time.monotonic()
     candidates = given.candidates
     if (chars := int(min(time_s / _CHAR_S / len(candidates), _MOST_CHARS))) < _LEAST_CHARS:
         return given
-    scores = rounded(score_texts(query, [f"{one.title[:chars]} {one.text[:chars]}" for one in candidates]))
+    texts = [f"{model_title(one, target)[:chars]} {one.text[:chars]}" for one in candidates]
+    scores = rounded(score_texts(query, texts))
     best = np.argsort(np.negative(scores), kind="stable").tolist()
     hits = ArmHits([candidates[one].id for one in best], [0] * len(best), [scores[one] for one in best])
     end = time.monotonic()

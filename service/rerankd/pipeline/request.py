@@ -1,7 +1,7 @@
 """A request as every transport hands it over, and its check against the server's limits."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +11,7 @@ from rerankd.config.settings import Config
 from rerankd.index.filters import Filter
 from rerankd.pipeline.access import OPEN, Access
 from rerankd.ranking.boosts import MAX_BOOSTS
-from rerankd.ranking.target import MAX_DOCUMENT_TOKENS, MAX_PASSAGES, Mode, Options
+from rerankd.ranking.target import MAX_DOCUMENT_TOKENS, MAX_PASSAGES, MAX_READ_FIELDS, Mode, Options
 
 MAX_REQUEST_ID_CHARS = 256
 # A query's cost in the arms grows with its length, and no model reads this far.
@@ -120,6 +120,7 @@ def check(request: Request, config: Config) -> None:
     check_range("offset", options.offset, config.max_documents)
     check_id("collapse", options.collapse or "")
     check_boost_count(len(options.boosts))
+    _check_read_fields(options.read_fields)
     check_range("min_relevance", options.min_relevance, 1)
     check_budget(options.budget_s, config)
     check_id("request_id", request.request_id)
@@ -147,6 +148,15 @@ def check_id(name: str, value: str) -> None:
 def check_boost_count(count: int) -> None:
     if count > MAX_BOOSTS:
         raise InputError(f"boosts has {count} items; the limit is {MAX_BOOSTS}")
+
+
+def _check_read_fields(fields: Sequence[str]) -> None:
+    if len(fields) > MAX_READ_FIELDS:
+        raise InputError(f"read_fields has {len(fields)} items; the limit is {MAX_READ_FIELDS}")
+    for number, name in enumerate(fields):
+        if not name.strip():
+            raise InputError(f"read_fields[{number}] is empty; give the name of a field of the metadata")
+        check_id(f"read_fields[{number}]", name)
 
 
 def check_filter_size(conditions: int, values: int, depth: int = 1) -> None:

@@ -37,8 +37,9 @@ class RequestSource(Protocol):
 
     target: Target
     generation: int | None
-    # The boosts to warn of if they have no effect.
+    # The boosts and the read fields to warn of if they have no effect.
     expected_boosts: Sequence[Boost]
+    expected_fields: Sequence[str]
 
     async def retrieve(self, claim: Claim, turn: Turn) -> tuple[Retrieved, Target]:
         """The candidates, and what to aim for now that they are known."""
@@ -87,6 +88,7 @@ class SearchSource(RequestSource):
         self.target = resolve(self.request.options, defaults_for(self.index, self.config.options), self.config.plans)
         self.generation = self.index.generation
         self.expected_boosts = self.target.boosts
+        self.expected_fields = self.target.read_fields
 
     async def retrieve(self, claim: Claim, turn: Turn) -> tuple[Retrieved, Target]:
         scope = self.request.access.scope.id
@@ -138,6 +140,7 @@ class RerankSource(RequestSource):
         self.generation = None
         # The configured ones may be meant for the index's documents.
         self.expected_boosts = request.options.boosts
+        self.expected_fields = request.options.read_fields
 
     async def retrieve(self, claim: Claim, turn: Turn) -> tuple[Retrieved, Target]:
         request = self.request
@@ -153,13 +156,13 @@ class RerankSource(RequestSource):
 
         budget = turn.budget
         until = budget.splitting_by(time.monotonic(), self.load.in_flight)
-        given = await self.cascade.splitter.before_scoring(given, request.query, target.max_document_tokens, until)
+        given = await self.cascade.splitter.before_scoring(given, request.query, target, until)
         if self.config.too_many_documents == "refuse" or not budget.scores or not needs_preorder(given, target):
             return given, target
         share = self.cascade.share_of_time(given.candidates, target.plan, claim, budget)
         if share < _PREORDER_SHARE:
             return given, target
-        given = await preordered(given, request.query, budget.preordering_s(time.monotonic()))
+        given = await preordered(given, request.query, target, budget.preordering_s(time.monotonic()))
         # It is now a ranking, so the strong model on its head is worth more than the cheap one on its tail.
         return given, replace(target, ranked=given.preordered and share > 1)
 
@@ -177,7 +180,7 @@ class RerankSource(RequestSource):
     async def to_read(self, retrieved: Retrieved, scoring: Scoring, budget: Budget) -> tuple[Retrieved, Others]:
         until = budget.splitting_by(time.monotonic(), self.load.in_flight)
         retrieved = await self.cascade.splitter.after_scoring(
-            retrieved, scoring.strong, self.request.query, self.target.max_document_tokens, until
+            retrieved, scoring.strong, self.request.query, self.target, until
         )
         return retrieved, other_windows(retrieved, scoring.best_first)
 

@@ -13,7 +13,9 @@ from rerankd.index.protocols import Place
 from rerankd.index.splitting.windows import is_plainly_long, room_beside, windows_of
 from rerankd.models.tokens import PairEncoder
 from rerankd.pipeline.budget import wait_s
+from rerankd.pipeline.model_text import model_title
 from rerankd.pipeline.outcome import Candidate, Retrieved
+from rerankd.ranking.target import Target
 from rerankd.scoring.cache import Scored
 
 _TURN_S = 0.005
@@ -26,7 +28,7 @@ class Splitter:
         self._encoder = encoder
         self._thread = ThreadPoolExecutor(1, "windows")
 
-    async def before_scoring(self, given: Retrieved, query: str, max_tokens: int, until: float) -> Retrieved:
+    async def before_scoring(self, given: Retrieved, query: str, target: Target, until: float) -> Retrieved:
         """Puts the likeliest window in the place of each document that is plainly long.
 
         Tokenising all those that only might be would cost every request depth, so the strong model finds them out.
@@ -34,27 +36,27 @@ class Splitter:
         numbers = [
             number
             for number, one in enumerate(given.candidates)
-            if is_plainly_long(one.text, self._encoder, max_tokens)
+            if is_plainly_long(one.text, self._encoder, target.max_document_tokens)
         ]
-        if not (windows := await self._split(given, numbers, query, max_tokens, until)):
+        if not (windows := await self._split(given, numbers, query, target, until)):
             return given
         candidates = [windows[number][0] if number in windows else one for number, one in enumerate(given.candidates)]
         return replace(given, candidates=candidates, windows=windows, wholes=given.candidates)
 
     async def after_scoring(
-        self, given: Retrieved, scored: Mapping[int, Scored], query: str, max_tokens: int, until: float
+        self, given: Retrieved, scored: Mapping[int, Scored], query: str, target: Target, until: float
     ) -> Retrieved:
         """Adds windows for the documents of which the model has read only the start."""
         numbers = [number for number, result in scored.items() if result.truncated and number not in given.windows]
-        if not (windows := await self._split(given, numbers, query, max_tokens, until)):
+        if not (windows := await self._split(given, numbers, query, target, until)):
             return given
         added = {number: [given.candidates[number], *others] for number, others in windows.items()}
         return replace(given, windows={**given.windows, **added}, wholes=given.wholes or given.candidates)
 
     async def _split(
-        self, given: Retrieved, numbers: Sequence[int], query: str, max_tokens: int, until: float
+        self, given: Retrieved, numbers: Sequence[int], query: str, target: Target, until: float
     ) -> dict[int, list[Candidate]]:
-        """As many as there is time for. Only the first `max_tokens` of a document count."""
+        """As many as there is time for. Only the first `max_document_tokens` of a document count."""
         waiting = deque(numbers)
         windows: dict[int, list[Candidate]] = {}
         room = cache(partial(room_beside, query, self._encoder))
@@ -63,7 +65,7 @@ class Splitter:
             end = min(time.monotonic() + _TURN_S, until)
             while waiting and time.monotonic() < end:
                 number = waiting.popleft()
-                if split := _windows(given.candidates[number], query, self._encoder, room(), max_tokens):
+                if split := _windows(given.candidates[number], query, self._encoder, room(), target):
                     windows[number] = split
 
         with suppress(TimeoutError):
@@ -74,8 +76,10 @@ class Splitter:
         return windows.copy()
 
 
-def _windows(document: Candidate, query: str, encoder: PairEncoder, room: int, max_tokens: int) -> list[Candidate]:
+def _windows(document: Candidate, query: str, encoder: PairEncoder, room: int, target: Target) -> list[Candidate]:
+    title = model_title(document, target)
+    spans = windows_of(title, document.text, query, encoder, room, target.max_document_tokens)
     return [
         document._replace(text=document.text[start:end], passage=number, place=Place(start=start, end=end))
-        for number, (start, end) in windows_of(document.title, document.text, query, encoder, room, max_tokens)
+        for number, (start, end) in spans
     ]

@@ -26,6 +26,7 @@ BUDGET_S = 0.4
 SCORED_PASSAGES = 3
 MAX_PASSAGES = 8
 MAX_DOCUMENT_TOKENS = 32_768
+MAX_READ_FIELDS = 8
 
 T = TypeVar("T")
 
@@ -192,7 +193,7 @@ def resolve(
         returned_passages=asked.returned_passages or 1,
         neighbours=asked.neighbours or 0,
         max_document_tokens=asked.max_document_tokens or MAX_DOCUMENT_TOKENS,
-        read_fields=asked.read_fields or configured.read_fields,
+        read_fields=tuple(dict.fromkeys(asked.read_fields or configured.read_fields)),
     )
 
 

@@ -148,6 +148,7 @@ class Record(Struct, frozen=True, kw_only=True):
     visiting: bool = False
     offset: int = 0
     collapse: str | None = None
+    read_fields: list[str] = []
 
     def __post_init__(self) -> None:
         """Earlier releases wrote no weights if the order was by `prior_weight`."""

@@ -78,6 +78,7 @@ def record_of(
         visiting=request.access.visiting,
         offset=request.options.offset,
         collapse=request.options.collapse,
+        read_fields=list(outcome.target.read_fields),
         positional_ids=request.positional_ids,
         unknown_filter_fields=list(outcome.unknown_filter_fields),
     )

@@ -116,6 +116,7 @@ def test_a_record_holds_what_the_server_returns(records, sample_server):
 SETTINGS = {
     "memory": {"memory": True},
     "score fusion": {"fusion": "score"},
+    "read fields": {"read_fields": ["category", "plan"]},
     "both, with weights and a boost": {
         "memory": True,
         "fusion": "score",
@@ -226,6 +227,14 @@ def test_a_file_cut_anywhere_is_resumed_to_the_same_scores(of_run, cut_bytes, le
     out.write_bytes(out.read_bytes()[: -cut_bytes or None])
     assert f"Swept {left} of 3" in sweep(*flags)
     assert scores() == whole and out.read_bytes().count(b"\n") == 3
+
+
+def test_a_sweep_with_other_read_fields_is_not_resumed(of_run, configured):
+    flags = [*of_run, "--mode", "first-stage"]
+    sweep(*flags, *configured(read_fields=["plan"]), "--limit", 1)
+    with pytest.raises(InputError, match="its read_fields was 'plan' and is now 'plan, category'"):
+        sweep(*flags, *configured(read_fields=["plan", "category"]))
+    assert "Swept 2 of 3" in sweep(*flags, *configured(read_fields=["plan"]))
 
 
 @pytest.mark.parametrize(

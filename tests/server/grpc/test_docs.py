@@ -19,6 +19,9 @@ PAGE = (Path(__file__).parents[3] / "docs/reference/api.md").read_text()
         pb.MemoryInfo,
         pb.SearchRequest,
         pb.RerankRequest,
+        pb.SuggestRequest,
+        pb.SuggestResponse,
+        pb.Event,
     ],
 )
 def test_the_page_names_every_field(message):

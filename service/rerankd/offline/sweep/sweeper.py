@@ -13,6 +13,7 @@ from rerankd.index.manifest import digest
 from rerankd.index.protocols import Passage
 from rerankd.offline.sweep.sources import CandidateSource, Found
 from rerankd.pipeline.drift import without_stale
+from rerankd.pipeline.model_text import model_text
 from rerankd.pipeline.outcome import Candidate, Outcome, Retrieved, Scoring, Span
 from rerankd.pipeline.passages import best_of, other_passages, with_named
 from rerankd.pipeline.pipeline import fingerprint_of
@@ -79,7 +80,8 @@ class Sweeper:
         asked = Options(retrieve_k=depth, cheap_k=depth, mode=mode)
         self._target = resolve(asked, defaults_for(source.index, config.options), ())
         # A record holds what the boosts added, and not the boosts, so only this shows that they have changed.
-        boosts = [one.model_dump() for one in config.boosts]
+        # Without an unset `linear`, the digest is that of the releases that lacked it.
+        boosts = [one.model_dump(exclude=None if one.linear else {"linear"}) for one in config.boosts]
         self.digest = digest(source.digest, boosts) if boosts else source.digest
         if config.scored_passages or not own_documents:
             self.digest = digest(self.digest, config.scored_passages, own_documents)
@@ -107,7 +109,7 @@ class Sweeper:
         if self.source.index and self.target.boosts_ids:
             found = replace(found, retrieved=with_named(found.retrieved, query), pool=with_named(found.pool, query))
         first = found.retrieved.ranked(self.ranker, self.target, self._learned(found.retrieved, query))
-        passages = [candidate.scored_text for candidate in found.pool.candidates]
+        passages = [model_text(candidate, self.target) for candidate in found.pool.candidates]
         texts = Texts(query, passages, max(self._windows.values(), default=0), None)
 
         start = time.monotonic()
@@ -123,7 +125,8 @@ class Sweeper:
         def completed(entry: CandidateRecord) -> CandidateRecord:
             position = positions[entry.id, entry.passage]
             pair = at_passage(entry.strong, readings[position][0].passage) if position in readings else entry.strong
-            return msgspec.structs.replace(entry, strong=pair, tokens=self._tokens(texts, position, passages[position]))
+            tokens = self._tokens(texts, position, found.pool.candidates[position].scored_text)
+            return msgspec.structs.replace(entry, strong=pair, tokens=tokens)
 
         assert record.sweep
         sweep = msgspec.structs.replace(record.sweep, extras=[*map(completed, record.sweep.extras)])
@@ -142,8 +145,8 @@ class Sweeper:
         async def fetch(keys: Sequence[tuple[str, int]]) -> list[Passage]:
             return index.store.fetch(keys)
 
-        async def score(passages: Sequence[str]) -> list[Scored]:
-            texts = Texts(query, passages, max(self._windows.values()), None)
+        async def score(passages: Sequence[Candidate]) -> list[Scored]:
+            texts = Texts(query, [model_text(one, self.target) for one in passages], max(self._windows.values()), None)
             return list((await self._score("strong", texts, range(texts.count))).values())
 
         candidates = found.pool.candidates
@@ -275,6 +278,7 @@ class Sweeper:
             return None
         encoder = [*self.scorers.values()][-1].model.encoder
         tokens = texts.known(encoder, position)
-        if tokens is None or tokens.cut:
+        # A model read the fields too, and they are no part of the passage.
+        if tokens is None or tokens.cut or self.target.read_fields:
             tokens = encoder.tokenise(passage, len(passage))
         return len(tokens.ids)

@@ -50,6 +50,7 @@ def describe(runtime: Runtime, name: str, access: Access) -> pb.GetInfoResponse:
             mode=MODES[config.options.mode or Mode.CASCADE],
             min_relevance=target.min_relevance,
             max_context_tokens=target.max_context_tokens,
+            read_fields=target.read_fields,
         ),
     )
     info.cheap_model.calibrated = config.cheap_calibration is not None

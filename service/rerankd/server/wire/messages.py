@@ -88,7 +88,7 @@ def write_suggestions(suggestions: Suggestions, request_id: str) -> pb.SuggestRe
         ids=suggestions.ids,
         request_id=request_id,
         memory_version=suggestions.memory_version,
-        variant=_VARIANTS[suggestions.variant] if suggestions.variant else None,
+        variant=_VARIANTS[suggestions.variant] if suggestions.variant else pb.VARIANT_UNSPECIFIED,
     )
 
 
@@ -143,7 +143,7 @@ class Documents(Collection[GivenDocument]):
 
 
 class _Metadata(Mapping[str, Any]):
-    """Only the fields that a boost reads are converted."""
+    """Only the fields that the ranking reads are converted."""
 
     def __init__(self, message: Struct) -> None:
         self.message = message
