@@ -88,6 +88,12 @@ def test_other_keys_are_metadata_and_the_score_is_the_sigmoid_of_the_key(start_s
     ]
 
 
+def test_the_models_read_the_configured_read_fields(start_server):
+    server = start_server(index=None, http_port=0, read_fields=["brand"])
+    shoes = [{"text": "Running shoe", "brand": brand} for brand in ("Adidas", "Nike")]
+    assert [order(rerank(server, shoes, query=query))[0] for query in ("adidas shoe", "nike shoe")] == [0, 1]
+
+
 def test_each_side_of_an_experiment_has_its_own_order(start_server, tmp_path):
     candidate = tmp_path / "candidate.toml"
     candidate.write_text('boosts = [{field = "stock", equals = true, weight = 50}]')

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from rerankd.common.text_ids import text_id
 from rerankd.pipeline.pipeline import Pipeline
 from rerankd.records.reading import read_records
 from rerankd.server.http import transfers
@@ -152,4 +153,5 @@ def test_a_call_is_counted_traced_and_recorded(start_server, monkeypatch, tmp_pa
     assert refused["POST /v2/rerank"].attributes["http.response.status_code"] == 400
     [record] = read_records(tmp_path)
     assert (record.request_id, record.trace_id, record.budget_ms) == ("one", trace_id, 90000)
-    assert [candidate.id for candidate in record.candidates] == ["0", "1"] and record.hits == [2, 1]
+    assert [candidate.id for candidate in record.candidates] == [*map(text_id, BODY["texts"])]
+    assert record.hits == [2, 1]

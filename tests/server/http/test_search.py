@@ -60,6 +60,50 @@ def test_search_gives_what_grpc_gives_under_the_same_keys_and_telemetry(start_se
         assert status == code and cause in error["message"]
 
 
+def test_rank_takes_every_field_of_a_rerank_and_gives_what_grpc_gives(web_server):
+    documents = [
+        {
+            "id": brand,
+            "title": "Shoe",
+            "text": "For running.",
+            "score": 1.5,
+            "metadata": {"brand": brand, "stars": stars},
+        }
+        for brand, stars in (("Adidas", 4), ("Nike", 3))
+    ]
+    options = {
+        "retrieve_k": 2,
+        "cheap_k": 2,
+        "strong_k": 2,
+        "top_n": 2,
+        "offset": 0,
+        "budget": "60s",
+        "prior_weight": 0,
+        "mode": "MODE_CASCADE",
+        "arms": [],
+        "min_relevance": 0,
+        "max_context_tokens": 100,
+        "bypass_cache": True,
+        "scored_passages": 1,
+        "returned_passages": 1,
+        "neighbours": 0,
+        "max_document_tokens": 100,
+        "explain": True,
+        "request_id": "r",
+        "session_id": "s",
+        "collapse": "brand",
+        "read_fields": ["brand"],
+        "boosts": [{"field": "stars", "weight": 0.5, "linear": True}],
+    }
+    body = {"query": "nike shoe", "documents": documents, "ranked": True, "options": options, "collection": ""}
+    for sent, kind in ((body, pb.RerankRequest), (options, pb.Options), (documents[0], pb.Document)):
+        assert set(sent) == set(kind.DESCRIPTOR.fields_by_name)
+    _, reply = call(web_server, "/v1/rank", body)
+    assert [(hit["id"], hit["contributions"]["boost:stars"]) for hit in reply["hits"]] == [("Nike", 1.5), ("Adidas", 2)]
+    over_grpc = web_server.stub.Rerank(json_format.ParseDict(body, pb.RerankRequest()))
+    assert json_format.ParseDict(reply, pb.RerankResponse()).hits == over_grpc.hits
+
+
 def test_every_route_is_in_the_document_and_answers_as_it_says(start_server, tmp_path):
     server = start_server(
         open_runtime=Runtime.open,
@@ -89,7 +133,7 @@ def test_every_route_is_in_the_document_and_answers_as_it_says(start_server, tmp
         ("/v1/rank", {"query": QUERY, "documents": [{"id": "a", "text": TEXTS[1]}], "options": {"top_n": 1}}),
         ("/v1/suggest", {"query": QUERY, "count": 3, "budget": "60s"}),
         ("/v1/delete", {"collection": "new", "ids": ["a"]}),
-        ("/v1/feedback", {"request_id": "r", "events": [{"id": "a", "action": "ACTION_CLICK"}]}),
+        ("/v1/feedback", {"request_id": "r", "events": [{"id": "a", "action": "ACTION_CONVERSION", "value": 9}]}),
         *((path, cohere) for path in ("/v1/rerank", "/v2/rerank", "/rerank")),
         *((path, tei) for path in ("/rerank", "/invocations")),
         *((path, None) for path in ("/info", "/health", "/ping")),

@@ -30,6 +30,7 @@ def _metadata_fields(pipeline: Pipeline) -> frozenset[str]:
     for side in filter(None, (pipeline, pipeline.candidate)):
         options = side.config.options
         fields.update(boost.field for boost in (*options.boosts, *options.fields))
+        fields.update(options.read_fields)
     return frozenset(fields)
 
 
