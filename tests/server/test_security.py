@@ -34,6 +34,7 @@ QUERY = pb.RerankRequest(query="refund", options={"retrieve_k": 2}).SerializeToS
 METHODS = {
     "/rerankd.v1.SearchService/Search": pb.SearchRequest(query="refund", options={"retrieve_k": 2}).SerializeToString(),
     "/rerankd.v1.SearchService/Rerank": QUERY,
+    "/rerankd.v1.SearchService/Suggest": pb.SuggestRequest(query="refund").SerializeToString(),
     "/rerankd.v1.SearchService/GetInfo": b"",
     "/rerankd.v1.SearchService/Feedback": pb.FeedbackRequest(request_id="r").SerializeToString(),
     "/rerankd.v1.SearchService/Upsert": b"",
@@ -46,6 +47,7 @@ BODIES = {
     "/v1/feedback": {"request_id": "r"},
     "/v1/search": {"query": "refund", "options": {"retrieve_k": 2}},
     "/v1/rank": {"query": "refund"},
+    "/v1/suggest": {"query": "refund"},
     "/v1/upsert": {"documents": []},
     "/v1/delete": {"ids": []},
     "/invocations": {"query": "refund", "texts": ["otters"]},
