@@ -1,9 +1,14 @@
+import json
+from datetime import datetime
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from rerankd.common.errors import InputError
-from rerankd.inputs.events.reading import EventTable
+from rerankd.inputs.events.actions import parse_meanings
+from rerankd.inputs.events.columns import EVENT_COLUMNS, parse_columns
+from rerankd.inputs.events.reading import EventTable, TableEvent
 from rerankd.records.feedback import Action
 
 EXPECTED = [("r1", "007", "click"), ("r2", "12", "not-helpful")]
@@ -119,3 +124,172 @@ def test_columns_that_describe_the_search_or_the_hit_leave_a_table_one_of_clicks
     rows = "r1,x,click,1,9:00,NL\nr1,y,click,0,9:01,NL\nr2,x,open hours,1,9:05,BE\n"
     path = save("a.csv", "request_id,doc_id,query,position,clicked_at,country\n" + rows)
     assert list(read_events(path)) == [("r1", "x", "click"), ("r1", "y", "click"), ("r2", "x", "click")]
+
+
+TEN_AM = 1_768_471_200  # 2026-01-15 10:00 UTC
+UBI_EVENT = {
+    "action_name": "click",
+    "query_id": "q1",
+    "session_id": "s1",
+    "user_id": "",
+    "client_id": "c1",
+    "timestamp": "2026-01-15T10:00:00Z",
+    "user_query": "desk",
+    "event_attributes": {
+        "object": {"object_id": 7, "object_id_field": "sku", "object_detail": {"count": 40, "value": 9}},
+        "position": {"ordinal": 3, "xy": {"x": 0, "y": 90}},
+    },
+}
+UBI_HEADER = "action_name,query_id,session_id,client_id,timestamp,user_query"
+UBI_CELLS = "click,q1,s1,c1,1768471200000,desk"
+
+
+def history(path):
+    return list(EventTable(path).events())
+
+
+def times(save, *cells):
+    rows = "".join(f'"{cell}",desk,a\n' for cell in cells)
+    return [one.time_unix_s for one in history(save("a.csv", "time,query,sku\n" + rows))]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "time,session,query,clicked_id\n2026-01-15 10:00:00,s1,desk,a\n",
+        "id,Date,Time,Visit ID,Search Term,URL\n9,15/01/2026,10:00,s1,desk,a\n",
+        "ts;sid;q;item;category;device;is_mobile;user_agent\n1768471200;s1;desk;a;Open box;tv;true;Showcase/1.0\n",
+        '{"timestamp": 1768471200.0, "sessionId": "s1", "properties": {"query": "desk", "product": {"id": "a"}}}\n',
+    ],
+)
+def test_history_as_teams_keep_it(save, content):
+    assert history(save("a.txt", content)) == [TableEvent(None, "desk", "a", "click", TEN_AM, "s1")]
+
+
+def test_history_in_parquet(tmp_path):
+    columns = {"event_time": [datetime(2026, 1, 15, 10)], "query": ["null"], "sku": [7.0], "user": [12]}
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    assert history(tmp_path / "a.parquet") == [TableEvent(None, "null", "7", "click", TEN_AM, user="12")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.ndjson", json.dumps(UBI_EVENT) + '\n{"action_name": "page_exit", "client_id": "c1"}'),
+        ("a.ndjson", '{"index": {"_index": "ubi_events", "_id": "1"}}\n' + json.dumps(UBI_EVENT)),
+        ("a.ndjson", json.dumps({"_id": "1", "_source": UBI_EVENT})),
+        ("a.json", json.dumps({"took": 1, "hits": {"hits": [{"_id": "1", "_source": UBI_EVENT}]}}, indent=1)),
+        (
+            "a.csv",
+            f"_id,{UBI_HEADER},event_attributes.object.object_id,event_attributes.position.ordinal\n1,{UBI_CELLS},7,3",
+        ),
+        (
+            "a.csv",
+            f'{UBI_HEADER},event_attributes\n{UBI_CELLS},"'
+            + json.dumps({"object": {"object_id": "7"}, "position": {"ordinal": {"index": 3}}}).replace('"', '""')
+            + '"',
+        ),
+    ],
+    ids=["events", "bulk", "hits", "a reply", "dotted columns", "JSON in a cell"],
+)
+def test_ubi_however_it_was_exported(save, name, content):
+    assert history(save(name, content)) == [TableEvent("q1", "desk", "7", "click", TEN_AM, "s1", "c1", 3)]
+
+
+def test_ubis_queries_name_no_document(save):
+    path = save("a.csv", '_id,query_id,user_query,query,query_response_hit_ids\n9,q1,desk,"{""size"": 1}","[7]"\n')
+    assert history(path) == [TableEvent("q1", "desk", None, None)]
+
+
+def test_an_aggregated_export_has_counts_and_its_value_is_the_purchases(save):
+    rows = "desk;/a;1.200;9.000;2;1.249,50 €;1,5\ndesk;/b;0;70;0;0;8\nlamp;/c;1.000.000;2.000.000;0;;2\n"
+    table = EventTable(save("a.csv", "query;url;clicks;impressions;orders;revenue;position\n" + rows))
+    assert [(one.doc_id, one.action, one.event_count, one.value, one.position) for one in table.events()] == [
+        ("/a", "click", 1200, None, 1.5),
+        ("/a", "conversion", 2, 1249.5, 1.5),
+        ("/c", "click", 1_000_000, None, 2),
+    ]
+    assert table.skipped == {"impression": 1}
+
+
+def test_actions_that_are_not_feedback_are_counted_and_skipped(save):
+    table = EventTable(
+        save("a.csv", "query,sku,type\nq,a,Impression\nq,a,click\nq,a,add_to_cart\nq,,\nq,b,impression\n")
+    )
+    assert [(one.doc_id, one.action) for one in table.events()] == [("a", "click")]
+    assert (table.skipped, table.notes) == ({"impression": 2, "add_to_cart": 1, "(empty)": 1}, [])
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("2026-01-15T10:00:00", "2026-01-15T12:00:00+02:00", "2026-01-15 10:00:00.000000 UTC", "20260115T100000Z"),
+        *("1768471200", "1768471200000", "1768471200000000", "15.01.2026 10:00", "1/15/2026 10:00:00 AM"),
+        *("Jan 15, 2026 @ 10:00:00.000", "15 January 2026 5:00 -0500", "1/15/26 10:00 PM +12:00"),
+    ],
+)
+def test_times(save, cell):
+    assert times(save, cell) == [TEN_AM]
+
+
+def test_the_whole_column_says_whether_the_day_or_the_month_is_first(save):
+    assert times(save, "02/01/2026 10:00", "15/01/2026 10:00") == [TEN_AM - 13 * 86_400, TEN_AM]
+    assert times(save, "02/01/2026 10:00", "01/15/2026 10:00") == [TEN_AM + 17 * 86_400, TEN_AM]
+    for others in ([], ["15/01/2026", "01/15/2026"]):
+        with pytest.raises(InputError, match="line 2: '02/01/2026' may mean 2026-01-02 or 2026-02-01; write dates"):
+            times(save, "02/01/2026", *others)
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ("last Tuesday", "is not a time such as"),
+        ("46027.5", "is not a time such as"),
+        ("2026-02-30", "is not a time such as"),
+        ("1970-01-01", "is not between 1990 and 2100"),
+    ],
+)
+def test_times_that_cannot_be_read_are_an_error_unless_they_are_few(save, cell, cause):
+    with pytest.raises(InputError, match=f"line 3: in the column 'time', '{cell}' {cause}.* 1 of 2 times"):
+        times(save, TEN_AM, cell)
+    table = EventTable(save("a.csv", "time,query,sku\n" + f"{TEN_AM},desk,a\n" * 99 + f"{cell},desk,a\n"))
+    assert len(list(table.events())) == 99
+    assert table.notes == ["In a.csv, rows whose time cannot be read are left out: 1, from line 101."]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("query,sku,engaged\nq,a,no\nq,b,yes\n", "'engaged' holds yes and no.* --event-column ignore=engaged"),
+        ("query,sku,step\nq,a,viewed\nq,b,opened\n", "'step' holds 'viewed'"),
+        ("query,artikel\nq,a\n", "no document id column.* --event-column document=NAME"),
+        ("query,sku\nq,\n", "line 2: rows with no document id are left out, and no event remains"),
+    ],
+)
+def test_history_that_cannot_be_read_safely_is_refused(save, content, message):
+    with pytest.raises(InputError, match=message):
+        history(save("a.csv", content))
+
+
+def test_columns_can_be_named_or_left_out(save):
+    flags = ["query=Suchwort", "document=artikel", "ignore=engaged", "ignore=time", "session=absent"]
+    token = EVENT_COLUMNS.set(parse_columns(flags))
+    table = EventTable(save("a.csv", "Export\nsuchwort,sku,artikel,engaged,time\ndesk,other,a,no,late\n"))
+    events = list(table.events())
+    EVENT_COLUMNS.reset(token)
+    assert events == [TableEvent(None, "desk", "a", "click")]
+    assert table.notes == ["a.csv has no column 'absent', which --event-column names."]
+
+
+@pytest.mark.parametrize(
+    ("parse", "flags", "message"),
+    [
+        (parse_meanings, ["tap"], "--action 'tap' must be WORD=MEANING, with one of click, "),
+        (parse_meanings, ["tap=good"], "must be WORD=MEANING"),
+        (parse_meanings, ["tap=click", "Tap=ignore"], "gives 'Tap' two meanings"),
+        (parse_columns, ["phrase=query"], "must be ROLE=NAME, with one of request, query, "),
+    ],
+)
+def test_a_bad_flag_is_named(parse, flags, message):
+    with pytest.raises(InputError, match=message):
+        parse(flags)

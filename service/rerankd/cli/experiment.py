@@ -1,5 +1,6 @@
 """rerankd experiment."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,12 @@ from typer import Option
 
 from rerankd.cli.outputs import check_outputs, present
 from rerankd.cli.reading_flags import Actions, Encoding, EventColumns, LogCollection
+
+
+class Measure(StrEnum):
+    RECIPROCAL_RANK = "reciprocal-rank"
+    CONVERSIONS = "conversions"
+    VALUE = "value"
 
 
 def experiment(
@@ -17,6 +24,9 @@ def experiment(
     wanted: Annotated[
         str | None, Option("--experiment", help="Which one to report on.", metavar="ID", show_default="the newest")
     ] = None,
+    measure: Annotated[
+        Measure, Option(help="What decides. Choose it before the experiment starts.")
+    ] = Measure.RECIPROCAL_RANK,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
     html: Annotated[Path | None, Option(help="Also write a page with a plot.", metavar="FILE")] = None,
     actions: Actions = None,
@@ -32,5 +42,5 @@ def experiment(
     check_outputs({"--html": html}, [*records, *(events or ())])
     with open_ledger() as ledger:
         ledger.read(records, events or (), takes_history=False)
-        result = compare(ledger, wanted)
+        result = compare(ledger, wanted, measure.name.lower())
     present(experiment_report.report(result), experiment_report.as_json(result), as_json, html)

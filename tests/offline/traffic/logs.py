@@ -11,8 +11,8 @@ def request(name, **fields):
     return record(name, ids(12), **fields)
 
 
-def event(request_id, doc_id, action="click", time_unix_s=1.0, **fields):
-    events = [EventRecord(doc_id, action)]
+def event(request_id, doc_id, action="click", time_unix_s=1.0, value=None, **fields):
+    events = [EventRecord(doc_id, action, value)]
     return FeedbackRecord(
         format_version=FORMAT_VERSION, request_id=request_id, time_unix_s=time_unix_s, events=events, **fields
     )

@@ -4,14 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 from scipy import stats
 from typer.testing import CliRunner
 
 from rerankd.cli.main import app
 from rerankd.common.errors import InputError
-from rerankd.offline.traffic.experiment import PRIMARY, Decision, decide
+from rerankd.offline.traffic.experiment import PRIMARY, Decision, decide, decide_on
 from rerankd.offline.traffic.session_measures import SessionRequests, Tally
+from rerankd.records.record import Record
 from tests.offline.traffic.logs import event, request, write_log
 
 WINS = (Decision.CANDIDATE_WINS, Decision.CONTROL_WINS)
@@ -62,6 +64,91 @@ def share_of(verdicts, *wanted):
 )
 def test_equal_variants_are_called_different_1_time_in_20(control, candidate, least):
     assert least <= share_of(decisions(2000, control, candidate), *WINS) <= 0.06
+
+
+def shoppers(draw, count, rate=0.05, spread=1.5):
+    """Orders are log-normal, so the largest is often a hundred times the median."""
+    requests = SessionRequests(np.arange(count), np.zeros((count, Tally().requests().values.shape[1]), np.float32))
+    requests.column("value")[:] = (draw.random(count) < rate) * draw.lognormal(3, spread, count)
+    return requests
+
+
+def value_decisions(runs, control, candidate):
+    draw = np.random.default_rng(0)
+    return [decide_on("value", shoppers(draw, *control), shoppers(draw, *candidate)) for _ in range(runs)]
+
+
+@pytest.mark.parametrize(("control", "candidate", "least"), [((2000,), (2000,), 0.03), ((3600,), (400,), 0)])
+def test_equal_variants_with_a_few_huge_orders_are_called_different_at_most_1_time_in_20(control, candidate, least):
+    assert least <= share_of(value_decisions(600, control, candidate), *WINS) <= 0.065
+
+
+def test_one_huge_order_does_not_hide_a_gain_in_value():
+    draw = np.random.default_rng(0)
+    control, candidate = shoppers(draw, 4000, 0.05, 0.5), shoppers(draw, 4000, 0.08, 0.5)
+    control.column("value")[0] = 1e6
+    assert decide(control.by_session("value"), candidate.by_session("value")).decision == "more-traffic"
+    verdict = decide_on("value", control, candidate)
+    assert verdict.decision == "candidate-wins" and 50 < verdict.cap < 100
+
+
+def test_each_measure_gives_its_own_verdict(tmp_path):
+    """The candidate gets worse clicks and as many conversions, which are worth more."""
+    lines = [*sessions("control", [1] * 40), *sessions("candidate", [3] * 40)]
+    for number in range(20):
+        lines += [event(f"e1-control-{number}-control-{n}", "d1", "conversion", value=5.0) for n in (0, 1, 1)]
+    rows = "".join(f"e1-candidate-{n // 2}-candidate-{n % 2},d3,buy,$30.00\n" for n in range(40))
+    (table := tmp_path / "orders.csv").write_text(f"request_id,sku,what,revenue\n{rows}{rows}r,d1,hover,\n")
+    log = write_log(tmp_path / "log", *lines)
+    flags = ["--events", table, "--action", "buy=conversion", "--event-column", "action=what", "--measure"]
+    results = [compared(log, flags=[*flags, name]) for name in ("reciprocal-rank", "conversions", "value")]
+    assert [(one["verdict"]["measure"], one["verdict"]["decision"]) for one in results] == [
+        ("reciprocal_rank", "control-wins"),
+        ("conversions", "more-traffic"),
+        ("value", "candidate-wins"),
+    ]
+    figures = [
+        (one["conversion_count"], one["conversions"]["mean"], one["total_value"], one["value"]["mean"])
+        for one in results[0]["variants"].values()
+    ]
+    assert figures == [(40, 1, 200, 5), (40, 1, 1200, 30)] and results[0]["skipped"] == {"hover": 1}
+    words = " ".join(run("--records", log, *flags, "value").split())
+    assert "value of conversions per session" in words and "up 25.000" in words and "skipped: hover (1)" in words
+
+
+def test_value_cannot_decide_if_no_conversion_has_one(tmp_path):
+    write_log(tmp_path, *sessions("control", [1]), event("e1-control-0-control-0", "d1", "conversion"))
+    assert (
+        "no request has a conversion that has a value" in compared(tmp_path, flags=["--measure", "value"])["headline"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "others", "decision"),
+    [
+        ({}, 0, "same-order"),
+        ({"hits": [2, 1, 3]}, 0, "candidate-wins"),
+        ({}, 10, "same-order"),
+        ({}, 35, "candidate-wins"),
+    ],
+    ids=["same pages", "other pages", "a few other queries", "a win on other queries"],
+)
+def test_no_winner_is_named_between_identical_orders(tmp_path, fields, others, decision):
+    lines = []
+    for variant, rank, own in (("control", 3, {}), ("candidate", 1, fields)):
+        for line in sessions(variant, [rank] * (40 + others), **{"hits": [1, 2, 3], **own}):
+            is_shared = isinstance(line, Record) and int(line.session_id.split("-")[-1]) < 40
+            lines.append(replace(line, query="desk") if is_shared else line)
+    result = compared(write_log(tmp_path, *lines))
+    assert result["verdict"]["decision"] == decision
+    assert result["shared_queries"] == {"query_count": 1, "request_count": 160, "differing_count": len(fields)}
+    assert ("the same order" in result["headline"]) == (decision == "same-order")
+
+
+def test_history_is_sent_to_learn(tmp_path):
+    (table := tmp_path / "clicks.csv").write_text("query,sku\ndesk,d1\n")
+    with pytest.raises(InputError, match=r"clicks\.csv is click history.* `rerankd learn --events`"):
+        compared(write_log(tmp_path / "log", *sessions("control", [1])), flags=["--events", table])
 
 
 def test_the_simulation_would_fool_a_test_that_ignored_sessions():

@@ -9,6 +9,7 @@ import pytest
 from pytest import approx
 
 from rerankd.common.errors import InputError
+from rerankd.common.text_ids import text_id
 from rerankd.offline.traffic import ledger as module
 from rerankd.offline.traffic.impressions import SIGNALS, shown_by
 from rerankd.offline.traffic.ledger import open_ledger
@@ -16,7 +17,7 @@ from rerankd.records.reading import read_records
 from rerankd.records.record import encode
 from rerankd.records.replay import replay
 from rerankd_client import Document
-from tests.offline.made import ids, swept
+from tests.offline.made import ids, record, swept
 from tests.offline.traffic.logs import event, request, write_log
 
 
@@ -117,6 +118,23 @@ def test_ranks_are_those_of_the_page_and_a_bad_vote_undoes_a_click(ledger, tmp_p
     ledger.read([write_log(tmp_path, request("r", hits=[9, 5, 1]), *events)])
     (one,) = ledger.impressions()
     assert (one.clicks, one.successes) == ([0, 1], [1, 2])
+
+
+def test_a_document_that_had_no_id_is_named_by_its_place_in_the_request(ledger, tmp_path):
+    ranked = [text_id("first"), text_id("second"), "0", "sku"]
+    events = [event("r", doc_id) for doc_id in ("1", "0", "3")]
+    ledger.read([write_log(tmp_path, record("r", ranked, hits=[2, 4, 3, 1]), *events)])
+    assert (actions(ledger), fates(ledger)) == ({"r": {0: {"click"}, 2: {"click"}}}, {"counted": 2, "not-served": 1})
+    assert sorted(next(ledger.outlines(""))[3]) == ["0", "3", text_id("second")]
+
+
+def test_a_conversion_that_is_sent_several_ways_has_one_value(ledger, tmp_path):
+    events = [event("r", "d1", "conversion", value=value) for value in (None, 7.0, 5.0, None)]
+    (table := tmp_path / "a.csv").write_text("request_id,doc_id,action,value\nr,d1,purchase,7\nr,d2,click,3\n")
+    ledger.read([write_log(tmp_path / "log", request("r"), *events)])
+    assert [one.values for one in ledger.impressions()] == [{0: 7.0}]
+    ledger.read([], [table])
+    assert [one.values for one in ledger.impressions()] == [{0: 7.0}]
 
 
 def test_a_querys_requests_come_together_from_the_earliest(ledger, tmp_path):
@@ -263,11 +281,11 @@ def test_a_shown_hit_has_the_signals_that_placed_it(start_faulty_server, tmp_pat
     server.close()
 
     records, seen = list(read_records(tmp_path)), set()
-    for record in records:
-        ranking, page = replay(record), [rank - 1 for rank in record.hits]
-        for hit, number in zip(shown_by(record).hits, page, strict=True):
+    for one in records:
+        ranking, page = replay(one), [rank - 1 for rank in one.hits]
+        for hit, number in zip(shown_by(one).hits, page, strict=True):
             tier = ranking.tier(ranking.stage(number))
-            assert (hit.id, hit.stage) == (record.candidates[number].id, ranking.stage(number))
+            assert (hit.id, hit.stage) == (one.candidates[number].id, ranking.stage(number))
             assert hit.signals == approx([tier.signal(name).get(number, 0) for name in SIGNALS], abs=1e-4)
             weights = ranking.ranker.tiers[hit.stage]
             key = sum(getattr(weights, name) * value for name, value in zip(SIGNALS, hit.signals, strict=True))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from functools import lru_cache
 from typing import Generic, TypeVar
 
@@ -16,6 +16,7 @@ T = TypeVar("T")
 # From 1990 to 2100. Anything else is a placeholder, or in another unit.
 _EARLIEST_UNIX_S = 631_152_000
 _LATEST_UNIX_S = 4_102_444_800
+_UNIX_EPOCH = datetime(1970, 1, 1)
 _TICKS_A_SECOND = (1, 10**3, 10**6, 10**9)
 # Eight digits are a date, such as 20260105.
 _EPOCH = re.compile(r"[0-9]{9,19}(\.[0-9]+)?")
@@ -79,16 +80,17 @@ class TimeColumn:
             candidates = [float(cell) / ticks for ticks in _TICKS_A_SECOND]
         else:
             moment = self._moment(cell)
-            candidates = [(moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()]
+            candidates = [moment.timestamp() if moment.tzinfo else (moment - _UNIX_EPOCH).total_seconds()]
         for unix_s in candidates:
             if _EARLIEST_UNIX_S <= unix_s < _LATEST_UNIX_S:
                 return unix_s
         raise BadValueError(f"{shown(cell)} is not between 1990 and 2100")
 
     def _moment(self, cell: str) -> datetime:
-        with suppress(ValueError):
+        try:
             return datetime.fromisoformat(cell)
-        found = _DAY_AND_CLOCK.fullmatch(cell)
+        except ValueError:
+            found = _DAY_AND_CLOCK.fullmatch(cell)
         if day := self._days.value(found["day"] if found else cell):
             with suppress(ValueError):
                 return datetime.fromisoformat(f"{day}T{_iso_clock(found)}" if found else str(day))

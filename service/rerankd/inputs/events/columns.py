@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from rerankd.common.errors import InputError
+from rerankd.inputs.events.unknown_columns import is_suspect
 from rerankd.inputs.lines import shown
 from rerankd.inputs.table import find_name, folded, missing_column
 
@@ -38,7 +39,7 @@ NAMES = {
     ),
     "position": ("position", "ordinal", "ordinal_index", "rank", "pos", "click_position", "item_rank", "result_rank"),
     "value": ("value", "revenue", "amount", "conversion_value", "order_value", "event_value"),
-    "count": ("count", "event_count", "events", "frequency"),
+    "count": ("count", "event_count", "frequency"),
 }
 # These name the document only if nothing else does: `id` is often the row's own, and `url` the page's.
 LOOSE_DOCUMENT_NAMES = ("clicked_url", "click_url", "result_url", "item", "product", "url", "id")
@@ -73,7 +74,8 @@ class Columns:
     count: str | None
     # By column, the actions for yes and for no.
     flags: Mapping[str, tuple[str, str | None]]
-    unknown: Sequence[str]
+    # Those that might say what happened, if there is no column of actions.
+    suspects: Sequence[str]
 
     def lack(self, names: Sequence[str]) -> str | None:
         """Why these cannot be the columns of a table of events, or of UBI's queries."""
@@ -118,7 +120,7 @@ def find_columns(names: Sequence[str]) -> Columns:
         for role, wanted in NAMES.items()
     }
     flags: dict[str, tuple[str, str | None]] = dict.fromkeys(usual(_CLICK_FLAGS), ("click", None))
-    if flags:
+    if has_click_flag := bool(flags):
         flags |= dict.fromkeys(usual(_CONVERSION_FLAGS), ("conversion", None))
     flags |= dict.fromkeys(usual(_HELPFUL_FLAGS), ("helpful", "not-helpful"))
 
@@ -134,7 +136,7 @@ def find_columns(names: Sequence[str]) -> Columns:
         date=next((name for name in usual(_DATE_NAMES) if name != first["time"]), None),
         users=found["user"],
         flags=flags,
-        unknown=[name for name in free if name not in understood],
+        suspects=[name for name in free if name not in understood and is_suspect(name, has_click_flag)],
     )
 
 

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,6 +71,8 @@ class EventTable:
         ]
         if self._survey.row_count and not self._survey.has_documents:
             notes.append(f"{self._path.name} names no documents, so it only gives the queries of other tables' events.")
+        elif missing := self._survey.missing_names:
+            notes.append(f"{self._path.name} has no column {shown(missing[0])}, which --event-column names.")
         return notes
 
     def events(self) -> Iterator[TableEvent]:
@@ -118,15 +120,15 @@ class EventTable:
                 self._time_error = self._time_error or bad_row(self._path, number, cause)
                 return []
         session = cell_of(row, columns.session) or None
-        user = next((cell for name in columns.users if (cell := cell_of(row, name))), None)
+        user = _first_filled(row, columns.users)
         if not actions:
             return [TableEvent(request_id, query, None, None, time_unix_s, session, user)]
 
         position = position_of(row, columns)
-        if position is not None and self._survey.least_position < 1:
+        if position is not None and self._survey.least_position == 0:
             position += 1
-        value = self._number(row, columns.value)
-        if value is None and cell_of(row, columns.value):
+        value = self._number(row, columns.value) if columns.value else None
+        if value is None and columns.value and cell_of(row, columns.value):
             self._note("rows whose value is not a number have none", number)
         events = []
         for action, count in actions.items():
@@ -147,8 +149,8 @@ class EventTable:
         check_id_cell(cell)
         return cell if cell.isprintable() else as_id(cell)
 
-    def _number(self, row: Cells, name: str | None) -> float | None:
-        return self._survey.numbers[name].value(cell) if name and (cell := cell_of(row, name)) else None
+    def _number(self, row: Cells, name: str) -> float | None:
+        return self._survey.numbers[name].value(cell) if (cell := cell_of(row, name)) else None
 
     def _count(self, row: Cells, name: str) -> float:
         if (answer := ANSWERS.get(cell_of(row, name).casefold())) is not None:
@@ -197,14 +199,23 @@ class EventTable:
             raise InputError(
                 f"{self._path}: no row is feedback, and these actions are unknown: "
                 f"{', '.join(map(shown, unknown[:10]))}; say what they mean, as in "
-                f"--action {shlex.quote(f'{unknown[0]}=click')} (the meanings are {', '.join(MEANINGS)})"
+                f"--action {shlex.quote(f'{unknown[0]}=click')} (the meanings are {', '.join(MEANINGS)}), or "
+                "if that column is not one of actions, add --event-column ignore=NAME"
             )
+
+
+def _first_filled(row: Cells, names: Sequence[str]) -> str | None:
+    for name in names:
+        if cell := cell_of(row, name):
+            return cell
+    return None
 
 
 def _query(row: Cells, name: str | None) -> str | None:
     if name is None:
         return None
     # "null" and "none" are things that people search for.
-    text = as_text(row[name]).strip()
+    cell = row[name]
+    text = (cell if isinstance(cell, str) and cell.isascii() else as_text(cell)).strip()
     # In UBI, a `query` with no `user_query` beside it is the engine's own request.
     return None if text in ("", "NULL", "\\N") or text.startswith('{"') else text

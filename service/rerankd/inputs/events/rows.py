@@ -11,17 +11,17 @@ from rerankd.inputs.values import MAX_NESTING
 
 _BULK_ACTIONS = ({"index"}, {"create"})
 # A CSV export keeps this part of a UBI event as JSON in one cell.
-_ATTRIBUTES = "event_attributes"
+UBI_ATTRIBUTES = "event_attributes"
 
 
 def flat_rows(path: Path, read_text_rows: Callable[[Path, Head], Iterator[Row]]) -> Iterator[Row]:
     """A nested field is named by its path, with dots."""
     for number, row in read_rows(path, read_text_rows):
-        if isinstance(cell := row.get(_ATTRIBUTES), str) and cell.startswith("{"):
+        if isinstance(cell := row.get(UBI_ATTRIBUTES), str) and cell.startswith("{"):
             try:
-                row[_ATTRIBUTES] = json.loads(cell)
+                row[UBI_ATTRIBUTES] = json.loads(cell)
             except (ValueError, RecursionError):
-                raise bad_row(path, number, f"{_ATTRIBUTES} is not valid JSON") from None
+                raise bad_row(path, number, f"{UBI_ATTRIBUTES} is not valid JSON") from None
         if dict not in map(type, row.values()):
             yield number, row
         elif row.keys() not in _BULK_ACTIONS:

@@ -14,9 +14,16 @@ from rerankd.inputs import table
 from rerankd.inputs.cell_types import is_no_value
 from rerankd.inputs.events.actions import known_actions
 from rerankd.inputs.events.cells import TIME_OF_DAY, NumberColumn, TimeColumn
-from rerankd.inputs.events.columns import LOOSE_DOCUMENT_NAMES, NAMES, Columns, find_columns, stated_names
-from rerankd.inputs.events.rows import flat_rows
-from rerankd.inputs.events.unknown_columns import UnknownColumn, is_suspect
+from rerankd.inputs.events.columns import (
+    EVENT_COLUMNS,
+    LOOSE_DOCUMENT_NAMES,
+    NAMES,
+    Columns,
+    find_columns,
+    stated_names,
+)
+from rerankd.inputs.events.rows import UBI_ATTRIBUTES, flat_rows
+from rerankd.inputs.events.unknown_columns import UnknownColumn
 from rerankd.inputs.lines import bad_row, shown
 
 Cells = Mapping[str, Any]
@@ -35,7 +42,9 @@ class Survey:
         # By column. Only semicolons suggest a decimal comma.
         self.numbers = defaultdict[str, NumberColumn](lambda: NumberColumn(self.separator == ";"))
         # The rows of a JSON file need not have the same fields.
-        self._columns_of = lru_cache(maxsize=256)(find_columns)
+        self._columns_of = lru_cache(maxsize=256)(self._find_columns)
+        # Those that --event-column names, and that no row has.
+        self.missing_names = [name for _, name in EVENT_COLUMNS.get()]
         self._unknown: dict[str, UnknownColumn] = {}
 
         lack = None
@@ -55,6 +64,10 @@ class Survey:
         for number, row in flat_rows(self.path, self._delimited_rows):
             yield number, row, self._columns_of(tuple(row))
 
+    def _find_columns(self, names: tuple[str, ...]) -> Columns:
+        self.missing_names = [name for name in self.missing_names if not table.find_name(names, [name])]
+        return find_columns(names)
+
     def _delimited_rows(self, path: Path, head: table.Head) -> Iterator[table.Row]:
         keys = (*stated_names("request"), *stated_names("query"), *NAMES["request"], *NAMES["query"])
         documents = (*stated_names("document"), *NAMES["document"], *LOOSE_DOCUMENT_NAMES)
@@ -64,14 +77,14 @@ class Survey:
             or table.likely_header(head)
         )
         names = tuple(filter(None, header.names))
-        if cause := self._columns_of(names).lack(names):
+        if UBI_ATTRIBUTES not in names and (cause := self._columns_of(names).lack(names)):
             raise bad_row(path, header.line, cause)
         self.separator = header.separator
         return table.read_delimited(path, header)
 
     def _see(self, row: Cells, columns: Columns) -> None:
         self.row_count += 1
-        request_id = cell_of(row, columns.request)
+        request_id = columns.request and cell_of(row, columns.request)
         self.has_requests |= bool(request_id)
         self.has_documents |= bool(columns.document)
         self.has_flags |= bool(columns.flags)
@@ -83,12 +96,11 @@ class Survey:
             self.least_position = min(self.least_position, position)
         if columns.action:
             return
-        beside_click_flag = ("click", None) in columns.flags.values()
-        for name in columns.unknown:
-            if is_suspect(name, beside_click_flag):
-                if name not in self._unknown:
-                    self._unknown[name] = UnknownColumn(name)
-                self._unknown[name].see(request_id, "" if row[name] is None else str(row[name]).strip())
+        for name in columns.suspects:
+            if name not in self._unknown:
+                self._unknown[name] = UnknownColumn(name)
+            if (column := self._unknown[name]).is_open:
+                column.see(request_id, "" if row[name] is None else str(row[name]).strip())
 
     def _action_column(self) -> str | None:
         known = known_actions()
@@ -109,7 +121,7 @@ def cell_of(row: Cells, name: str | None) -> str:
     """As text, which is empty if there is no such column or no value."""
     if name is None or (value := row[name]) is None:
         return ""
-    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
+    text = value.strip() if isinstance(value, str) else str(value).removesuffix(".0")
     return "" if is_no_value(text) else text
 
 
@@ -122,7 +134,7 @@ def time_cell(row: Cells, columns: Columns) -> str:
 
 def position_of(row: Cells, columns: Columns) -> float | None:
     """As the file counts. An aggregated export has a mean, and -1 stands for none."""
-    if cell := cell_of(row, columns.position):
+    if columns.position and (cell := cell_of(row, columns.position)):
         with suppress(ValueError):
             if 0 <= (position := float(cell.replace(",", "."))) < 1e9:
                 return position

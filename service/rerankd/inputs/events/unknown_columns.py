@@ -1,9 +1,7 @@
 """Keeps a table that also lists what was only shown from being read as one of clicks."""
 
 import re
-from collections import Counter
 from collections.abc import Container
-from functools import lru_cache
 
 from rerankd.inputs.cell_types import is_no_value
 from rerankd.inputs.events.actions import spelling
@@ -37,7 +35,6 @@ _MAX_REMEMBERED_REQUESTS = 10_000
 _MAX_KINDS = 100
 
 
-@lru_cache(maxsize=1024)
 def is_suspect(name: str, beside_click_flag: bool) -> bool:
     """Where a flag says which rows are clicks, a word such as "purchase" is an action only in a column of kinds."""
     words = _words(name)
@@ -55,16 +52,20 @@ class UnknownColumn:
         self._is_kind = bool(_KIND_NAMES.search(words))
         self._is_action = bool(_ACTION_WORDS.search(words))
         self._is_duration = bool(_DURATION_NAMES.search(words))
-        self._cells = Counter[str]()
+        self._cells = set[str]()
         self._by_request: dict[str, str] = {}
         self._has_gaps = False
         self._differs_in_request = False
+        # Whether more cells could change what it is taken for.
+        self.is_open = True
 
     def see(self, request_id: str | None, cell: str) -> None:
         if is_no_value(cell):
             cell = ""
         if len(self._cells) <= _MAX_KINDS:
-            self._cells[cell] += 1
+            self._cells.add(cell)
+        elif self._is_context and not (self._is_action or self._is_duration):
+            self.is_open = False
         if self._is_action and (cell in ("", "-1") or (cell == "0" and not self._is_context)):
             self._has_gaps = True
         if self._is_duration and _NO_DURATION.fullmatch(cell):

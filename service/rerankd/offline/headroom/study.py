@@ -54,6 +54,9 @@ class LoggedFeedback:
     requests: SessionRequests
     ambiguous_request_count: int
     fates: Mapping[Fate, int]
+    # By their action, the tables' rows that were not feedback.
+    skipped: Mapping[str, int]
+    table_notes: Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +156,8 @@ def _feedback(options: StudyFlags, not_logs: Sequence[Path]) -> LoggedFeedback |
         for one in ledger.impressions():
             tally.add(one)
         requests = tally.requests()
-        return LoggedFeedback(requests, ledger.request_count() - len(requests), ledger.fates())
+        ambiguous_count = ledger.request_count() - len(requests)
+        return LoggedFeedback(requests, ambiguous_count, ledger.fates(), ledger.tables.skipped(), ledger.tables.notes())
 
 
 def _depth(source: Answers, others: Sequence[Answers], asked: int | None) -> tuple[int, list[str]]:

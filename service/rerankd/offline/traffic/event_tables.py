@@ -12,7 +12,7 @@ from rerankd.index.scopes import scoped
 from rerankd.inputs.events.actions import ACTION_MEANINGS
 from rerankd.inputs.events.columns import EVENT_COLUMNS
 from rerankd.inputs.events.reading import EventTable
-from rerankd.offline.traffic.ledger_keys import ANY_CALLER, number_of, query_number, session_number
+from rerankd.offline.traffic.ledger_keys import ANY_CALLER, event_number, number_of, query_number, session_number
 
 CheckIds = Callable[[Path, Sequence[str]], None]
 
@@ -177,14 +177,13 @@ def _flags() -> str:
 
 def _staged(table: EventTable) -> Iterator[tuple[object, ...]]:
     cached_query_number = lru_cache(maxsize=4096)(query_number)
+    cached_session_number = lru_cache(maxsize=4096)(session_number)
     for one in table.events():
         text = scoped("", one.query) if one.query else None
         query = cached_query_number(text) if text else None
+        session = cached_session_number(one.session) if one.session else None
+        user = cached_session_number(one.user) if one.user else None
         # The count, the value and the mean position of an aggregated row change while its day goes on.
-        event = number_of(one.request_id, query, one.doc_id, one.action, one.time_unix_s, one.session or one.user)
-        session = session_number(one.session) if one.session else None
-        user = session_number(one.user) if one.user else None
-        yield (
-            *(event, one.request_id, query, text, one.doc_id, one.action, one.time_unix_s),
-            *(session, user, one.position, one.value, one.event_count),
-        )
+        event = event_number(one.request_id, query, one.doc_id, one.action, one.time_unix_s, session or user)
+        row = (one.request_id, query, text, one.doc_id, one.action, one.time_unix_s, session, user)
+        yield event, *row, one.position, one.value, one.event_count

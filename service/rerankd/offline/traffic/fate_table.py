@@ -17,6 +17,14 @@ _MEANINGS = {
 }
 
 
+def skipped_note(skipped: Mapping[str, int]) -> list[str]:
+    """A sentence, if any of the tables' rows were not feedback."""
+    if not skipped:
+        return []
+    listed = ", ".join(f"{word} ({count:,})" for word, count in skipped.items())
+    return [f"Rows that are not feedback were skipped: {listed}. To count one, add --action WORD=MEANING."]
+
+
 def fate_table(fates: Mapping[Fate, int]) -> Table:
     rows = [
         (str(fate), _MEANINGS[fate], f"{count:,}") for fate, count in fates.items() if count or fate is Fate.COUNTED

@@ -347,7 +347,7 @@ class Ledger:
 
     def _add_feedback(self, path: Path) -> None:
         rows = (
-            (call.request_id, call.caller or "", event.id, event.action, call.time_unix_s, None)
+            (call.request_id, call.caller or "", event.id, event.action, call.time_unix_s, event.value)
             for call in read_feedback(path)
             for event in call.events
         )

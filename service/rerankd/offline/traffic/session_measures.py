@@ -17,11 +17,18 @@ from rerankd.records.feedback import Action
 
 SUCCESS_MEANING = "A success is a hit that was clicked, helpful, converted or cited, and not marked as not helpful."
 # Each action's name is a measure too: whether a request had it.
-_MEASURES = ("success", "reciprocal_rank", "first_click", "cheap", "strong", "latency_ms", "degraded", *Action)
+_MEASURES = (
+    *("success", "reciprocal_rank", "first_click", "cheap", "strong", "latency_ms", "degraded", *Action),
+    *("conversions", "value"),
+)
+# It has to fit in 32 bits.
+_MAX_VALUE = 1e30
+# Of the sessions that have any, this share keep their whole total.
+_UNCAPPED_SHARE = 0.99
 
 
 class Tally:
-    """Keeps each request as a few numbers, 56 bytes in all."""
+    """Keeps each request as a few numbers, 64 bytes in all."""
 
     def __init__(self) -> None:
         self._sessions = array("q")
@@ -48,6 +55,8 @@ def _measured(one: Impression) -> Iterator[float]:
     yield from (bool(successes), 1 / (successes[0] + 1) if successes else 0, clicks[0] + 1 if clicks else 0)
     yield from (shown.cheap_count, shown.strong_count, shown.latency_ms, bool(shown.degradations))
     yield from (any(action in done for done in one.actions.values()) for action in Action)
+    yield sum(Action.CONVERSION in done for done in one.actions.values())
+    yield max(min(sum(one.values.values()), _MAX_VALUE), -_MAX_VALUE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +86,9 @@ class SessionRequests:
     def by_session(self, measure: str) -> Values:
         return self._means(self.column(measure))
 
+    def session_totals(self, measure: str) -> Values:
+        return np.asarray(np.bincount(self._groups, self.column(measure)), np.float64)
+
     def rate(self, measure: str) -> Estimate | None:
         return proportion(self.by_session(measure)) if len(self) else None
 
@@ -104,6 +116,15 @@ class SessionRequests:
 
     def _means(self, values: NDArray[np.float32] | NDArray[np.bool_]) -> Values:
         return np.asarray(np.bincount(self._groups, values) / self.session_sizes, np.float64)
+
+
+def cap_of(totals: Values) -> float:
+    """The most that one session counts for, so that a few huge orders cannot decide or hide a difference.
+
+    Take it from both variants together. It is then the same whichever variant a session fell in, and a test stays fair.
+    """
+    sizes = np.abs(totals[totals != 0])
+    return float(np.quantile(sizes, _UNCAPPED_SHARE, method="lower")) if len(sizes) else 0.0
 
 
 def unpaired(after: Values, before: Values) -> Gain | None:

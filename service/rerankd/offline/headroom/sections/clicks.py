@@ -10,7 +10,7 @@ from rerankd.offline.headroom.study import LoggedFeedback
 from rerankd.offline.reports.plots import Axis, Plot, intervals
 from rerankd.offline.reports.report import Section, Table
 from rerankd.offline.reports.words import bracketed, counted, share
-from rerankd.offline.traffic.fate_table import fate_table
+from rerankd.offline.traffic.fate_table import fate_table, skipped_note
 from rerankd.offline.traffic.ledger import Fate
 from rerankd.offline.traffic.session_measures import SUCCESS_MEANING, SessionRequests
 from rerankd.records.feedback import Action
@@ -64,14 +64,16 @@ def section(feedback: LoggedFeedback) -> Section:
         "by_depth": by_depth,
         "by_reply": by_reply,
         "fates": feedback.fates,
+        "skipped": feedback.skipped,
     }
 
     source = f"From {counted(len(requests), 'request')}."
     if ambiguous := feedback.ambiguous_request_count:
         source += f" Another {ambiguous:,} are left out, since their request ids are not unique."
+    sentences = [source, *skipped_note(feedback.skipped), *feedback.table_notes]
     fates = fate_table(feedback.fates)
     if not feedback.fates[Fate.COUNTED]:
-        return Section("Clicks", [source, "No event could be joined to a hit."], [fates], figures=figures)
+        return Section("Clicks", [*sentences, "No event could be joined to a hit."], [fates], figures=figures)
     note = (
         "The click rate is the share of requests with a click, and the first click's rank is a mean over those. Every"
         " session has the same weight. The 95% intervals are in brackets."
@@ -95,7 +97,7 @@ def section(feedback: LoggedFeedback) -> Section:
         "This is a description, not an experiment. Depth is not assigned at random: it falls at busy times and for long"
         " passages, when the users and the queries may differ too. `rerankd experiment` compares two configs fairly."
     )
-    return Section("Clicks", [source], [*tables, fates], [caution], _plots(by_depth), figures=figures)
+    return Section("Clicks", sentences, [*tables, fates], [caution], _plots(by_depth), figures=figures)
 
 
 def _plots(groups: Sequence[ClickGroup]) -> list[Plot]:
