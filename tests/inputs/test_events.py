@@ -261,7 +261,7 @@ def test_times_that_cannot_be_read_are_an_error_unless_they_are_few(save, cell, 
     ("content", "message"),
     [
         ("query,sku,engaged\nq,a,no\nq,b,yes\n", "'engaged' holds yes and no.* --event-column ignore=engaged"),
-        ("query,sku,step\nq,a,viewed\nq,b,opened\n", "'step' holds 'viewed'"),
+        ("query,sku,step\nq,a,viewed\nq,b,opened\n", "'step' holds 'opened'"),
         ("query,artikel\nq,a\n", "no document id column.* --event-column document=NAME"),
         ("query,sku\nq,\n", "line 2: rows with no document id are left out, and no event remains"),
     ],

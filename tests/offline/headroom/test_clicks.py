@@ -59,6 +59,14 @@ def test_events_from_a_table(report, words, logs, tmp_path):
     assert "No event could be joined to a hit" in words(records=logs[0], events=table)
 
 
+def test_a_tables_other_actions_are_counted_and_can_be_given_a_meaning(report, words, logs, tmp_path):
+    (table := tmp_path / "events.csv").write_text("request_id,doc_id,action\ndeep0,d4,tap\ndeep0,d4,hover\n")
+    flags = {"records": logs[0], "events": table, "action": "tap=click"}
+    clicks = report(**flags)["clicks"]
+    assert (clicks["fates"]["counted"], clicks["skipped"]) == (1, {"hover": 1})
+    assert "were skipped: hover (1)" in words(**flags)
+
+
 def test_a_log_in_which_every_request_has_one_id(words, tmp_path):
     write_log(tmp_path / "log", request("r"), request("r", time_unix_s=1.0), event("r", "d1"))
     assert "Another 2 are left out" in words(records=tmp_path / "log", html=tmp_path / "a.html")

@@ -81,7 +81,7 @@ class UnknownColumn:
 
     def doubt(self) -> str | None:
         """Why it might say that a row is no click."""
-        filled = [cell for cell in self._cells if cell]
+        filled = sorted(self._cells - {""})
         if filled and all(map(self._is_answer, filled)):
             return "holds yes and no"
         if self._has_gaps:
