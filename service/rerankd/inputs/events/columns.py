@@ -58,7 +58,7 @@ EVENT_COLUMNS: ContextVar[Sequence[tuple[str, str]]] = ContextVar("event_columns
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Columns:
+class EventRoles:
     request: str | None
     query: str | None
     document: str | None
@@ -107,7 +107,7 @@ def stated_names(role: str) -> list[str]:
     return [name for stated_role, name in EVENT_COLUMNS.get() if stated_role == role]
 
 
-def find_columns(names: Sequence[str]) -> Columns:
+def find_columns(names: Sequence[str]) -> EventRoles:
     stated = {name: find_name(names, [name]) for _, name in EVENT_COLUMNS.get()}
     free = [name for name in names if name not in stated.values() and not _FREE_FORM.search(name)]
     aliases = _aliases(free)
@@ -131,7 +131,7 @@ def find_columns(names: Sequence[str]) -> Columns:
     first = {role: columns[0] if columns else None for role, columns in found.items() if role != "user"}
     # A time, a position or a count that is sometimes empty or 0 may still say that a row is no click.
     understood = {first["request"], first["query"], first["document"], first["action"], first["count"], *flags}
-    return Columns(
+    return EventRoles(
         **first,
         date=next((name for name in usual(_DATE_NAMES) if name != first["time"]), None),
         users=found["user"],

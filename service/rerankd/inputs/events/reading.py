@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rerankd.common.errors import InputError
 from rerankd.inputs.events.actions import IGNORE, MEANINGS, known_actions, spelling
 from rerankd.inputs.events.cells import AmbiguousCellError
-from rerankd.inputs.events.columns import Columns
+from rerankd.inputs.events.columns import EventRoles
 from rerankd.inputs.events.survey import Cells, Survey, cell_of, position_of, time_cell
 from rerankd.inputs.events.unknown_columns import ANSWERS
 from rerankd.inputs.lines import bad_row, place, shown
@@ -94,7 +94,7 @@ class EventTable:
         if not has_feedback:
             self._explain_no_feedback()
 
-    def _events(self, number: int, row: Cells, columns: Columns) -> list[TableEvent]:
+    def _events(self, number: int, row: Cells, columns: EventRoles) -> list[TableEvent]:
         request_id = self._id(row, columns.request)
         query = _query(row, columns.query)
         actions = self._actions(row, columns) if self._survey.has_documents else {}
@@ -159,7 +159,7 @@ class EventTable:
             raise BadValueError(f"{shown(name)} must be yes, no or a count, not {shown(row[name])}")
         return count
 
-    def _actions(self, row: Cells, columns: Columns) -> dict[str, float]:
+    def _actions(self, row: Cells, columns: EventRoles) -> dict[str, float]:
         """How many times the row says that each happened."""
         row_count = self._count(row, columns.count) if columns.count and cell_of(row, columns.count) else 1
         column = columns.action or self._survey.action_column

@@ -18,7 +18,7 @@ from rerankd.inputs.events.columns import (
     EVENT_COLUMNS,
     LOOSE_DOCUMENT_NAMES,
     NAMES,
-    Columns,
+    EventRoles,
     find_columns,
     stated_names,
 )
@@ -60,11 +60,11 @@ class Survey:
         # The column that holds actions under a name that we do not know.
         self.action_column = self._action_column() if self.has_documents else None
 
-    def rows(self) -> Iterator[tuple[int, Cells, Columns]]:
+    def rows(self) -> Iterator[tuple[int, Cells, EventRoles]]:
         for number, row in flat_rows(self.path, self._delimited_rows):
             yield number, row, self._columns_of(tuple(row))
 
-    def _find_columns(self, names: tuple[str, ...]) -> Columns:
+    def _find_columns(self, names: tuple[str, ...]) -> EventRoles:
         self.missing_names = [name for name in self.missing_names if not table.find_name(names, [name])]
         return find_columns(names)
 
@@ -82,7 +82,7 @@ class Survey:
         self.separator = header.separator
         return table.read_delimited(path, header)
 
-    def _see(self, row: Cells, columns: Columns) -> None:
+    def _see(self, row: Cells, columns: EventRoles) -> None:
         self.row_count += 1
         request_id = columns.request and cell_of(row, columns.request)
         self.has_requests |= bool(request_id)
@@ -125,14 +125,14 @@ def cell_of(row: Cells, name: str | None) -> str:
     return "" if is_no_value(text) else text
 
 
-def time_cell(row: Cells, columns: Columns) -> str:
+def time_cell(row: Cells, columns: EventRoles) -> str:
     cell = cell_of(row, columns.time)
     if columns.date and (not cell or TIME_OF_DAY.fullmatch(cell)):
         return f"{cell_of(row, columns.date)} {cell}".strip()
     return cell
 
 
-def position_of(row: Cells, columns: Columns) -> float | None:
+def position_of(row: Cells, columns: EventRoles) -> float | None:
     """As the file counts. An aggregated export has a mean, and -1 stands for none."""
     if columns.position and (cell := cell_of(row, columns.position)):
         with suppress(ValueError):
