@@ -79,6 +79,7 @@ def run(tmp_path_factory, sample_index_path, sample_index, cheap_model, strong_m
         unhurried += send(workload.search(ONE_QUERY, bypass_cache=False, scored_passages=1, **small), [0])
         unhurried += send(workload.rerank(ONE_QUERY, long_texts, **small), [0])
         server.client.feedback("one", [Event("reset-password", "click")])
+        server.client.suggest(ONE_QUERY["q"], budget_ms=LONG_BUDGET_MS)
         unhurried_end = prometheus.next_scrape()
 
         # More than two cores can score, then a burst past the bound.

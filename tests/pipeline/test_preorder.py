@@ -4,10 +4,10 @@ import pytest
 
 from rerankd.pipeline.outcome import Candidate, Retrieved, Span
 from rerankd.pipeline.preorder import preordered
+from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.target import Options, resolve
 
 TARGET = resolve(Options(read_fields=("brand",)), Options(), ())
-from rerankd.ranking.fusion import ArmName
 
 
 @pytest.mark.parametrize(

@@ -58,8 +58,6 @@ class Request:
     collection: str = ""
     # Its connection, by which callers with no key share the workers.
     peer: str = ""
-    # True if its documents have no ids, and are known by their positions.
-    positional_ids: bool = False
 
     @property
     def method(self) -> Literal["search", "rerank"]:

@@ -137,7 +137,7 @@ class Record(Struct, frozen=True, kw_only=True):
     # While two configs are compared: a digest of both and the share, and the one that served this request.
     experiment: str | None = None
     variant: Variant | None = None
-    # True if the documents had no ids, so that each is known by its position in the request.
+    # Only in older logs: the documents had no ids, and each is known by its position in the request.
     positional_ids: bool = False
     unknown_filter_fields: list[str] = []
     collection: str | None = None

@@ -79,7 +79,6 @@ def record_of(
         offset=request.options.offset,
         collapse=request.options.collapse,
         read_fields=list(outcome.target.read_fields),
-        positional_ids=request.positional_ids,
         unknown_filter_fields=list(outcome.unknown_filter_fields),
     )
 
