@@ -3,19 +3,24 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from rerankd.cli.index import located
 from rerankd.cli.outputs import present
-from rerankd.cli.reading_flags import Encoding, LogCollection
+from rerankd.cli.reading_flags import Actions, Encoding, EventColumns, LogCollection
 from rerankd.cli.sweep import check_source
 from rerankd.cli.tune import check_budget
 from rerankd.common.errors import InputError
 
 _JUDGMENTS = "From judgments"
-_FEEDBACK = "From feedback"
+_FEEDBACK = "From history and feedback"
+_CORPUS = "With no index"
+
+
+def _column(text: str, default: str = "by its header", metavar: str = "NAME") -> Any:
+    return Option(help=text, show_default=default, metavar=metavar, rich_help_panel=_CORPUS)
 
 
 def learn(
@@ -37,11 +42,19 @@ def learn(
         Path | None, Option(help="A TREC run, in place of an index.", metavar="FILE", rich_help_panel=_JUDGMENTS)
     ] = None,
     corpus: Annotated[
-        Path | None, Option(help="The texts of the run's documents.", metavar="PATH", rich_help_panel=_JUDGMENTS)
+        Path | None, Option(help="The documents of the history or the run.", metavar="PATH", rich_help_panel=_CORPUS)
     ] = None,
-    sample: Annotated[
-        int, Option(min=30, help="How many queries to fit the weights on.", metavar="N", rich_help_panel=_JUDGMENTS)
-    ] = 300,
+    id_column: Annotated[str | None, _column("Its column of unique ids.")] = None,
+    title_column: Annotated[str | None, _column("Its column of titles.")] = None,
+    text_column: Annotated[list[str] | None, _column("A column of text. Repeat it to join several.")] = None,
+    metadata_column: Annotated[
+        list[str] | None, _column("A column that you send as metadata. Repeatable.", "all the others")
+    ] = None,
+    column_type: Annotated[
+        list[str] | None, _column("As for `rerankd index`. Repeatable.", "as found", "NAME=TYPE")
+    ] = None,
+    language: Annotated[str | None, _column("For the stemming and stopwords of its search.", "english")] = None,
+    sample: Annotated[int, Option(min=30, help="How many queries the models read.", metavar="N")] = 300,
     min_grade: Annotated[
         int, Option(min=1, help="The lowest grade that calibration counts.", metavar="N", rich_help_panel=_JUDGMENTS)
     ] = 1,
@@ -50,8 +63,11 @@ def learn(
         Option(help="A request log. Repeat for each replica.", metavar="LOG", rich_help_panel=_FEEDBACK),
     ] = None,
     events: Annotated[
-        list[Path] | None, Option(help="A table of clicks or other events.", metavar="FILE", rich_help_panel=_FEEDBACK)
+        list[Path] | None,
+        Option(help="Click history, or events on logged requests.", metavar="FILE", rich_help_panel=_FEEDBACK),
     ] = None,
+    action: Actions = None,
+    event_column: EventColumns = None,
     forget: Annotated[
         list[str] | None,
         Option(help="Drop this session's evidence for good.", metavar="SESSION", rich_help_panel=_FEEDBACK),
@@ -67,26 +83,38 @@ def learn(
     collection: LogCollection = None,
     encoding: Encoding = None,
 ) -> None:
-    """Learn a memory and weights from judged queries, from feedback or from both, and write them as a config."""
+    """Learn a memory and weights from click history, feedback and judged queries, and write them as a config."""
+    from rerankd.cli.index_flags import column_types
+    from rerankd.index.manifest import Settings
     from rerankd.offline.fitting.gate import MIN_QUERIES
     from rerankd.offline.learning.flags import LearnFlags
     from rerankd.offline.learning.folder import REPORT_FILE, learning_folder
     from rerankd.offline.learning.judged import read_judged
 
     check_budget(budget_ms)
-    queries = queries or (corpus if corpus and corpus.is_dir() else None)
+    queries = queries or (corpus if qrels and corpus and corpus.is_dir() else None)
     if (qrels is None) != (queries is None) or not (qrels or records or events or forget):
-        raise InputError("give --queries FILE with --qrels FILE, or --records LOG, or both")
-    judged = read_judged(queries, qrels, 0 if records else MIN_QUERIES) if queries and qrels else None
+        raise InputError("give --events FILE, --records LOG, or --queries FILE with --qrels FILE, or several of those")
+    judged = read_judged(queries, qrels, 0 if records or events else MIN_QUERIES) if queries and qrels else None
     if key_name and not forget:
         raise InputError("--key-name says whose session to forget; give --forget SESSION too")
     tunes = bool(judged and judged.is_measurable)
+    given = {
+        "id_column": id_column,
+        "title_column": title_column,
+        "text_columns": tuple(text_column) if text_column else None,
+        "metadata_columns": tuple(metadata_column) if metadata_column else None,
+        "language": language,
+    }
+    if not corpus and (column_type or any(given.values())):
+        raise InputError("the column flags and --language say how to read --corpus; an index has its own")
     flags = LearnFlags(
         budget_ms=budget_ms,
         sample=sample,
         min_grade=min_grade,
         run=run,
         corpus=corpus,
+        reading=Settings().with_given(given).with_types(column_types(column_type or [])),
         embedding_model=located(embedding_model),
         records=records or (),
         events=events or (),
@@ -96,7 +124,10 @@ def learn(
     )
 
     with learning_folder(out, config, index) as folder:
-        check_source(index, run, corpus, folder.settings.searches or not tunes)
+        if tunes or run:
+            check_source(index, run, corpus, folder.settings.searches)
+        elif index and corpus:
+            raise InputError("give --index DIR or --corpus FILE, not both")
         from rerankd.offline.learning.learning import learn as run_learning
 
         try:

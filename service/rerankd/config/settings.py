@@ -1,6 +1,6 @@
 """All the settings together. Files and variables name each by its key alone, whatever its group."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -52,6 +52,11 @@ class Config(
         """A preset with one reranker has no cascade to run."""
         alone = self.models != "english" and self.cheap_model == self.strong_model
         return self.mode or (Mode.STRONG_ONLY if alone and not (self.ladder or self.cheap_k) else None)
+
+    def changed(self, **values: Any) -> "Config":
+        """With these values, which must be valid already, whatever the environment says."""
+        kept = {key: getattr(self, key) for key in Config.model_fields}
+        return Config.model_construct(self.model_fields_set | values.keys(), **kept | values)
 
     def without(self, *keys: str) -> "Config":
         """With these keys at their defaults, whatever the environment says."""

@@ -46,7 +46,9 @@ def evidence_of(record: Record, candidates: Sequence[CandidateRecord]) -> Eviden
     boosts = _columns([one.boosts or {} for one in candidates])
     learned = _columns([one.signals or {} for one in candidates])
     scales = {name: Scale(*ends) for name, ends in record.scales.items()}
-    return Evidence.of(len(candidates), scores, scales, boosts, _vectors(candidates), _agreements(candidates), learned)
+    return Evidence.of(
+        len(candidates), scores, scales, boosts, vectors_of(candidates), _agreements(candidates), learned
+    )
 
 
 def logit_of(pair: PairRecord | None) -> float:
@@ -58,7 +60,7 @@ def _columns(rows: Sequence[Mapping[str, float]]) -> dict[str, Floats]:
     return {name: np.array([row.get(name, 0.0) for row in rows]) for name in names}
 
 
-def _vectors(candidates: Sequence[CandidateRecord]) -> Codes | None:
+def vectors_of(candidates: Sequence[CandidateRecord]) -> Codes | None:
     if not (size := max((len(one.vector or b"") for one in candidates), default=0)):
         return None
     return np.frombuffer(b"".join(one.vector or bytes(size) for one in candidates), np.int8).reshape(-1, size)

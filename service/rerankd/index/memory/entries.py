@@ -58,6 +58,12 @@ class Entries:
         pairs = zip(self.documents[span][best].tolist(), values[best].tolist(), strict=True)
         return {self.doc_ids[number]: value for number, value in pairs if value}
 
+    def unseen_share(self, row: int) -> float:
+        """How much of a past query's demand its own evidence leaves open."""
+        span = self.span(row)
+        evidence = self.events[span].sum() + self.strengths[span][self.judged[span]].sum()
+        return float(_UNSEEN_EVENTS / (evidence + _UNSEEN_EVENTS))
+
     def popularity(self, scope: str) -> dict[str, float]:
         """The `popularity` signal of each document that has any in this scope."""
         is_theirs = np.repeat(self.scopes == scope, np.diff(self.starts))

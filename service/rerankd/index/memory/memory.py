@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from rerankd.common.text_ids import is_text_id
 from rerankd.index.embedded.metadata import Mask
 from rerankd.index.embedded.neighbours import Neighbours
 from rerankd.index.filters import Filter
@@ -76,21 +77,26 @@ class Memory:
         return self._hits(totals, {}, similarity, present)
 
     def recall(self, query: str, vector: Vectors, present: Present, scope: str, repeats: bool) -> MemoryHits:
-        """All its signals. With `repeats`, a past query with the same text gives `repeat`, and otherwise it votes."""
+        """All its signals. Without `repeats`, a past query with the same text votes as any other does.
+
+        With it, that query gives `repeat`. The more evidence it has, the less the others' votes count.
+        """
         own = self.row_of(query, scope) if repeats else None
         totals, similarity = self._totals(vector, None, scope, own)
-        shares = {} if own is None else self.entries.repeats(own, _MAX_DOCUMENTS)
-        hits = self._hits(totals, shares, similarity if own is None else 1.0, present)
-        return replace(hits, popularity=self._popularity(scope), shift=None if scope else self.shift(vector))
-
-    def shift(self, vector: Vectors) -> Vectors | None:
-        return None if self.adapter is None else vector[0] @ self.adapter
+        if own is not None:
+            hits = self._hits(totals, self.entries.repeats(own, _MAX_DOCUMENTS), 1.0, present)
+            return replace(hits, popularity=self._popularity(scope))
+        # The adapter is from the shared scope's queries.
+        shift = None if scope or self.adapter is None else vector[0] @ self.adapter
+        return replace(self._hits(totals, {}, similarity, present), popularity=self._popularity(scope), shift=shift)
 
     def suggest(self, query: str, scope: str, count: int) -> list[str]:
         """The documents that were useful for this text, and then those for similar ones."""
         hits = self.recall(query, self.vector(query), set, scope, repeats=True)
         voted = zip(hits.doc_ids, hits.scores, strict=True)
-        return [one for one, votes in voted if one in hits.repeats or votes >= _LEAST_SUGGESTED_VOTES][:count]
+        useful = (one for one, votes in voted if one in hits.repeats or votes >= _LEAST_SUGGESTED_VOTES)
+        # Nobody could fetch a document by the hash of its text.
+        return [one for one in useful if not is_text_id(one)][:count]
 
     def _totals(
         self, vector: Vectors, voters: Allowed | None, scope: str, left_out: int | None
@@ -108,6 +114,8 @@ class Memory:
         entries = self.entries
         spans = [entries.span(row) for row in rows[kept]]
         says = np.clip(cosines[kept], 0, 1) ** _SHARPNESS
+        if left_out is not None:
+            says = says * entries.unseen_share(left_out)
         numbers, places = np.unique(np.concatenate([entries.documents[span] for span in spans]), return_inverse=True)
         totals = np.bincount(
             places, np.concatenate([entries.strengths[span] * say for span, say in zip(spans, says, strict=True)])
@@ -152,8 +160,8 @@ class Memory:
 
     @cached_property
     def _has_votes(self) -> Allowed | None:
-        """None if all do. A learning tries a memory as it was at earlier times, when some had not been asked."""
-        has_votes = np.diff(self.entries.starts) > 0
+        """None if all do. One whose events are too doubtful for a vote must not take the place of another."""
+        has_votes = np.diff(np.r_[0, np.cumsum(self.entries.strengths > 0)][self.entries.starts]) > 0
         return None if has_votes.all() else has_votes
 
     @cached_property

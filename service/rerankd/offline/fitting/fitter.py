@@ -1,6 +1,6 @@
 """Fits weights to lists from any source, by a listwise loss that is pulled towards the starting weights."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,9 +26,10 @@ class Fit:
     log_likelihoods: Values
 
 
-def fit(lists: Lists, start: Mapping[str, float], seen: Mask | None = None) -> Fit:
-    """Fits the softmax of each list in `seen` to its gains. No weight may take the other sign than it starts with.
+def fit(lists: Lists, start: Mapping[str, float], seen: Mask | None = None, unsigned: Collection[str] = ()) -> Fit:
+    """Fits the softmax of each list in `seen` to its gains.
 
+    A weight keeps the sign that it starts with, and one that starts at 0 is not negative, unless it is `unsigned`.
     Each rank at which a candidate was shown has a term of its own, so gains that depend on position alone give the
     signals nothing.
     """
@@ -43,10 +44,11 @@ def fit(lists: Lists, start: Mapping[str, float], seen: Mask | None = None) -> F
     direction = before / max(before.sum(), 1e-9)
     size, _ = _descend(lists, gains, (signals @ direction)[:, None], positions, np.ones(1), 0.0, [(0, 100)])
 
-    bounds = [(_LEAST_LOGIT if name == "logit" else 0.0, np.inf) for name in start]
+    least = {"logit": _LEAST_LOGIT} | dict.fromkeys(unsigned, -np.inf)
+    bounds = [(least.get(name, 0.0), np.inf) for name in start]
     fitted, keys = _descend(lists, gains, signals, positions, size * direction, _PULL, bounds)
 
-    scale = (before.sum() or 1.0) / max(fitted[before > 0].sum(), 0.1 * fitted.sum(), 1e-9)
+    scale = (before.sum() or 1.0) / max(fitted[before > 0].sum(), 0.1 * np.abs(fitted).sum(), 1e-9)
     weights = np.divide(scale * signs * fitted, spreads, out=given.copy(), where=spreads > 0)
     weights /= max(np.abs(weights).max() / _MOST_WEIGHT, 1.0)
     return Fit(dict(zip(start, weights.tolist(), strict=True)), lists.totals(lists.gains * lists.log_softmax(keys)))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rerankd.index.manifest import Settings
+
 
 @dataclass(frozen=True, kw_only=True)
 class LearnFlags:
@@ -12,6 +14,8 @@ class LearnFlags:
     min_grade: int
     run: Path | None
     corpus: Path | None
+    # How to read the corpus.
+    reading: Settings
     embedding_model: str | None
     records: Sequence[Path]
     events: Sequence[Path]

@@ -25,27 +25,24 @@ class JudgedQueries:
     def is_measurable(self) -> bool:
         return self.count >= MIN_QUERIES
 
-    def useful(self, clicked: Mapping[str, Mapping[str, float]] = {}) -> dict[str, dict[str, float]]:
-        """By text, each relevant document's grade as a share of the highest. Repeats of a text are merged.
-
-        `clicked` has strengths from feedback, which count for the pairs that nobody judged.
-        """
+    def strengths(self) -> dict[str, dict[str, float]]:
+        """By text, each judged document's grade as a share of the highest. Repeats of a text are merged."""
         grades = self.judgments.grades
-        texts = self.judgments.texts
         top = max((grade for one in grades.values() for grade in one.values()), default=1)
         first_texts: dict[int, str] = {}
         found: dict[str, dict[str, float]] = {}
-        for name, text in texts.items():
+        for name, text in self.judgments.texts.items():
             strengths = found.setdefault(first_texts.setdefault(text_key(text), text), {})
             for doc_id, grade in grades[name].items():
                 strengths[doc_id] = max(grade / top, strengths.get(doc_id, 0.0))
-        for text, theirs in clicked.items():
-            text = first_texts.setdefault(text_key(text), text)
-            found[text] = {**theirs, **found.get(text, {})}
-        return {text: {doc_id: value for doc_id, value in one.items() if value} for text, one in found.items()}
+        return found
+
+    def relevant(self) -> list[str]:
+        """Each document, once for each text that it is relevant to."""
+        return [doc_id for one in self.strengths().values() for doc_id, strength in one.items() if strength]
 
     def check_documents(self, present: Set[str], place: str, example: str) -> None:
-        wanted = [doc_id for one in self.useful().values() for doc_id in one]
+        wanted = self.relevant()
         if present.isdisjoint(wanted):
             theirs = f" and {shown(example)} in the second" if example else ""
             raise InputError(

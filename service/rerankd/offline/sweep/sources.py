@@ -102,6 +102,7 @@ class RunSource:
         corpus: Path,
         depth: int,
         memory: Memory | None = None,
+        columns: Columns | None = None,
     ) -> None:
         self.memory = memory
         self._run = run
@@ -109,7 +110,7 @@ class RunSource:
         wanted = {doc_id: query for query in queries for doc_id in run.get(query, [])[:depth]}
         self._documents = {
             one.id: Candidate(one.id, one.title, one.text, 0, one.metadata)
-            for one in read_corpus(corpus, Columns())
+            for one in read_corpus(corpus, columns or Columns())
             if one.id in wanted
         }
         if missing := [doc_id for doc_id in wanted if doc_id not in self._documents]:

@@ -1,5 +1,6 @@
 """From the default to a tuned setting, one step at a time. A step is taken only if it passes the gate."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from rerankd.offline.tuning.grid import EQUAL_WEIGHTS, Grid, Setting
 from rerankd.offline.tuning.validation import Chooser, held_out
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import FIRST_STAGE, Plan
-from rerankd.ranking.ranker import Ranker, Stage, Weights
+from rerankd.ranking.ranker import MEMORY_SIGNALS, Ranker, Stage, Weights
 from rerankd.records.coverage import FUSIONS, PRIOR_WEIGHTS
 
 _NEIGHBOURS = (0.25, 0.5, 0.25)
@@ -34,13 +35,18 @@ def weighted(grid: Grid, budget_ms: float, queries: Mask) -> Setting:
     without_memory = before
     best = None
     if grid.swept.has_arm_scores:
-        choose = _weights_chooser(grid, start, remembering=False)
+        choose = _weights_chooser(grid, start, ("spelling",))
         without_memory = held_out(grid, budget_ms, choose, queries)
         if beats(without_memory, before):
             best = choose
     if grid.swept.memory_path:
-        choose = _weights_chooser(grid, start, remembering=True)
+        choose = _weights_chooser(grid, start, ("spelling", "memory"))
         found = held_out(grid, budget_ms, choose, queries)
+        if grid.has_adapter:
+            adapting = _weights_chooser(grid, start, ("spelling", "memory", "adapter"))
+            if beats(adapted := held_out(grid, budget_ms, adapting, queries), found, LIKELY):
+                choose = adapting
+                found = adapted
         # The memory has to earn its own place, and not come in with a gain that the other weights made.
         if beats(found, before) and beats(found, without_memory, LIKELY):
             best = choose
@@ -98,8 +104,9 @@ def _fusion_chooser(grid: Grid, budget_ms: float) -> Chooser:
     return choose
 
 
-def _weights_chooser(grid: Grid, start: Setting, remembering: bool) -> Chooser:
-    """Fits each tier in turn, on the candidates that the tiers before it would send there."""
+def _weights_chooser(grid: Grid, start: Setting, added: Sequence[str]) -> Chooser:
+    """Fits each tier in turn, on the candidates that the tiers before it would send there, with some more signals."""
+    remembering = "memory" in added
     arms = {**start.weights, ArmName.MEMORY: 1.0} if remembering else start.weights
     replayer = grid.replayer(arms)
     limit = grid.swept.limit
@@ -110,15 +117,13 @@ def _weights_chooser(grid: Grid, start: Setting, remembering: bool) -> Chooser:
     def choose(seen: Mask) -> Setting:
         ranker = start.ranker
         for stage, plan in plans.items():
-            weights = {name: getattr(ranker.tiers[stage], name) for name in usual.tiers[stage].used()}
-            if remembering:
-                weights["memory"] = ranker.tiers[stage].memory
+            weights = {name: getattr(ranker.tiers[stage], name) for name in (*usual.tiers[stage].used(), *added)}
             tiers = {row: replayer.ranking(row, plan, ranker).tier(stage) for row in np.flatnonzero(seen).tolist()}
             graded = [(tier.signals, np.maximum(grades[row, list(tier.keys)], 0.0)) for row, tier in tiers.items()]
             if lists := judged_lists(graded, [*weights]):
                 fitted = {name: rounded(weight) for name, weight in fit(lists, weights).weights.items()}
                 ranker = ranker.with_tiers({stage: Weights(**fitted)})
-        return Setting(arms if ranker.uses("memory") else start.weights, ranker, start.ladder)
+        return Setting(arms if any(map(ranker.uses, MEMORY_SIGNALS)) else start.weights, ranker, start.ladder)
 
     return choose
 

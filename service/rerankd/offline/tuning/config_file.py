@@ -13,7 +13,7 @@ from rerankd.config.loading import key_of
 from rerankd.config.prior_weight import prior_weight_of
 from rerankd.config.ranking import RankingSettings
 from rerankd.config.settings import FORMAT_VERSION, Config
-from rerankd.offline.tuning.incumbent import WEIGHT_KEYS, Incumbent, weight_keys
+from rerankd.offline.tuning.incumbent import FIELDS_KEYS, WEIGHT_KEYS, Incumbent, weight_keys
 from rerankd.offline.tuning.report import headline
 from rerankd.offline.tuning.tuning import Tuning
 from rerankd.ranking.fusion import INDEX_ARMS, Fusion
@@ -30,6 +30,7 @@ _TOPICS = {
     "The arms' weights in fusion.": ("lexical_weight", "dense_weight"),
     "How much a hit's first-stage rank counts against its logit.": ("prior_weight",),
     "What each signal counts for in a hit's key, by the last model that read the hit.": tuple(WEIGHT_KEYS.values()),
+    "The terms of the `fields` signal, from the documents' metadata.": FIELDS_KEYS,
     "Past queries and their useful documents. Copy this folder with the file.": ("memory",),
     "[cheap_k, strong_k]: the target, then what to fall back on when time is short.": ("ladder",),
     "These make `relevance` a probability, for `min_relevance` to cut on.": ("cheap_calibration", "strong_calibration"),
@@ -138,4 +139,8 @@ def _item(value: Any) -> Any:
         table = tomlkit.inline_table()
         table.update({key: _item(one) for key, one in value.items()})
         return table
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        array = tomlkit.array()
+        array.extend(map(_item, value))
+        return array.multiline(True)
     return int(value) if isinstance(value, float) and value == int(value) else value

@@ -82,6 +82,11 @@ class Grid:
         other._remembering = {}
         return other
 
+    @property
+    def has_adapter(self) -> bool:
+        records = (case.record for case in self.swept.cases if case.record)
+        return any("adapter" in (one.signals or ()) for record in records for one in record.candidates[:1])
+
     def default_ranker(self, weights: ArmWeights) -> Ranker:
         return default_ranker(self.swept.example, weights)
 

@@ -22,6 +22,7 @@ from rerankd.records.coverage import arms_of
 from rerankd.records.fingerprint import Fingerprint
 
 WEIGHT_KEYS = dict(zip(Stage, ("first_stage_weights", "cheap_weights", "strong_weights"), strict=True))
+FIELDS_KEYS = ("fields_signal", "fields_signal_date")
 
 
 def weight_keys(ranker: Ranker, parts: Mapping[str, str]) -> dict[str, Any]:
@@ -57,8 +58,11 @@ class Incumbent:
     @property
     def memory(self) -> Path | None:
         """None also if no tier gives it a say."""
-        weighed = resolve(Options(), self.config.options, ()).remembers
-        return self.config.memory if weighed else None
+        return self.config.memory if self.weighs_memory else None
+
+    @property
+    def weighs_memory(self) -> bool:
+        return resolve(Options(), self.config.options, ()).remembers
 
     @property
     def sets_order(self) -> bool:
@@ -69,7 +73,7 @@ class Incumbent:
         return Incumbent({key: value for key, value in {**self.keys, **keys}.items() if value is not None})
 
     def without_weights(self) -> "Incumbent":
-        return self.changed(**dict.fromkeys(["prior_weight", *WEIGHT_KEYS.values()]))
+        return self.changed(**dict.fromkeys(["prior_weight", *WEIGHT_KEYS.values(), *FIELDS_KEYS]))
 
     def under(self, fingerprint_parts: Mapping[str, str]) -> "Incumbent":
         """As a server with these models would serve it: without what was fitted to others."""

@@ -1,5 +1,8 @@
 """A tuning in words, tables and plots."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 
 from rerankd.offline.fitting.gate import MIN_QUERIES
@@ -88,6 +91,16 @@ def weights_table(ranker: Ranker) -> Table:
     names = filter(ranker.uses, Weights._fields)
     rows = [[name, *(f"{tier[name]:g}" if name in tier else UNKNOWN for tier in tiers)] for name in names]
     return Table("", ["signal", "no model", "cheap", "strong"], rows)
+
+
+def fields_table(terms: Sequence[Mapping[str, Any]]) -> Table:
+    """From the config's `fields_signal`."""
+    kinds = {"equals": "if true", "log": "ln(1 + value)", "linear": "value", "half_life_days": "recency"}
+    rows = [
+        [str(term["field"]), next(words for key, words in kinds.items() if term.get(key)), f"{term['weight']:g}"]
+        for term in terms
+    ]
+    return Table("The terms of the fields signal", ["field", "term", "weight"], rows, text_columns=2)
 
 
 def _quality(tuning: Tuning) -> Section:

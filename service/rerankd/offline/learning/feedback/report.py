@@ -6,7 +6,7 @@ from rerankd.offline.reports.report import Section, Table
 from rerankd.offline.reports.words import counted, interval, share
 from rerankd.offline.traffic.fate_table import fate_table
 from rerankd.offline.traffic.session_measures import SUCCESS_MEANING
-from rerankd.offline.tuning.report import weights_table
+from rerankd.offline.tuning.report import fields_table, weights_table
 
 _OUTAGE_WORTH_A_NOTE = 50
 _GROUPS = {"all": "all", "repeated": "asked before", "new": "new"}
@@ -70,26 +70,33 @@ def notes(found: TrafficLearning) -> list[str]:
 def sections(found: TrafficLearning) -> list[Section]:
     if found.ranker is None:
         return [_estimate(found), _feedback(found)]
-    weights = Section("The weights, from feedback", tables=[weights_table(found.ranker)])
+    weights = Section("The weights, from feedback", tables=[weights_table(found.ranker), fields_table(found.fields)])
     return [_estimate(found), weights, _feedback(found)]
 
 
 def _estimate(found: TrafficLearning) -> Section:
+    others = {
+        "the default": found.estimates,
+        "the ranking that you had": found.incumbent_estimates,
+        "counting clicks": found.counting_estimates,
+    }
     rows = [
         [
+            other,
             _GROUPS[name],
             f"{one.session_count:,}",
             f"{one.gain.mean:+.1%}" if one.gain else "too few",
             interval(one.gain, "+.1%"),
         ]
-        for name, one in found.estimates.items()
+        for other, estimates in others.items()
+        for name, one in estimates.items()
     ]
     note = (
         f"{SUCCESS_MEANING} This reorders the hits that were shown, and cannot see those that the config would bring "
         "in. It is not a measure of relevance. To confirm it, compare the config live with `rerankd experiment`."
     )
-    headings = ["queries", "sessions with a success", "change in successes", "95% interval"]
-    return Section("Estimated from held-out clicks, against the default", tables=[Table("", headings, rows, note)])
+    headings = ["against", "queries", "sessions with a success", "change in successes", "95% interval"]
+    return Section("Estimated from held-out clicks", tables=[Table("", headings, rows, note, text_columns=2)])
 
 
 def _feedback(found: TrafficLearning) -> Section:
@@ -103,6 +110,7 @@ def _feedback(found: TrafficLearning) -> Section:
         sentences.append(
             f"The click model assumes that being seen depends on rank alone. It finds that the tenth hit is seen "
             f"{share(10**-model.decay)} as often as the first, and that a hit which is seen succeeds "
-            f"{share(model.useful_appeal)} of the time if it is useful and {share(model.other_appeal)} if not."
+            f"{share(model.useful_appeal)} of the time if it is useful and {share(model.other_appeal)} if not. "
+            f"A success counts for half as much after {found.half_life_days:g} days."
         )
     return Section("The feedback", sentences, [fate_table(found.events)])

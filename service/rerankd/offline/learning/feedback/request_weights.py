@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rerankd.offline.evaluation.measures import Values
+from rerankd.offline.learning.usage import PERIODS
 from rerankd.offline.traffic.ledger import Ledger
 
-# Traffic is cut into periods of equal weight, and the last is held out.
-PERIODS = 5
 # In one period, the most that a query counts for: in requests with feedback, and in all.
 _QUERY_FEEDBACK = 10
 _QUERY_REQUESTS = 200
@@ -54,6 +53,7 @@ class RequestWeights:
         starts = np.searchsorted(totals, totals[-1] * np.arange(1, PERIODS) / PERIODS, side="right")
         self.period_starts_s = [times[min(start, len(times) - 1)] for start in starts.tolist()]
         weights = self._bounded(weights, np.searchsorted(self.period_starts_s, times, side="right"), 1)
+        self.first_s = times[0]
         self.newest_s = times[np.flatnonzero(weights).max(initial=0)]
         self.outage_count = int(np.count_nonzero(weights == 0))
 

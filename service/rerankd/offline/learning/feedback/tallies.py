@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+from array import array
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,12 +13,12 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from rerankd.offline.learning.feedback.click_model import PairTally
-from rerankd.offline.learning.feedback.request_weights import PERIODS, RequestWeights
+from rerankd.offline.learning.feedback.request_weights import RequestWeights
+from rerankd.offline.learning.usage import HALF_LIFE_S, PERIODS
 from rerankd.offline.traffic.impressions import Impression
 from rerankd.offline.traffic.ledger import Ledger, in_scope
 from rerankd.records.feedback import Action
 
-HALF_LIFE_S = 90 * 86_400
 # The most requests that one session counts for: in all, and for one query or for one document.
 _SESSION_LIMIT = 20
 _REPEAT_LIMIT = 2
@@ -39,7 +40,26 @@ class SampledRequest(NamedTuple):
 
 
 @dataclass
+class Successes:
+    """Each success of a request with a text, and each "not helpful", which has a negative weight."""
+
+    # Its time, its weight and its rank.
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+    # Its query, and its document's number.
+    keys: "array[int]" = field(default_factory=lambda: array("q"))
+    numbers: dict[str, int] = field(default_factory=dict)
+
+    def add(self, one: Impression, rank: int, weight: float) -> None:
+        assert one.query is not None
+        self.values.extend((one.time_unix_s, weight, one.shown.offset + rank + 1))
+        self.keys.extend((one.query, self.numbers.setdefault(one.shown.hits[rank].id, len(self.numbers))))
+
+
+@dataclass
 class Tallies:
+    period_starts_s: list[float]
+    newest_s: float
+    successes: Successes = field(default_factory=Successes)
     # For the traffic up to the end of each period: by query, and then by document.
     by_period: list[dict[int, dict[str, PairTally]]] = field(default_factory=lambda: [{} for _ in range(PERIODS)])
     # For `fit_click_model`, from the periods that are not held out.
@@ -61,8 +81,9 @@ def tally(ledger: Ledger, scope: str) -> Tallies:
 
 class _Reader:
     def __init__(self, ledger: Ledger, scope: str) -> None:
-        self._request_weights = RequestWeights(ledger, scope)
-        self.found = Tallies(outage_count=self._request_weights.outage_count)
+        self._request_weights = weights = RequestWeights(ledger, scope)
+        starts_s = [weights.first_s, *weights.period_starts_s]
+        self.found = Tallies(starts_s, weights.newest_s, outage_count=weights.outage_count)
         self._random = random.Random(0)
         self._offered = [0] * PERIODS
 
@@ -75,8 +96,8 @@ class _Reader:
         self._sizes = {session: count for session, _, count in sizes}
         repeats = (
             "SELECT session, query, count(*) n FROM requests WHERE scope = ? AND query NOTNULL",
-            "SELECT session, doc_id, count(DISTINCT request_id) n FROM requests r JOIN events e USING (request_id) "
-            "WHERE scope = ? AND e.caller IN (r.caller, '*')",
+            "SELECT session, hit_id(r.shown, e.doc_id), count(DISTINCT request_id) n "
+            "FROM requests r JOIN events e USING (request_id) WHERE scope = ? AND e.caller IN (r.caller, '*')",
         )
         self._repeats = {(session, key): count for sql in repeats for session, key, count in counts(sql, _REPEAT_LIMIT)}
 
@@ -122,6 +143,8 @@ class _Reader:
                 pair.verdicts += weight * max(min(verdict, 1), -1)
                 if rank in one.successes:
                     pair.successes += weight
+                if hit.id:
+                    self.found.successes.add(one, rank, weights[rank] if rank in one.successes else -weights[rank])
 
     def _weights(self, one: Impression, bounded: float) -> list[float]:
         """For each hit."""

@@ -1,13 +1,11 @@
 """One learning from judged queries: build the memory, sweep a sample, and tune on it."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from rerankd.common.errors import InputError
-from rerankd.index.embedded.opening import Index
 from rerankd.index.memory.memory import Memory
 from rerankd.inputs.trec import read_run
 from rerankd.offline.evaluation.answers import queries_in
@@ -18,7 +16,7 @@ from rerankd.offline.learning.judged import JudgedQueries
 from rerankd.offline.learning.judgments.findings import Findings, find
 from rerankd.offline.learning.judgments.sampling import sweep_sample
 from rerankd.offline.learning.judgments.voters import Voters
-from rerankd.offline.learning.memories import MemoryBuilder, Useful
+from rerankd.offline.learning.traffic import Traffic
 from rerankd.offline.sweep.sources import CandidateSource, IndexSource, RunSource
 from rerankd.offline.tuning.config_file import tuned_keys
 from rerankd.offline.tuning.grid import Grid
@@ -31,7 +29,6 @@ from rerankd.ranking.target import RETRIEVE_K
 
 # Of the queries in the memory that is served. Old clicks expire, so a renewed one can be a little smaller.
 _LEAST_KEPT_SHARE = 0.9
-_IDS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -42,19 +39,16 @@ class JudgedLearning:
 
 
 def learn_from_judgments(
-    judged: JudgedQueries,
-    clicked: Useful,
-    incumbent: Incumbent,
-    folder: LearningFolder,
-    index: Index | None,
-    builder: MemoryBuilder,
-    flags: LearnFlags,
+    judged: JudgedQueries, traffic: Traffic, incumbent: Incumbent, folder: LearningFolder, flags: LearnFlags
 ) -> tuple[Incumbent, JudgedLearning]:
-    """Returns what to serve. `clicked` is what feedback adds to the memory."""
+    """Returns what to serve. Its memory has the clicks too."""
     settings = folder.settings
     texts = judged.judgments.texts
-    useful = judged.useful(clicked)
-    present = _present_in((doc_id for one in useful.values() for doc_id in one), index)
+    catalogue = None if flags.run else traffic.catalogue
+    index = catalogue.index if catalogue else None
+    builder = traffic.builder
+    times_relevant = Counter(judged.relevant())
+    present = catalogue.present(times_relevant) if catalogue else set(times_relevant)
     if flags.run:
         run = read_run(flags.run, max(RETRIEVE_K, settings.arm_depth))
         texts = queries_in(texts, "the judged queries", run, flags.run)
@@ -64,13 +58,13 @@ def learn_from_judgments(
         example = "".join(index.arms[ArmName.LEXICAL].search(next(iter(texts.values())), 1, ()).doc_ids)
         judged.check_documents(present, "the index", example)
     sample = dict(islice(texts.items(), flags.sample))
-    memory = builder.build(folder.path, useful)
+    memory = traffic.remember(set(traffic.scopes))
     source: CandidateSource
     if index:
         source = IndexSource(index, settings, memory, other_fusions=False)
     else:
         assert flags.corpus
-        source = RunSource(run, sample, flags.corpus, RETRIEVE_K, memory)
+        source = RunSource(run, sample, flags.corpus, RETRIEVE_K, memory, flags.reading.columns(None))
     sweep = sweep_sample(source, settings, sample, flags.budget_ms, folder.path)
 
     swept = read_swept(sweep, judged.judgments, min_grade=flags.min_grade)
@@ -80,8 +74,7 @@ def learn_from_judgments(
             f"have a relevant document among their candidates, and it takes {MIN_QUERIES}; check that the query ids "
             f"in {judged.judgments.path} belong to these texts"
         )
-    own = judged.useful()
-    times_relevant = Counter(doc_id for one in own.values() for doc_id in one)
+    own = judged.strengths()
     notes = [*judged.judgments.notes]
     if missing := len(times_relevant.keys() - present):
         notes.append(f"The index lacks {missing:,} of the {len(times_relevant):,} relevant documents.")
@@ -94,11 +87,12 @@ def learn_from_judgments(
             memory_path=str(memory.folder.resolve()),
         )
     )
-    voters = Voters(grid, memory, present, own)
+    voters = Voters(grid, memory, catalogue, own)
+    grid = voters.all()
     served = builder.open(incumbent.memory) if incumbent.memory else None
     served_grid = grid
     if served and served.version != memory.version:
-        served_grid = Voters(grid, served, _present_in(served.entries.doc_ids, index), own).all()
+        served_grid = Voters(grid, served, catalogue, own).all()
     tuning = tune(grid, flags.budget_ms, voters.without, incumbent.replayed(served_grid))
     serving = Incumbent(tuned_keys(tuning, folder.kept, incumbent))
     if tuning.keeps_incumbent and served and _does_as_well(memory, served, tuning, grid):
@@ -115,12 +109,3 @@ def _does_as_well(memory: Memory, served: Memory, tuning: Tuning, grid: Grid) ->
         return False
     renewed, default = (grid.serve(setting, tuning.budget_ms) for setting in (tuning.setting, grid.default))
     return beats(renewed, default) and keeps_up(renewed, measured(tuning.folds, tuning.budget_ms))
-
-
-def _present_in(doc_ids: Iterable[str], index: Index | None) -> set[str]:
-    """With no index, a caller may send any document."""
-    ids = [*set(doc_ids)]
-    if index is None:
-        return set(ids)
-    batches = (ids[start : start + _IDS_AT_ONCE] for start in range(0, len(ids), _IDS_AT_ONCE))
-    return {doc_id for batch in batches for doc_id in index.store.passing(batch, ())}

@@ -1,0 +1,1 @@
+"""Learning from click history, whose lists are made by searching again."""
