@@ -24,6 +24,7 @@ from rerankd.offline.learning.traffic import SHARED, Origin, Traffic
 from rerankd.offline.reports.page import page
 from rerankd.offline.reports.report import Report
 from rerankd.offline.reports.words import counted
+from rerankd.offline.traffic.fate_table import skipped_note
 from rerankd.offline.traffic.ledger import Ledger, open_ledger
 from rerankd.offline.tuning.incumbent import Incumbent
 from rerankd.offline.tuning.tuning import FORMAT_VERSION
@@ -160,6 +161,8 @@ def _learn_from_ledger(
         if not (is_settled and traffic.origins(serving)[SHARED] is Origin.THIS_LEDGER):
             serving, learned.history = learn_from_history(traffic, serving, settings, catalogue, flags, frozen)
     if has_log or not learned.history:
+        if not learned.history:
+            learned.notes += [*ledger.tables.notes(), *skipped_note(ledger.tables.skipped())]
         index = catalogue.index if catalogue and not catalogue.corpus else None
         is_older = _is_older_than(serving, models_seen(traffic, ledger), settings, index)
         if is_older:

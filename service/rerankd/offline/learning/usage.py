@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rerankd.index.memory.entries import Entries, Vote
 from rerankd.offline.evaluation.measures import Values
-from rerankd.offline.fitting.gate import LIKELY, beats
+from rerankd.offline.fitting.gate import beats
 from rerankd.offline.fitting.lists import Mask, Measured
 
 DAY_S = 86_400
@@ -29,6 +29,8 @@ _PLACES = 4
 # A memory of this many takes about 250 MB.
 MAX_QUERIES = 200_000
 _MAX_TESTED_EVENTS = 100_000
+# In mean reciprocal rank, for another half-life than the default.
+_LEAST_GAIN = 0.001
 
 # By a ledger's key for a query, and then by document id.
 ByQuery = Mapping[int, Mapping[str, float]]
@@ -100,28 +102,36 @@ class Usage:
 
     @cached_property
     def half_life_s(self) -> float:
-        """The one under which earlier events best predict later ones. The last period has no part in it."""
+        """The one under which earlier events best order later ones."""
+        return self._best_half_life_s(PERIODS)
+
+    @cached_property
+    def _tried_half_life_s(self) -> float:
+        """For the memories that a trial measures. The held-out period has no part in it."""
+        return self._best_half_life_s(PERIODS - 1)
+
+    def _best_half_life_s(self, period_count: int) -> float:
         if len(self._times_s) < PERIODS:
             return HALF_LIFE_S
-        cuts = np.quantile(self._times_s, np.arange(2, PERIODS) / PERIODS)
+        cuts = np.append(np.quantile(self._times_s, np.arange(PERIODS) / PERIODS), np.inf)[2 : period_count + 1]
         later = np.flatnonzero((self._times_s >= cuts[0]) & (self._times_s < cuts[-1]) & (self._weights > 0))
         later = later[:: len(later) // _MAX_TESTED_EVENTS + 1]
         if not len(later):
             return HALF_LIFE_S
         periods = cuts.searchsorted(self._times_s[later], side="right") - 1
+        weights = self._weights[later] / self._weights[later].mean()
 
         def measured(half_life_s: float) -> Measured:
-            chances = [self._chances(cut, half_life_s)[self._pairs[later]] for cut in cuts[:-1]]
-            quality = self._weights[later] * np.log(np.choose(periods, chances))
-            return Measured(quality, np.zeros(len(later)), self._pair_queries[self._pairs[later]])
+            ranks = [self._ranks(cut, half_life_s)[self._pairs[later]] for cut in cuts[:-1]]
+            return Measured(weights / np.choose(periods, ranks), np.zeros(len(later)), later)
 
         others = {one: measured(one) for one in _OTHER_HALF_LIVES_S}
         best = max(others, key=lambda one: others[one].quality.sum())
-        return best if beats(others[best], measured(HALF_LIFE_S), LIKELY) else HALF_LIFE_S
+        return best if beats(others[best], measured(HALF_LIFE_S), least=_LEAST_GAIN) else HALF_LIFE_S
 
     def votes(self, text_of: Callable[[int], str]) -> dict[str, list[Vote]]:
         """From everything, for the queries with the most evidence."""
-        strengths, events, is_kept = self._standing(math.inf)
+        strengths, events, is_kept = self._standing(math.inf, self.half_life_s)
         totals = np.bincount(self._pair_queries, np.where(self._is_judged, np.inf, events + strengths))
         is_kept &= np.isin(self._pair_queries, np.argsort(-totals, kind="stable")[:MAX_QUERIES])
         found = defaultdict[int, list[Vote]](list)
@@ -132,7 +142,7 @@ class Usage:
 
     def entries(self, whole: Entries, before_s: float) -> Entries:
         """Those of a memory that was made from `votes`, as they would have been at an earlier time."""
-        strengths, events, is_kept = self._standing(before_s)
+        strengths, events, is_kept = self._standing(before_s, self._tried_half_life_s)
         by_key = np.argsort(whole.text_keys)
         keys = text_keys_of(self._queries)
         rows = by_key[whole.text_keys[by_key].searchsorted(keys).clip(max=len(by_key) - 1)]
@@ -159,9 +169,9 @@ class Usage:
             found[query][self._doc_ids[self._pair_documents[pair]]] = totals.item(pair)
         return found
 
-    def _standing(self, before_s: float) -> _Standing:
+    def _standing(self, before_s: float, half_life_s: float) -> _Standing:
         """A judgment overrules all else on its pair."""
-        faded = self._faded(before_s, self.half_life_s)
+        faded = self._faded(before_s, half_life_s)
         events = self._totals(faded).round(_PLACES)
         of_history = self._totals(np.where(self._is_history, faded, 0.0))
         strengths = of_history / (self._by_query(of_history) + _HALF_STRENGTH_EVENTS)
@@ -179,13 +189,14 @@ class Usage:
         passing, lasting = (0.5 ** (ages_s / one) for one in (half_life_s, max(half_life_s, HALF_LIFE_S)))
         return np.where(is_past, self._weights * ((1 - _LASTING_SHARE) * passing + _LASTING_SHARE * lasting), 0.0)
 
-    def _chances(self, before_s: float, half_life_s: float) -> Values:
-        """For each pair, that the query's next event is on that document, by its own events and everyone's."""
+    def _ranks(self, before_s: float, half_life_s: float) -> Values:
+        """Each pair's among its query's, by their events, and where there are few by the documents' share of all."""
         events = self._totals(self._faded(before_s, half_life_s))
-        by_document = np.bincount(self._pair_documents, events)
-        by_document += max(by_document.mean(), 1e-9) / 10
-        popularity = (by_document / by_document.sum())[self._pair_documents]
-        return np.asarray((events + popularity) / (self._by_query(events) + 1))
+        popularity = np.bincount(self._pair_documents, events)[self._pair_documents] / max(events.sum(), 1e-9)
+        order = np.lexsort((-events - popularity, self._pair_queries))
+        ranks = np.empty(len(order))
+        ranks[order] = np.arange(len(order)) - self._pair_queries.searchsorted(self._pair_queries) + 1
+        return ranks
 
     def _totals(self, values: Values) -> Values:
         """From a value for each event to one for each pair."""

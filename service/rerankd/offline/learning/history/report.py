@@ -5,6 +5,7 @@ from rerankd.offline.learning.history.learning import HistoryLearning
 from rerankd.offline.learning.history.searching import ENGINE_DEPTH
 from rerankd.offline.reports.report import Section, Table
 from rerankd.offline.reports.words import counted, interval, score
+from rerankd.offline.traffic.fate_table import skipped_note
 from rerankd.offline.tuning.report import fields_table, weights_table
 
 _GROUPS = {"all": "all", "repeated": "asked before", "new": "new"}
@@ -15,7 +16,6 @@ _ORDERS = {
     "learned": "learned",
     "no_model": "learned, with no model",
 }
-_MAX_NAMED_ACTIONS = 8
 
 
 def headline(found: HistoryLearning) -> str:
@@ -40,11 +40,7 @@ def headline(found: HistoryLearning) -> str:
 
 
 def notes(found: HistoryLearning) -> list[str]:
-    notes = [*found.notes]
-    if found.skipped:
-        commonest = sorted(found.skipped.items(), key=lambda one: -one[1])[:_MAX_NAMED_ACTIONS]
-        named = ", ".join(f"{count:,} of {word[:40]!r}" for word, count in commonest)
-        notes.append(f"Skipped as not being feedback: {named}. To count one, give --action WORD=click or the like.")
+    notes = [*found.notes, *skipped_note(found.skipped)]
     if found.held_out and not found.has_times:
         notes.append("The history has no times, so nothing fades, and a random fifth is held out. That is hopeful.")
     if found.held_out and found.stands_in:
