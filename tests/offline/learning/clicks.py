@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rerankd.index.memory.folder import open_memory
 from rerankd.models.loading import load_embedder
-from rerankd.offline.learning.feedback.learning import ClickedTraffic
+from rerankd.offline.learning.traffic import Traffic
 from rerankd.offline.traffic.ledger import open_ledger
 from rerankd.records.feedback import EventRecord, FeedbackRecord
 from rerankd.records.record import encode
@@ -69,7 +69,9 @@ def votes(config, query, scope=""):
 def strengths(*logs):
     with open_ledger() as ledger:
         ledger.read([log.path for log in logs])
-        return ClickedTraffic(ledger).useful
+        traffic = Traffic(None, ledger, None, None, None)
+        found = traffic.usage("").votes(traffic.text)
+    return {text: {vote.doc_id: vote.strength for vote in votes if vote.strength} for text, votes in found.items()}
 
 
 def lexical_log(path, count=2500, start=0, **fields):

@@ -25,8 +25,9 @@ _VOTERS = 10
 _SHARPNESS = 4
 # Each is checked against the index, which may be a call to another server.
 _MAX_DOCUMENTS = 1000
-# The nearest queries vote however far they are, and a suggestion needs more than that.
-_LEAST_SUGGESTED_VOTES = 0.02
+# The nearest queries vote however far they are. A suggestion needs one this near, and this share of the most votes.
+_LEAST_SUGGESTING_COSINE = 0.4
+_LEAST_SUGGESTED_SHARE = 0.02
 
 Allowed = NDArray[np.bool_]
 # Gives those of some documents that a request may be shown.
@@ -93,8 +94,11 @@ class Memory:
     def suggest(self, query: str, scope: str, count: int) -> list[str]:
         """The documents that were useful for this text, and then those for similar ones."""
         hits = self.recall(query, self.vector(query), set, scope, repeats=True)
+        if hits.similarity < _LEAST_SUGGESTING_COSINE:
+            return []
+        least = _LEAST_SUGGESTED_SHARE * max(hits.scores, default=0.0)
         voted = zip(hits.doc_ids, hits.scores, strict=True)
-        useful = (one for one, votes in voted if one in hits.repeats or votes >= _LEAST_SUGGESTED_VOTES)
+        useful = (one for one, votes in voted if one in hits.repeats or votes >= least)
         # Nobody could fetch a document by the hash of its text.
         return [one for one in useful if not is_text_id(one)][:count]
 

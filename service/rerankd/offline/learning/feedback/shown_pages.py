@@ -21,7 +21,7 @@ from rerankd.offline.traffic.impressions import SIGNALS, Shown
 from rerankd.offline.tuning.incumbent import Incumbent
 from rerankd.ranking.boosts import Boost
 from rerankd.ranking.fusion import INDEX_ARMS, ArmName
-from rerankd.ranking.ranker import Ranker, Spreads
+from rerankd.ranking.ranker import Ranker, Spreads, Stage
 
 # One success far down a page must not outweigh dozens at its top.
 _LEAST_SEEN = 0.05
@@ -75,7 +75,7 @@ class ShownPages:
         self._gains = np.zeros(len(self._hits))
         for first, sample in zip(firsts, self.samples, strict=True):
             self._gains[first + np.array(sample.impression.successes)] = sample.weight
-        stages = np.array([hit.stage for hit in self._hits])
+        self._stages = stages = np.array([hit.stage for hit in self._hits])
         opens_list = (self._ranks == 1) | (stages != np.roll(stages, 1))
         self._lists = np.cumsum(opens_list) - 1
         self._list_pages = self._pages[opens_list]
@@ -109,7 +109,10 @@ class ShownPages:
         tiers = [{stage: in_order(one) for stage, one in ranker.tiers.items()} for ranker in rankers]
         weights = [tiers[page][hit.stage] for page, hit in zip(self._pages.tolist(), self._hits, strict=True)]
         columns = np.column_stack([self._signals, *learned.values()]) * np.array(weights)
-        return dict(zip(names, columns.T, strict=True)) | {"boosts": self._boosts}
+        parts = dict(zip(names, columns.T, strict=True)) | {"boosts": self._boosts}
+        # What one model's hits show says nothing about the other model.
+        logits = parts.pop("logit")
+        return parts | {f"{stage}_logit": logits * (self._stages == stage) for stage in (Stage.CHEAP, Stage.STRONG)}
 
     def successes(self, parts: Parts) -> Measured:
         """Each page's, if its hits had been sorted by these keys. It is an estimate, by inverse propensity."""

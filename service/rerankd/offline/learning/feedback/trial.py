@@ -99,6 +99,7 @@ def _times_default(factors: Mapping[str, float], usual: Shown) -> Ranker:
     for stage, called in as_called(ranker, usual).tiers.items():
         weights = ranker.tiers[stage].used() | called.used()
         times = {name: factors.get(name, 0.0 if name in LEARNED_SIGNALS else 1.0) for name in weights}
+        times["logit"] = factors.get(f"{stage}_logit", 1.0)
         tiers[stage] = Weights(**{name: rounded(weight * times[name]) for name, weight in weights.items()})
     return ranker.with_tiers(tiers)
 
