@@ -3,7 +3,7 @@
 import hashlib
 
 _PREFIX = "text-"
-# A large request's texts are cut before they are ranked, but never as short as this.
+# Enough to tell documents apart, and so little that a hundred long ones take a millisecond or two.
 _READ_CHARS = 8192
 _HASHED_BYTES = 4096
 

@@ -36,7 +36,13 @@ def learned_signals(
 
 
 def spelling_of(query: str, candidates: Sequence[Candidate]) -> Floats:
-    return spelling(query, [one.title or one.text for one in candidates]).round(SIGNAL_PLACES)
+    return spelling(query, [one.title or _unread_title(one) or one.text for one in candidates]).round(SIGNAL_PLACES)
+
+
+def _unread_title(candidate: Candidate) -> str:
+    """On Cohere's routes a title comes as metadata, since the models must not read it unless they are told to."""
+    title = candidate.metadata.get("title")
+    return title if isinstance(title, str) else ""
 
 
 def _looked_up(values: Mapping[str, float], doc_ids: Sequence[str]) -> Floats:

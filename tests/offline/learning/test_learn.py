@@ -95,7 +95,7 @@ def test_a_held_out_query_gives_no_vote_to_those_that_are_fitted_on(office):
     def voted(one):
         return {doc_id for case in one.swept.cases for doc_id in case.record.sweep.arms["memory"].ids}
 
-    assert voted(grid) - voted(Voters(grid, memory, DOCUMENTS, judged.useful()).without(held)) == {"Alder"}
+    assert voted(grid) - voted(Voters(grid, memory, None, judged.strengths()).without(held)) == {"Alder"}
 
 
 def test_an_interrupted_learning_carries_on_and_old_memories_go_only_when_pruned(office, copy):

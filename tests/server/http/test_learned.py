@@ -94,6 +94,12 @@ def test_the_models_read_the_configured_read_fields(start_server):
     assert [order(rerank(server, shoes, query=query))[0] for query in ("adidas shoe", "nike shoe")] == [0, 1]
 
 
+def test_spelling_reads_an_object_s_title(start_server):
+    server = start_server(index=None, http_port=0, strong_weights={"spelling": 5})
+    games = [{"text": "A game.", "title": title} for title in ("Forza 4", 1942, "Battlefield 3")]
+    assert order(rerank(server, games, query="batlefield"))[0] == 2
+
+
 def test_each_side_of_an_experiment_has_its_own_order(start_server, tmp_path):
     candidate = tmp_path / "candidate.toml"
     candidate.write_text('boosts = [{field = "stock", equals = true, weight = 50}]')
