@@ -9,8 +9,10 @@ from rerankd_loadtest.bench.clicks import clicks
 from rerankd_loadtest.bench.documents import documents, terms
 from rerankd_loadtest.bench.finetune import finetune
 from rerankd_loadtest.bench.headroom import headroom
+from rerankd_loadtest.bench.history import history
 from rerankd_loadtest.bench.indexing import indexing
 from rerankd_loadtest.bench.judging import judging
+from rerankd_loadtest.bench.large_history import large_history
 from rerankd_loadtest.bench.large_log import large_log
 from rerankd_loadtest.bench.learning import defaults, learning
 from rerankd_loadtest.bench.limits import limits
@@ -48,6 +50,8 @@ for command in (
     headroom,
     defaults,
     learning,
+    history,
+    large_history,
     clicks,
     large_log,
     ranker,

@@ -75,3 +75,6 @@ DL19 = Collection("trec-dl19", "DL19", "qrels/official.tsv", "runs/bm25.top100.t
 SCIFACT = Collection("scifact", "SciFact")
 SCIFACT_TRAIN = Collection("scifact", "SciFact", "qrels/train.tsv", queries_file="queries.train.jsonl")
 CRANFIELD = Collection("cranfield", "Cranfield")
+BEST_BUY = Collection("bestbuy-xbox", "Best Buy")
+DOC2DIAL = Collection("doc2dial", "doc2dial")
+COSQA = Collection("cosqa", "CoSQA")

@@ -3,6 +3,7 @@
 import random
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from typer import Argument
 from rerankd.inputs.lines import write_lines
 from rerankd.offline.tuning.validation import FOLDS
 from rerankd_client import Client
-from rerankd_loadtest.bench.data import CRANFIELD, DL19, SCIFACT, SCIFACT_TRAIN, WORK, Collection
+from rerankd_loadtest.bench.data import COSQA, CRANFIELD, DL19, DOC2DIAL, SCIFACT, SCIFACT_TRAIN, WORK, Collection
 from rerankd_loadtest.bench.servers import run_command, running_server
 from rerankd_loadtest.bench.table import header, row
 
@@ -45,6 +46,13 @@ def learning(names: Annotated[list[str] | None, Argument(help="Only these collec
             took_s = _learn(SCIFACT_TRAIN, SCIFACT_TRAIN.folder / SCIFACT_TRAIN.qrels_file, budget_ms, out)
             run = served(SCIFACT, SCIFACT.queries, budget_ms, out)
             _row(SCIFACT, f"SciFact train, {len(SCIFACT_TRAIN.queries)}", "test", budget_ms, run, took_s)
+    for collection in (DOC2DIAL, COSQA):
+        if collection.name in (names or [collection.name]):
+            out = fresh(collection.name)
+            train = replace(collection, qrels_file="qrels/train.tsv")
+            took_s = _learn(train, train.folder / train.qrels_file, 400, out)
+            run = served(collection, collection.queries, 400, out)
+            _row(collection, f"{collection.title} train, {len(train.queries)}", "test", 400, run, took_s)
     for collection in (CRANFIELD, DL19):
         if collection.name in (names or [collection.name]):
             _in_folds(collection)

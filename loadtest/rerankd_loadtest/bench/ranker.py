@@ -23,9 +23,11 @@ from rerankd.models.defaults import EMBEDDING_MODEL
 from rerankd.models.loading import load_embedder
 from rerankd.pipeline.first_stage import fetch_candidates, vectors_of
 from rerankd.pipeline.outcome import Retrieved, Span
+from rerankd.pipeline.signals import learned_signals
+from rerankd.ranking.boosts import Boost
 from rerankd.ranking.fusion import ArmName, fuse
-from rerankd.ranking.order import rank
-from rerankd.ranking.ranker import Ranker, Spreads
+from rerankd.ranking.ranker import LEARNED_SIGNALS, Ranker, Spreads
+from rerankd.ranking.target import Options, resolve
 from rerankd_loadtest.bench.data import SCIFACT, SCIFACT_TRAIN
 from rerankd_loadtest.bench.servers import process_status
 from rerankd_loadtest.bench.table import header, row
@@ -33,14 +35,22 @@ from rerankd_loadtest.bench.table import header, row
 _QUERIES = 100
 # Of the noise that makes one made-up query from a real one. Their cosine is then about 0.8.
 _NOISE = 0.75
+# As many terms as a learning ever writes.
+_METADATA = {"rating": 4.5, "price": 20, "in_stock": True, "released": "2024-05-01"}
+_FIELDS = (
+    Boost("rating", 1, log=True),
+    Boost("price", -1, log=True),
+    Boost("in_stock", 1, equals=True),
+    Boost("released", 1, half_life_s=90 * 86_400),
+)
 
 
 def ranker(memory_queries: int = 100_000) -> None:
     """The time to order 100 candidates in three tiers, and the time and memory that a large memory takes."""
     header("step", "median ms", "p95 ms", "against its peer")
-    _ordering()
     with tempfile.TemporaryDirectory() as scratch:
         folder = _made_up_memory(Path(scratch), memory_queries)
+        _ordering(folder)
         # In a new process, since building leaves freed pages that would hide the growth.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             searches, peer, grown_mb = pool.submit(_searching, folder).result()
@@ -48,22 +58,36 @@ def ranker(memory_queries: int = 100_000) -> None:
     print(f"\nOpening and searching the memory added {grown_mb:.0f} MB to the process.")
 
 
-def _ordering() -> None:
+def _ordering(folder: Path) -> None:
+    """The last has all that a learning can add, from the memory arm on. The query's vector is there already."""
     index, random = open_index(SCIFACT.index(chunking=False), _embedder), np.random.default_rng(0)
     weights, dense = dict.fromkeys(index.arms, 1.0), cast(VectorArm, index.arms[ArmName.DENSE])
+    memory = open_memory(folder, lambda name: cast(Embedder, index.embedder))
+    default = Ranker.default(weights, Spreads())
+    added = dict.fromkeys(("memory", *LEARNED_SIGNALS), 1.0)
     rankers = {
         "order by logit and rank": Ranker.prior(1.0),
-        "order by every signal": Ranker.default(weights, Spreads()),
+        "order by the default signals": default,
+        "with all the learned signals": default.with_tiers(
+            {stage: one._replace(**added) for stage, one in default.tiers.items()}
+        ),
     }
+    target = resolve(Options(), Options(fields=_FIELDS), ())
     times_ms: dict[str, list[float]] = {name: [] for name in rankers}
     for query in [*SCIFACT.queries.values()][:_QUERIES]:
         hits = {name: arm.search(query, 1000, ()) for name, arm in index.arms.items()}
         candidates, logits = fetch_candidates(index.store, fuse(hits, weights, 100)), random.normal(0, 4, 100).tolist()
+        candidates = [one._replace(metadata=_METADATA) for one in candidates]
+        vector = memory.vector(query)
         for name, one in rankers.items():
             began = time.perf_counter()
+            arms = dict(hits)
+            if one.uses("memory"):
+                arms[ArmName.MEMORY] = memory.recall(query, vector, lambda ids: index.store.passing(ids, ()), "", True)
             vectors = vectors_of(dense, candidates) if one.uses("agreement") else None
-            evidence = Retrieved(candidates, Span(0, 0), hits, weights=weights, vectors=vectors).evidence((), 0.0)
-            rank(evidence, one).with_cheap(logits).with_strong(logits[:30])
+            retrieved = Retrieved(candidates, Span(0, 0), arms, weights=weights, vectors=vectors)
+            ranking = retrieved.ranked(one, target, learned_signals(retrieved, query, target, one.uses))
+            ranking.with_cheap(logits).with_strong(logits[:30])
             times_ms[name].append(1000 * (time.perf_counter() - began))
     _rows(times_ms)
 
@@ -80,11 +104,15 @@ def _made_up_memory(parent: Path, count: int) -> Path:
 
     ids = [*{doc_id for grades in SCIFACT_TRAIN.qrels.values() for doc_id in grades}, *map(str, range(count))]
     votes = {
-        f"query {number}": [Vote(ids[at], 1.0) for at in set(random.integers(len(ids), size=3))]
+        f"query {number}": [Vote(ids[at], 1.0, 1.0) for at in set(random.integers(len(ids), size=3))]
         for number in range(count)
     }
     return write_memory(
-        parent, Content(votes), cast(Embedder, SimpleNamespace(embed=embed)), spec_of(model), os.cpu_count() or 1
+        parent,
+        Content(votes, adapter=np.eye(model.dimension, dtype=np.float32)),
+        cast(Embedder, SimpleNamespace(embed=embed)),
+        spec_of(model),
+        os.cpu_count() or 1,
     )
 
 

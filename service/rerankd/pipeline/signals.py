@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from rerankd.index.memory.entries import SIGNAL_PLACES
+from rerankd.index.vectors import Vectors
 from rerankd.pipeline.outcome import Candidate, Retrieved
 from rerankd.ranking.boosts import boosted
 from rerankd.ranking.evidence import Floats, unit_rows
@@ -49,7 +50,7 @@ def _looked_up(values: Mapping[str, float], doc_ids: Sequence[str]) -> Floats:
     return np.array([values.get(doc_id, 0.0) for doc_id in doc_ids], np.float64)
 
 
-def _adapted(shift: np.ndarray, directions: np.ndarray, count: int) -> Floats:
+def _adapted(shift: Vectors, directions: Vectors, count: int) -> Floats:
     """The candidates for a later page have no vectors. A memory from another model's index may not fit these."""
     values = np.zeros(count)
     if len(shift) == directions.shape[1]:

@@ -14,7 +14,7 @@ _PULL = 10.0
 # The same for the terms that stand for where a candidate was shown.
 _POSITION_PULL = 1.0
 # A model whose logit had no say could not be told from one that never ran.
-_LEAST_LOGIT = 0.01
+LEAST_LOGIT = 0.01
 _MOST_WEIGHT = 1000
 
 
@@ -44,7 +44,7 @@ def fit(lists: Lists, start: Mapping[str, float], seen: Mask | None = None, unsi
     direction = before / max(before.sum(), 1e-9)
     size, _ = _descend(lists, gains, (signals @ direction)[:, None], positions, np.ones(1), 0.0, [(0, 100)])
 
-    least = {name: _LEAST_LOGIT for name in start if name.endswith("logit")} | dict.fromkeys(unsigned, -np.inf)
+    least = {name: LEAST_LOGIT for name in start if name.endswith("logit")} | dict.fromkeys(unsigned, -np.inf)
     bounds = [(least.get(name, 0.0), np.inf) for name in start]
     fitted, keys = _descend(lists, gains, signals, positions, size * direction, _PULL, bounds)
 

@@ -158,7 +158,9 @@ def _learn_from_ledger(
     if catalogue and ledger.history_count():
         # Once a history has had its say, the log takes over, and the history stays in the memory as it fades.
         is_settled = has_log and not (ledger.history_changed or learned.judged or flags.forget)
-        if not (is_settled and traffic.origins(serving)[SHARED] is Origin.THIS_LEDGER):
+        if is_settled and traffic.origins(serving)[SHARED] is Origin.THIS_LEDGER:
+            learned.notes.append("The history has not changed, so it is not measured again. The memory still holds it.")
+        else:
             serving, learned.history = learn_from_history(traffic, serving, settings, catalogue, flags, frozen)
     if has_log or not learned.history:
         if not learned.history:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rerankd.offline.evaluation.measures import Values
-from rerankd.offline.fitting.fitter import fit, rounded
+from rerankd.offline.fitting.fitter import LEAST_LOGIT, fit, rounded
 from rerankd.offline.fitting.lists import Lists
 from rerankd.offline.learning.history.samples import Sample
 from rerankd.offline.learning.weighing import WeightFitter, field_columns, field_terms
@@ -81,7 +81,16 @@ class TierLists:
             keys, logits, gains = map(np.concatenate, zip(*rows, strict=True))
             lists = Lists(np.array([len(one[0]) for one in rows]), {"key": keys, "logit": logits}, gains)
             found = fit(lists, self._start).weights
+            # A logit can make the lower ranks likelier and still spoil the top ones, which are what people see.
+            if _reciprocal_ranks(rows, found["logit"] / max(found["key"], 1e-9)) < _reciprocal_ranks(rows, 0.0):
+                found = {"key": 1.0, "logit": LEAST_LOGIT}
         return with_logit(first_stage, found["key"], found["logit"])
+
+
+def _reciprocal_ranks(rows: Sequence[tuple[Values, Values, Values]], logit_weight: float) -> float:
+    """Their sum over all the gains."""
+    orders = ((gains, np.argsort(-keys - logit_weight * logits, kind="stable")) for keys, logits, gains in rows)
+    return sum(float(gains[order] @ (1 / np.arange(1, len(order) + 1))) for gains, order in orders)
 
 
 def with_logit(first_stage: Weights, scale: float, logit: float) -> Weights:
