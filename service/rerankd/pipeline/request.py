@@ -50,6 +50,8 @@ class Request:
     backlog_s: float = 0.0
     # True for a caller that expects every document to be scored and returned, and cannot unset what is configured.
     expects_all: bool = False
+    # True if the reply names each document by its position in the request, so that feedback may too.
+    feedback_by_position: bool = False
     # Its transport took it on before any drain began, and is waited for.
     accepted: bool = False
     session_id: str = ""

@@ -149,6 +149,8 @@ class Record(Struct, frozen=True, kw_only=True):
     offset: int = 0
     collapse: str | None = None
     read_fields: list[str] = []
+    # Feedback may name any of the documents by its position in the request, as well as by its id.
+    feedback_by_position: bool = False
 
     def __post_init__(self) -> None:
         """Earlier releases wrote no weights if the order was by `prior_weight`."""

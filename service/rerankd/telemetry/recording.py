@@ -79,6 +79,7 @@ def record_of(
         offset=request.options.offset,
         collapse=request.options.collapse,
         read_fields=list(outcome.target.read_fields),
+        feedback_by_position=request.feedback_by_position,
         unknown_filter_fields=list(outcome.unknown_filter_fields),
     )
 

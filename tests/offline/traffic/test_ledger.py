@@ -121,11 +121,11 @@ def test_ranks_are_those_of_the_page_and_a_bad_vote_undoes_a_click(ledger, tmp_p
 
 
 def test_a_document_that_had_no_id_is_named_by_its_place_in_the_request(ledger, tmp_path):
-    ranked = [text_id("first"), text_id("second"), "0", "sku"]
-    events = [event("r", doc_id) for doc_id in ("1", "0", "3")]
+    ranked = [text_id("first"), text_id("second"), "9", "sku"]
+    events = [event("r", doc_id) for doc_id in ("1", "9", "3")]
     ledger.read([write_log(tmp_path, record("r", ranked, hits=[2, 4, 3, 1]), *events)])
     assert (actions(ledger), fates(ledger)) == ({"r": {0: {"click"}, 2: {"click"}}}, {"counted": 2, "not-served": 1})
-    assert sorted(next(ledger.outlines(""))[3]) == ["0", "3", text_id("second")]
+    assert sorted(next(ledger.outlines(""))[3]) == ["3", "9", text_id("second")]
 
 
 def test_a_conversion_that_is_sent_several_ways_has_one_value(ledger, tmp_path):

@@ -1,13 +1,13 @@
 """What was learned or configured applies on the Cohere and TEI routes, and /v1/suggest gives the memory's ids."""
 
 import json
+import math
 
 import numpy as np
 import pytest
 
 from rerankd.common.text_ids import text_id
 from rerankd.pipeline.request import LARGE_BYTES
-from rerankd.ranking.cut import sigmoid
 from rerankd.records.reading import read_records
 from tests.server.test_feedback import joined
 from tests.support.memories import remember_clicks, version_of
@@ -72,7 +72,7 @@ def test_the_order_given_is_no_ranking(start_server):
 
 
 @pytest.mark.parametrize("padding", [0, LARGE_BYTES], ids=["small", "large"])
-def test_other_keys_are_metadata_and_the_score_is_the_sigmoid_of_the_key(start_server, web_server, padding):
+def test_other_keys_are_metadata_and_the_score_follows_the_key(start_server, web_server, padding):
     server = start_server(
         index=None,
         http_port=0,
@@ -83,8 +83,10 @@ def test_other_keys_are_metadata_and_the_score_is_the_sigmoid_of_the_key(start_s
     others = [{"stars": 10**400, "tags": {"a": "sale"}}, {"tags": ["new", ["x"], "sale"]}, {"stars": 3}]
     documents = [{"text": TEXTS[1], "notes": "x" * padding, **one} for one in others]
     [plain] = call(web_server, "/rerank", {"query": QUERY, "texts": [TEXTS[1]], "raw_scores": True}).json
+    # The weights add up to 4, so the curve's middle is at 2, and its width is 4.
+    places = {index: (plain["score"] + added - 2) / 4 for index, added in ((2, 3), (1, 2), (0, 0))}
     assert rerank(server, documents).results == [
-        (index, pytest.approx(sigmoid(plain["score"] + added))) for index, added in ((2, 3), (1, 2), (0, 0))
+        (index, pytest.approx((1 + x / math.sqrt(1 + x * x)) / 2)) for index, x in places.items()
     ]
 
 
@@ -126,11 +128,11 @@ def test_a_text_has_one_id_however_large_the_body(start_server, tmp_path):
     [
         ([TEXTS[2], TEXTS[0], TEXTS[2]], {"0": 0, "1": 1, "2": 2}),
         ([{"id": "a", "text": TEXTS[2]}, TEXTS[3], {"id": 7, "text": TEXTS[0]}], {"a": 0, "1": 1, "7": 2}),
-        ([{"id": 1, "text": TEXTS[2]}, TEXTS[0]], {"1": 0, text_id(TEXTS[0]): 1}),
+        ([{"id": "a", "text": TEXTS[2]}, {"id": "b", "text": TEXTS[0]}], {"0": 0, "1": 1, "b": 1}),
     ],
-    ids=["duplicates", "mixed", "an id comes before an index"],
+    ids=["duplicates", "mixed", "an index, though it has an id"],
 )
-def test_feedback_names_a_document_by_its_id_or_else_its_index(start_server, tmp_path, documents, clicked):
+def test_feedback_names_a_document_by_its_id_or_its_index(start_server, tmp_path, documents, clicked):
     server = start_server(index=None, http_port=0, request_log=tmp_path)
     expected = {}
     for name, index in clicked.items():

@@ -15,7 +15,7 @@ from rerankd.models import defaults
 from rerankd.ranking.cut import sigmoid
 from rerankd.ranking.evidence import Evidence
 from rerankd.ranking.order import rank
-from rerankd.ranking.ranker import Ranker, Stage
+from rerankd.ranking.ranker import Ranker, Stage, Weights
 from rerankd.server.http.scores import scores
 from rerankd_client.v1 import search_pb2 as pb
 from tests.support.web import ROUTES, body_for, call
@@ -206,6 +206,20 @@ def test_with_other_signals_no_two_scores_are_equal_as_32_bit_floats(cheap, stro
         assert (np.diff(as_read) < 0).all()
     if not np.isnan([*cheap, *strong]).any():
         assert scores(ranking, ranking.order[:3], raw=False) == values[:3]
+
+
+def test_learned_weights_spread_the_scores_whichever_documents_are_sent_together():
+    weights = Weights(logit=1, repeat=10, spelling=18)
+
+    def scored(logits, repeat, spelling):
+        evidence = Evidence(len(logits), {"repeat": np.array(repeat), "spelling": np.array(spelling)})
+        ranking = rank(evidence, Ranker(Weights(), weights, weights)).with_strong(logits)
+        return scores(ranking, ranking.order, raw=False)
+
+    # The keys are 45, 30, 20 and 0.
+    together = scored([7.0, 2.0, 2.0, 0.0], [2.0, 1.0, 0.0, 0.0], [1.0, 1.0, 1.0, 0.0])
+    assert together == pytest.approx([0.944, 0.854, 0.676, 0.171], abs=0.001)
+    assert scored([2.0], [1.0], [1.0]) == [together[1]]
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -12,6 +12,7 @@ _MEANINGS = {
     Fate.HISTORY: "Its request is not in the log, but its query is known, so `learn` takes it as history.",
     Fate.OTHER_KEY: "Its request was made with another API key.",
     Fate.AMBIGUOUS_REQUEST: "Several requests have its request id.",
+    Fate.AMBIGUOUS_HIT: "It is one hit's id and another's index, and its sender's other events do not say which.",
     Fate.NOT_SERVED: f"Its document is not among the reply's first {MAX_HITS} hits.",
     Fate.UNKNOWN_ACTION: "Its action is one that this release does not know.",
 }

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec import Struct
 
-from rerankd.common.text_ids import is_text_id
 from rerankd.ranking.evidence import Scale
 from rerankd.ranking.ranker import Stage
 from rerankd.records.feedback import Action
@@ -56,16 +55,8 @@ class Shown(Struct, frozen=True, array_like=True):
     positional_ids: bool = False
     # The hits on the pages before.
     offset: int = 0
-
-    def rank_of(self, doc_id: str) -> int | None:
-        """From 0. A caller that sent a document with no id names it by its place in the request."""
-        for rank, hit in enumerate(self.hits):
-            if hit.id == doc_id:
-                return rank
-        for rank, hit in enumerate(self.hits):
-            if is_text_id(hit.id) and hit.position is not None and str(hit.position) == doc_id:
-                return rank
-        return None
+    # An event may name any hit by its position, and not only one that came with no id.
+    feedback_by_position: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,4 +125,5 @@ def shown_by(record: Record) -> Shown:
         hits=[shown(*numbered) for numbered in enumerate(hits)],
         positional_ids=record.positional_ids,
         offset=record.offset,
+        feedback_by_position=record.feedback_by_position,
     )

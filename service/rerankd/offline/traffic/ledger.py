@@ -16,6 +16,7 @@ from rerankd.inputs.events.reading import EventTable
 from rerankd.inputs.lines import shown as quoted
 from rerankd.offline.reports.progress import progress
 from rerankd.offline.traffic.event_tables import KEEP_LARGER_VALUE, CheckIds, EventTables, file_name
+from rerankd.offline.traffic.hit_names import Conventions, Sender, ranks_of
 from rerankd.offline.traffic.impressions import Impression, Shown, shown_by
 from rerankd.offline.traffic.ledger_file import bring_up_to_date
 from rerankd.offline.traffic.ledger_keys import ANY_CALLER, number_of, query_number, session_number
@@ -28,16 +29,19 @@ _ALL_USES = _USES.format("")
 _OWN_USES = _USES.format("AND o.caller = x.caller")
 # An event from a table needs an id that no other request has, and one from a caller an id that it used only once.
 _OWN_EVENTS = f"FROM events e WHERE e.request_id = x.request_id AND e.caller IN (x.caller, '{ANY_CALLER}')"
+_EVENT_LIST = f"(SELECT json_group_array(json_array(e.caller = x.caller, doc_id, action, value)) {_OWN_EVENTS})"
 _SOME_IMPRESSIONS = f"""
-SELECT rowid, scope, time_unix_s, session, query, shown, {_ALL_USES},
-    (SELECT json_group_array(json_array(e.caller = x.caller, doc_id, action, value)) {_OWN_EVENTS})
+SELECT rowid, scope, caller, time_unix_s, session, query, shown, {_ALL_USES}, {_EVENT_LIST}
 FROM requests x WHERE {_OWN_USES} = 1 {{}} ORDER BY query, time_unix_s
 """
 _IMPRESSIONS = _SOME_IMPRESSIONS.format("")
 _SCOPE_IMPRESSIONS = _SOME_IMPRESSIONS.format("AND scope = ?")
 _OUTLINES = f"""
-SELECT rowid, time_unix_s, query, (SELECT json_group_array(DISTINCT hit_id(shown, doc_id)) {_OWN_EVENTS})
-FROM requests x WHERE scope = ? ORDER BY time_unix_s
+SELECT rowid, caller, time_unix_s, query, shown, {_EVENT_LIST} FROM requests x WHERE scope = ? ORDER BY time_unix_s
+"""
+_REQUESTS_WITH_EVENTS = f"""
+SELECT caller, time_unix_s, shown, {_ALL_USES}, {_EVENT_LIST}
+FROM requests x WHERE {_OWN_USES} = 1 AND EXISTS (SELECT 1 {_OWN_EVENTS})
 """
 _EVENT_USES = f"""
 SELECT {_ALL_USES}, CASE x.caller WHEN '{ANY_CALLER}' THEN {_ALL_USES} ELSE {_OWN_USES} END, action,
@@ -61,6 +65,7 @@ class Fate(StrEnum):
     HISTORY = "history"
     OTHER_KEY = "other-key"
     AMBIGUOUS_REQUEST = "ambiguous-request"
+    AMBIGUOUS_HIT = "ambiguous-hit"
     NOT_SERVED = "not-served"
     # From a later release.
     UNKNOWN_ACTION = "unknown-action"
@@ -70,13 +75,14 @@ class Ledger:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
         database.create_function("request_number", 2, number_of, deterministic=True)
-        database.create_function("hit_id", 2, _hit_id, deterministic=True)
         self.tables = EventTables(database)
         # These two are about what this process has done.
         self.history_changed = False
         self.expired_history_count = 0
-        # By scope, or under None for all of them: the events that `impressions` counted, once it has run to its end.
-        self._counted: dict[str | None, int] = {}
+        # By scope, or under None for all of them: the events that named a hit, once `impressions` has run to its end.
+        self._joined: dict[str | None, Counter[Fate]] = {}
+        # Found when an event first needs them.
+        self._conventions: Conventions | None = None
 
     def read(
         self,
@@ -97,7 +103,7 @@ class Ledger:
         # These go last, since a row whose request is logged is no history.
         files += [(path, partial(self._add_table, check_ids, takes_history)) for path in tables]
         new = 0
-        self._counted = {}
+        self._reset_join()
         with self._watching_history(), progress("Reading files", len(files)) as advance:
             for path, add in files:
                 if self._once(path, add, is_table=path in tables):
@@ -115,35 +121,65 @@ class Ledger:
     def impressions(self, scope: str | None = None) -> Iterator[Impression]:
         """Each query's together, and from the earliest. A request whose id is ambiguous is left out."""
         execute = self.database.execute
-        counted = 0
+        fates = Counter[Fate]()
         rows = execute(_IMPRESSIONS) if scope is None else execute(_SCOPE_IMPRESSIONS, [scope])
-        for row, own_scope, time_unix_s, session, query, packed, id_uses, events in rows:
+        for row, own_scope, caller, time_unix_s, session, query, packed, id_uses, events in rows:
             shown = _SHOWN.decode(packed)
             actions = defaultdict[int, frozenset[str]](frozenset)
             values: dict[int, float] = {}
             for is_own, doc_id, action, value in _EVENTS.decode(events):
-                rank = shown.rank_of(doc_id)
-                if rank is not None and (is_own or id_uses == 1) and action in _ACTIONS:
+                if not (is_own or id_uses == 1) or action not in _ACTIONS:
+                    continue
+                rank = self._rank_of(Sender(caller, not is_own), time_unix_s, shown, doc_id)
+                if rank is not None:
                     actions[rank] |= {action}
-                    counted += 1
+                    fates[Fate.COUNTED] += 1
                     if action == Action.CONVERSION and value is not None:
                         values[rank] = max(value, values.get(rank, value))
+                elif ranks_of(shown, doc_id).is_ambiguous:
+                    fates[Fate.AMBIGUOUS_HIT] += 1
             yield Impression(time_unix_s, in_scope(session, own_scope), query, shown, dict(actions), row, values)
-        self._counted[scope] = counted
+        self._joined[scope] = fates
 
     def outlines(self, scope: str) -> Iterator[tuple[int, float, int | None, list[str]]]:
         """From the earliest, each request's row, time and query, and the documents that its events name."""
-        for row, time_unix_s, query, doc_ids in self.database.execute(_OUTLINES, [scope]):
-            yield row, time_unix_s, query, msgspec.json.decode(doc_ids)
+        for row, caller, time_unix_s, query, packed, events in self.database.execute(_OUTLINES, [scope]):
+            doc_ids = []
+            for is_own, doc_id, _, _ in _EVENTS.decode(events):
+                if doc_id.isdigit():
+                    shown = _SHOWN.decode(packed)
+                    rank = self._rank_of(Sender(caller, not is_own), time_unix_s, shown, doc_id)
+                    doc_ids.append(doc_id if rank is None else shown.hits[rank].id)
+                else:
+                    doc_ids.append(doc_id)
+            yield row, time_unix_s, query, list(dict.fromkeys(doc_ids))
+
+    def _rank_of(self, sender: Sender, time_unix_s: float, shown: Shown, doc_id: str) -> int | None:
+        """From 0, of the hit that an event names."""
+        ranks = ranks_of(shown, doc_id)
+        if not ranks.is_ambiguous:
+            return ranks.by_position if ranks.by_id is None else ranks.by_id
+        if self._conventions is None:
+            self._conventions = self._find_conventions()
+        return self._conventions.choose(sender, time_unix_s, shown, ranks)
+
+    def _find_conventions(self) -> Conventions:
+        conventions = Conventions()
+        for caller, time_unix_s, packed, id_uses, events in self.database.execute(_REQUESTS_WITH_EVENTS):
+            shown = _SHOWN.decode(packed)
+            for is_own, doc_id, _, _ in _EVENTS.decode(events):
+                if is_own or id_uses == 1:
+                    conventions.see(Sender(caller, not is_own), time_unix_s, shown, doc_id)
+        return conventions
 
     def scopes(self) -> list[str]:
         """That of the keys with no filter is empty, and comes first."""
         return [scope for (scope,) in self.database.execute("SELECT DISTINCT scope FROM requests ORDER BY 1")]
 
     def fates(self) -> dict[Fate, int]:
-        parts: Sequence[str | None] = [None] if None in self._counted else self.scopes()
+        parts: Sequence[str | None] = [None] if None in self._joined else self.scopes()
         for scope in parts:
-            if scope not in self._counted:
+            if scope not in self._joined:
                 for _ in self.impressions(scope):  # reading them all is what counts their events
                     pass
         found = Counter[Fate]()
@@ -156,8 +192,9 @@ class Ledger:
                 found[Fate.OTHER_KEY] += 1
             else:
                 found[Fate.HISTORY if has_query else Fate.UNKNOWN_REQUEST] += 1
-        found[Fate.COUNTED] = sum(self._counted[scope] for scope in parts)
-        found[Fate.NOT_SERVED] -= found[Fate.COUNTED]
+        for scope in parts:
+            found.update(self._joined[scope])
+            found[Fate.NOT_SERVED] -= self._joined[scope].total()
         return {fate: found[fate] for fate in Fate}
 
     def request_count(self) -> int:
@@ -276,8 +313,12 @@ class Ledger:
             execute("INSERT OR IGNORE INTO forgotten_requests VALUES (?)", [number_of(request_id, sender)])
             execute("DELETE FROM events WHERE request_id = ? AND caller = ?", (request_id, sender))
 
+    def _reset_join(self) -> None:
+        self._joined = {}
+        self._conventions = None
+
     def _remove(self, where: str, *values: float) -> int:
-        self._counted = {}
+        self._reset_join()
         removed = self.database.execute(f"DELETE FROM requests WHERE {where}", values).rowcount
         self._remove_unused_texts()
         return removed
@@ -384,12 +425,3 @@ def open_ledger(path: Path | None = None) -> Iterator[Ledger]:
 def in_scope(session: int, scope: str) -> int:
     """Two tenants may use the same name for a session."""
     return number_of(session, scope) if scope else session
-
-
-def _hit_id(packed: bytes, doc_id: str) -> str:
-    """The id of the hit that an event names, perhaps by its place in the request."""
-    if not doc_id.isdigit():
-        return doc_id
-    shown = _SHOWN.decode(packed)
-    rank = shown.rank_of(doc_id)
-    return doc_id if rank is None else shown.hits[rank].id

@@ -54,9 +54,10 @@ def answer_of(job: Question, outcome: Outcome, pipeline: Pipeline) -> Answer:
     ranking = outcome.scoring.ranking
     cascade = pipeline.cascade
     tiers = ((cascade.cheap, ranking.cheap), (cascade.strong, ranking.strong))
+    values = scores(ranking, outcome.page, job.raw_scores, outcome.target.boosts)
     return Answer(
         request_id=outcome.request.request_id,
-        results=list(zip(outcome.page, scores(ranking, outcome.page, job.raw_scores), strict=True)),
+        results=list(zip(outcome.page, values, strict=True)),
         models=[scorer.model.name for scorer, tier in tiers if tier.logits],
         tokens=sum(result.tokens for result in outcome.scoring.results),
         warnings=[*_warnings(outcome), *outcome.warnings, *job.warnings],

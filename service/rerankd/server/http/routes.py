@@ -206,6 +206,7 @@ class Routes:
             ranked=False,
             size_bytes=hold.size_bytes,
             expects_all=True,
+            feedback_by_position=True,
             accepted=True,
             session_id=_session_id(request),
             access=access,

@@ -1,22 +1,30 @@
 """One scale for all three tiers, since callers of these routes sort by score and know nothing of tiers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, starmap
 
+from rerankd.ranking.boosts import Boost
 from rerankd.ranking.cut import sigmoid
 from rerankd.ranking.order import Ranking
-from rerankd.ranking.ranker import LOGIT_ALONE, Stage
+from rerankd.ranking.ranker import LOGIT_ALONE, Stage, Weights
 
 _HEIGHTS = {Stage.STRONG: 2, Stage.CHEAP: 1, Stage.FIRST_STAGE: 0}
 # Keeps a tier beneath the one above, even for a caller that reads scores as 32-bit floats.
 _BENEATH = 0.99
 # Elasticsearch adds 1 to each score as a 32-bit float, which loses any difference below about 1e-7.
 _GAP = 1e-6
+# With no other signal, this gives the curve a sigmoid's slope at its middle.
+_LOGIT_WIDTH = 2.0
 
 
-def scores(ranking: Ranking, page: Sequence[int], raw: bool) -> list[float]:
-    """The best tier gets its keys if `raw`, and otherwise their sigmoids. Each other lies beneath the one before."""
+def scores(ranking: Ranking, page: Sequence[int], raw: bool, boosts: Sequence[Boost] = ()) -> list[float]:
+    """The best tier gets its keys if `raw`, and otherwise a curve of them. Each other lies beneath the one before."""
+    is_by_logit_alone = not boosts and _is_by_logit_alone(ranking)
+    curves: dict[int, Callable[[float], float]] = dict.fromkeys(_HEIGHTS.values(), sigmoid)
+    if not is_by_logit_alone:
+        for stage in (Stage.CHEAP, Stage.STRONG):
+            curves[_HEIGHTS[stage]] = _curve(ranking.ranker.tiers[stage], boosts)
 
     def place(position: int, hit: int) -> tuple[int, float]:
         stage = ranking.stage(hit)
@@ -31,10 +39,30 @@ def scores(ranking: Ranking, page: Sequence[int], raw: bool) -> list[float]:
         if position and height != places[position - 1][0]:
             shift = min(0.0, values[-1] - 1 - key)
             scale = values[-1] * _BENEATH
-        values.append(key + shift if raw else scale * sigmoid(key))
-    if _is_by_logit_alone(ranking):
+        values.append(key + shift if raw else scale * curves[height](key))
+    if is_by_logit_alone:
         return values
-    return _keys_apart(values) if raw else _sigmoids_apart(values, len(ranking.order))
+    return _keys_apart(values) if raw else _scores_apart(values, len(ranking.order))
+
+
+def _curve(weights: Weights, boosts: Sequence[Boost]) -> Callable[[float], float]:
+    """From a key to between 0 and 1.
+
+    It depends on the config and not on the other documents, since some callers send a list in batches and merge the
+    scores. Its tails are longer than a sigmoid's, since some signals and boosts have no upper limit.
+    """
+    others = weights._replace(logit=0.0).used().values()
+    if not (others or boosts) and weights.logit <= 1:
+        return sigmoid
+    # Most signals run from 0 to about 1, so this is what they add to a key between them.
+    reach = sum(max(weight, 0.0) for weight in (*others, *(boost.weight for boost in boosts)))
+    middle = reach / 2
+    width = reach / 2 + _LOGIT_WIDTH * max(weights.logit, 1.0)
+
+    def score(key: float) -> float:
+        return (1 + (key - middle) / math.hypot(key - middle, width)) / 2
+
+    return score
 
 
 def _is_by_logit_alone(ranking: Ranking) -> bool:
@@ -42,8 +70,8 @@ def _is_by_logit_alone(ranking: Ranking) -> bool:
     return ranker.cheap == ranker.strong == LOGIT_ALONE.strong and not ranking.evidence.boosts
 
 
-def _sigmoids_apart(values: Sequence[float], count: int) -> list[float]:
-    """Weights can make keys so large that their sigmoids are all 1, or all 0.
+def _scores_apart(values: Sequence[float], count: int) -> list[float]:
+    """Keys can tie, or be so large that their scores are all 1, or all 0.
 
     Room is left for all `count` documents, so that a hit's score does not depend on how many are returned.
     """
