@@ -102,7 +102,10 @@ def test_a_hit_that_was_only_shown_is_no_click(save, name, content):
         ("art", ("anzeige", "klick", "anzeige")),
         ("status", ("2", "3", "2")),
         ("clickedAt", ("", "", "2026-01-05")),
-        ("n_clicks", ("0", "0", "4")),
+        ("label", ("0", "1", "2")),
+        ("grade", ("3", "3", "2")),
+        ("score", ("0", "0", "2")),
+        ("nutzen", ("0.5", "0.5", "0")),
         ("clicked_by_user", ("true", "false", "true")),
         ("opened_page", ("no", "no", "yes")),
         ("clicked_at", ("NULL", "\\N", "2026-01-05")),
@@ -263,6 +266,16 @@ def test_times_that_cannot_be_read_are_an_error_unless_they_are_few(save, cell, 
         ("query,sku,engaged\nq,a,no\nq,b,yes\n", "'engaged' holds yes and no.* --event-column ignore=engaged"),
         ("query,sku,step\nq,a,viewed\nq,b,opened\n", "'step' holds 'opened'"),
         ("query,artikel\nq,a\n", "no document id column.* --event-column document=NAME"),
+        ("query,sku,impressions,ctr\nq,a,90,0\nq,b,50,0.1\n", "'impressions' suggests .* --event-column count=NAME"),
+        ("query,sku,label\nq,a,0\nq,b,1\nq,c,2\n", "'label' holds numbers that may be grades.* --event-column"),
+        ("query,sku,anzahl\nq,a,7\n", "'anzahl' may say how many.* --event-column count=anzahl"),
+        ("session,query,sku,total\ns,q,a,7\n", "'total' may say how many.* --event-column count=total"),
+        ("query,sku,action,total_clicks\nq,a,impression,7\n", "--event-column count=total_clicks"),
+        ("query,sku,n_clicks,unique_clicks\nq,a,7,5\n", "either 'n_clicks' or 'unique_clicks' could be the count"),
+        ("query,sku,zeit\nq,a,2026-01-05\n", "'zeit' may say when.* --event-column time=zeit"),
+        ("query,sku,client_ts,server_ts\nq,a,1768471200,1768471201\n", "--event-column time=client_ts"),
+        ("id,query,video_id,post_id\n1,q,a,b\n", "either 'video_id' or 'post_id' could be the document"),
+        ("user,query,sku\n1.23457E+11,q,a\n", "a number that a spreadsheet rewrote"),
         ("query,sku\nq,\n", "line 2: rows with no document id are left out, and no event remains"),
     ],
 )
@@ -293,3 +306,77 @@ def test_columns_can_be_named_or_left_out(save):
 def test_a_bad_flag_is_named(parse, flags, message):
     with pytest.raises(InputError, match=message):
         parse(flags)
+
+
+def test_times_in_the_future_are_left_out_and_refused_if_they_are_most(save, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: TEN_AM)
+    table = EventTable(save("a.csv", f"time,query,sku\n{TEN_AM},q,a\n2026-01-16 00:00,q,b\n2026-01-17,q,c\n"))
+    assert [one.doc_id for one in table.events()] == ["a", "b"]
+    assert table.notes == ["In a.csv, rows whose time is in the future are left out: 1, from line 4."]
+    rows = "2026010510,q,a,impression\n" * 9 + "2026010510,q,a,click\n"
+    with pytest.raises(InputError, match=r"counted from 1970, is on 2034-03-15, which is in the future. 1 of 1 times"):
+        history(save("a.csv", "dateHour,query,sku,action\n" + rows))
+
+
+@pytest.mark.parametrize(
+    "name", ["total_clicks", "n_clicks", "Url Clicks", "SUM(clicks)", "cnt", "COUNT(*)", "numEvents"]
+)
+def test_a_count_is_known_by_its_words(save, name):
+    events = history(save("a.csv", f"query,sku,{name}\nq,a,40\nq,b,0\nq,c,1\n"))
+    assert [(one.doc_id, one.event_count) for one in events] == [("a", 40), ("c", 1)]
+
+
+@pytest.mark.parametrize("name", ["event_ts", "Timestamp (UTC)", "clickDateTime", "logged_at", "search_date"])
+def test_a_time_is_known_by_its_words(save, name):
+    events = history(save("a.csv", f"query,sku,{name}\nq,a,2026-01-15 10:00\n"))
+    assert [one.time_unix_s for one in events] == [TEN_AM]
+
+
+def test_numbers_and_dates_that_describe_the_search_or_the_document_are_not_read(save):
+    table = EventTable(save("a.csv", "query,sku,result_count,price,hour,release_date\nq,a,40,12,0,2020-01-05\n"))
+    assert list(table.events()) == [TableEvent(None, "q", "a", "click")]
+    assert (
+        table.column_roles == "query='query', document='sku'; not read: 'result_count', 'price', 'hour', 'release_date'"
+    )
+
+
+@pytest.mark.parametrize(
+    "header", ["id,search_id,query,product", "id,session,query,clicked_product", "id,session,query,page_id"]
+)
+def test_a_better_named_column_than_id_is_the_document(save, header):
+    events = history(save("a.csv", f"{header}\n1,s,q,a\n2,s,q,b\n3,s,q,a\n"))
+    assert [one.doc_id for one in events] == ["a", "b", "a"]
+
+
+@pytest.mark.parametrize("ids", [[1, 2, 3], [12, 10, 11], range(900, 800, -7)], ids=["in order", "sorted", "filtered"])
+def test_an_id_that_numbers_the_rows_is_refused_unless_it_is_named(save, ids):
+    rows = "".join(f"{number},q\n" for number in ids)
+    with pytest.raises(InputError, match=r"seems to number the rows.* --event-column document=NAME"):
+        history(save("a.csv", f"id,query\n{rows}"))
+    assert len(history(save("b.csv", f"id,query\n{rows}{ids[0]},q\n"))) == len(ids) + 1
+    token = EVENT_COLUMNS.set(parse_columns(["document=id"]))
+    events = history(save("a.csv", f"id,query\n{rows}"))
+    EVENT_COLUMNS.reset(token)
+    assert [one.doc_id for one in events] == [str(number) for number in ids]
+
+
+def test_a_count_that_is_named_settles_the_other_totals(save):
+    token = EVENT_COLUMNS.set(parse_columns(["count=n_clicks"]))
+    events = history(save("a.csv", "query,sku,n_clicks,unique_clicks,ctr\nq,a,7,5,0.1\nq,b,0,0,0\n"))
+    EVENT_COLUMNS.reset(token)
+    assert [(one.doc_id, one.event_count) for one in events] == [("a", 7)]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "counts"),
+    [
+        ("clicks", ("1", "5"), [1, 5]),
+        ("clicks", ("1", "1"), [1, 1]),
+        ("clicked", ("1", "5"), [1, 5]),
+        ("clicked", ("1", "0"), [500]),
+        ("clicks", ("yes", "yes"), [500, 20]),
+    ],
+)
+def test_a_count_multiplies_only_a_column_of_yes_and_no(save, name, cells, counts):
+    events = history(save("a.csv", f"query,sku,{name},count\nq,a,{cells[0]},500\nq,b,{cells[1]},20\n"))
+    assert [one.event_count for one in events] == counts

@@ -1,11 +1,13 @@
 import json
 import math
+from collections import Counter
 from contextlib import contextmanager
 
 import pytest
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.events.actions import ACTION_MEANINGS, parse_meanings
+from rerankd.inputs.events.columns import EVENT_COLUMNS
 from rerankd.inputs.queries import text_key
 from rerankd.offline.traffic.history import read_history
 from rerankd.offline.traffic.ledger import open_ledger
@@ -46,6 +48,20 @@ def pairs(ledger):
     return [f"{ledger.text(query)}>{history.doc_ids[document]}" for query, document in rows]
 
 
+def totals(ledger):
+    history = read_history(ledger)
+    found = Counter()
+    for document, count in zip(history.documents, history.counts.tolist(), strict=True):
+        found[history.doc_ids[document]] += count
+    return found
+
+
+def daily(*days):
+    """From 5 January, each day's clicks by document."""
+    rows = (f"2026-01-{5 + n:02},desk,{sku},{clicks}\n" for n, day in enumerate(days) for sku, clicks in day.items())
+    return "date,query,sku,clicks\n" + "".join(rows)
+
+
 def fates(ledger):
     return {str(fate): count for fate, count in ledger.fates().items() if count}
 
@@ -76,7 +92,11 @@ def test_each_column_is_read_back_from_the_earliest(ledger, save):
     assert history.counts.tolist() == [3, 1, 1, 1]
     assert history.sessions[0] == history.sessions[1] and len(set(history.sessions)) == 3
     assert history.skipped == {"impression": 1}
-    assert history.notes == ["In a.csv, rows with no query or request id are left out: 1, from line 7."]
+    assert history.notes == [
+        "The columns of a.csv: query='query', document='sku', action='action', time='time', position='position', "
+        "value='revenue', count='count', user='user'.",
+        "In a.csv, rows with no query or request id are left out: 1, from line 7.",
+    ]
     assert ledger.history_changed and ledger.newest_unix_s() == MONDAY + 60
 
 
@@ -98,7 +118,7 @@ def test_a_days_total_that_has_grown_replaces_the_earlier_one(ledger, save):
 
 def test_a_file_with_no_times_replaces_its_own_rows_alone(ledger, save, tmp_path):
     ledger.read([], [save("b.csv", "query,sku\nlamp,c\n"), save("a.csv", "query,sku\nlamp,c\nstale,a\n")])
-    assert sorted(pairs(ledger)) == ["lamp>c", "stale>a"]
+    assert sorted(pairs(ledger)) == ["lamp>c", "lamp>c", "stale>a"]
     ledger.read([], [save("a.csv", "query,sku\ndesk,b\n")])
     assert sorted(pairs(ledger)) == ["desk>b", "lamp>c"]
     assert b"stale" not in (tmp_path / "ledger").read_bytes()
@@ -122,7 +142,7 @@ def test_a_row_is_history_until_its_request_is_logged_and_goes_when_that_expires
     ledger.read([write_log(tmp_path / "log", request("r1", time_unix_s=5.0))])
     assert (pairs(ledger), fates(ledger)) == (["r2>d2"], {"counted": 1, "history": 1})
     ledger.expire(10.0)
-    assert (pairs(ledger), read_history(ledger).notes) == (["r2>d2"], [])
+    assert (pairs(ledger), read_history(ledger).notes[1:]) == (["r2>d2"], [])
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -181,4 +201,109 @@ def test_history_that_expires_is_counted_in_a_note_and_rows_with_no_time_stay(le
     ledger.read([], [save("a.csv", HEADER + "2011-08-11,s,stale,a\n2026-01-05,s,fresh,b\n,s,timeless,c\n")])
     ledger.expire(MONDAY)
     assert pairs(ledger) == ["fresh>b", "timeless>c"] and b"stale" not in (tmp_path / "ledger").read_bytes()
-    assert read_history(ledger).notes == ["1 row of history expired, being too much older than the newest traffic."]
+    assert read_history(ledger).notes[1:] == ["1 row of history expired, being too much older than the newest traffic."]
+
+
+@pytest.mark.parametrize("as_totals", [True, False])
+def test_files_with_no_times_add_up_unless_one_is_a_copy(ledger, save, as_totals):
+    def table(name, **clicks):
+        rows = (f"desk,{sku},{count}\n" if as_totals else f"desk,{sku},1\n" * count for sku, count in clicks.items())
+        return save(name, "query,sku,clicks\n" + "".join(rows))
+
+    ledger.read([], [table("jan.csv", A=100, B=60), table("feb.csv", A=10, B=60)])
+    assert totals(ledger) == {"A": 110, "B": 120}
+    assert len(set(read_history(ledger).sessions)) == ledger.history_count()
+    ledger.read([], [table("jan.csv", A=100, B=60), table("copy.csv", A=100, B=60), table("sorted.csv", B=60, A=10)])
+    with meanings("tap=click"):
+        ledger.read([], [table("feb.csv", A=10, B=60)])
+    assert totals(ledger) == {"A": 110, "B": 120}
+    assert read_history(ledger).notes[0].startswith("The columns of copy.csv and 3 other files: ")
+
+
+def test_a_file_with_no_times_that_has_grown_under_another_name_counts_once(ledger, save):
+    rows = [f"desk,d{number}\n" for number in range(70)]
+    ledger.read([], [save(f"{size}.csv", "query,sku\n" + "".join(rows[:size])) for size in (60, 70)])
+    assert ledger.history_count() == 70
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected", "note"),
+    [
+        ([{"A": 100}], [{"A": 3}], {"A": 100}, "taken as overlap: 1."),
+        ([{"A": 100, "B": 2}], [{"A": 3, "B": 5}], {"A": 103, "B": 7}, "added up"),
+        ([{"A": 100}] * 3, [{"A": 3}] * 3, {"A": 309}, "added up"),
+        ([{"A": 9}, {"A": 9}, {"A": 2}], [{"A": 4}, {"A": 9}, {"A": 9}, {"A": 9}], {"A": 36}, "taken as overlap: 3."),
+        ([{"A": 9, "B": 5}], [{"B": 5, "C": 7}], {"A": 9, "B": 5, "C": 7}, "taken as overlap: 1."),
+    ],
+    ids=["cannot tell", "each has more", "a whole day differs", "a window that moved", "parts of one export"],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_daily_totals_add_up_if_they_cannot_be_from_one_source(ledger, save, first, second, expected, note, order):
+    ledger.read([], [save("web.csv", daily(*first)), save("app.csv", daily(*second))][::order])
+    assert totals(ledger) == expected and note in read_history(ledger).notes[-1]
+
+
+def test_each_later_export_joins_its_own_source(ledger, save):
+    web = {"A": 100, "B": 2}
+    app = {"A": 3, "B": 5}
+    ledger.read([], [save("web.csv", daily(web)), save("app.csv", daily(app))])
+    ledger.read([], [save("app-2.csv", daily(app, app)), save("web.csv", daily({"A": 40}, web))])
+    assert totals(ledger) == {"A": 206, "B": 14}
+
+
+@pytest.mark.parametrize("name", ["c1", "42", "42.0", "v1"])
+def test_a_row_is_forgotten_by_any_of_its_ids(ledger, save, tmp_path, name):
+    header = "session_id,visit_id,user_id,client_id,query,sku\n"
+    rows = "s1,v1,42.0,c1,secret,a\ns2,v2,,c2,public,b\n"
+    tenant = write_log(tmp_path / "log", request("r1", scope="acme", caller="acme"))
+    ledger.read([tenant], [save("a.csv", header + rows)])
+    assert (ledger.clicked_text_keys([name]), ledger.forget([name])) == ({text_key("secret")}, 1)
+    ledger.read([], [save("b.csv", header + rows)])
+    assert pairs(ledger) == ["public>b"] and b"secret" not in (tmp_path / "ledger").read_bytes()
+
+
+def test_a_search_is_forgotten_by_its_second_id(ledger, save):
+    queries = save("queries.ndjson", [{"query_id": "q", "user_query": "secret", "user_id": "u", "client_id": "c"}])
+    ledger.read([], [queries, save("events.ndjson", [ubi_event("q", "a")])])
+    assert (ledger.forget(["c"]), pairs(ledger)) == (1, [])
+
+
+def test_other_flags_leave_the_rows_that_a_file_no_longer_has(ledger, save):
+    header = "time,query,sku,action\n"
+    ledger.read([], [save("a.csv", header + "2026-01-05,desk,monday,click\n")])
+    table = save("a.csv", header + "2026-01-04,desk,late,click\n2026-01-06,desk,b,click\n2026-01-07,desk,c,cart\n")
+    ledger.read([], [table])
+    with meanings("cart=conversion", "click=ignore"):
+        ledger.read([], [table])
+    assert pairs(ledger) == ["desk>monday", "desk>c"]
+
+
+def test_another_time_column_does_not_count_a_files_rows_twice(ledger, save):
+    table = save("a.csv", "time,seen,query,sku\n2026-01-06,2026-01-05,desk,a\n")
+    ledger.read([], [table])
+    token = EVENT_COLUMNS.set([("time", "seen")])
+    ledger.read([], [table])
+    EVENT_COLUMNS.reset(token)
+    assert read_history(ledger).times_unix_s.tolist() == [MONDAY]
+
+
+def test_a_file_that_now_needs_its_flags_keeps_its_earlier_nights(ledger, save):
+    ledger.read([], [save("a.csv", "time,query,sku\n2026-01-05,desk,a\n2026-01-06,desk,b\n")])
+    table = save("a.csv", "time,query,sku,action\n2026-01-06,desk,b,tap\n")
+    with meanings("tap=helpful"):
+        ledger.read([], [table])
+    assert [list(Action)[place] for place in read_history(ledger).actions] == ["click", "helpful"]
+
+
+def test_a_logged_request_in_the_future_waits_for_the_clock(ledger, tmp_path, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: MONDAY)
+    ahead = request("ahead", time_unix_s=MONDAY + 200_000.0)
+    log = write_log(tmp_path / "log", request("now", time_unix_s=float(MONDAY)), ahead)
+    ledger.read([log])
+    assert ledger.newest_unix_s() == MONDAY
+    assert ledger.tables.notes() == ["In 1.jsonl, requests whose time is in the future are left out: 1."]
+    with pytest.raises(InputError, match="1 of 1 requests are more than a day ahead of this machine's clock"):
+        ledger.read([write_log(tmp_path / "other", ahead)])
+    monkeypatch.setattr("time.time", lambda: MONDAY + 200_000)
+    ledger.read([log])
+    assert (ledger.request_count(), ledger.tables.notes()) == (2, [])

@@ -1,9 +1,10 @@
 """Times and numbers. Only a whole column can say whether 01/02/2026 is in January, or 1.250 above a thousand."""
 
 import re
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from functools import lru_cache
 from typing import Generic, TypeVar
 
@@ -16,6 +17,8 @@ T = TypeVar("T")
 # From 1990 to 2100. Anything else is a placeholder, or in another unit.
 _EARLIEST_UNIX_S = 631_152_000
 _LATEST_UNIX_S = 4_102_444_800
+# A time with no zone can be 14 hours ahead.
+_MOST_AHEAD_S = 86_400
 _UNIX_EPOCH = datetime(1970, 1, 1)
 _TICKS_A_SECOND = (1, 10**3, 10**6, 10**9)
 # Eight digits are a date, such as 20260105.
@@ -60,6 +63,14 @@ class AmbiguousCellError(BadValueError):
     """Leaving such cells out would lose a part of the table that is not random."""
 
 
+class FutureTimeError(BadValueError):
+    """Evidence fades and expires from the newest time, so one such time would outweigh all the others."""
+
+
+def latest_believable_unix_s() -> float:
+    return time.time() + _MOST_AHEAD_S
+
+
 class NumberColumn(_Convention[float]):
     def __init__(self, may_have_decimal_comma: bool) -> None:
         super().__init__(_numbers, "write numbers as 1250 or 1.25", None if may_have_decimal_comma else 0)
@@ -70,6 +81,7 @@ class TimeColumn:
 
     def __init__(self) -> None:
         self._days = _Convention(_days, "write dates as YYYY-MM-DD", None)
+        self._latest_unix_s = latest_believable_unix_s()
 
     def see(self, cell: str) -> None:
         if _DAY_OR_MONTH_FIRST.match(cell):
@@ -82,8 +94,12 @@ class TimeColumn:
             moment = self._moment(cell)
             candidates = [moment.timestamp() if moment.tzinfo else (moment - _UNIX_EPOCH).total_seconds()]
         for unix_s in candidates:
-            if _EARLIEST_UNIX_S <= unix_s < _LATEST_UNIX_S:
+            if _EARLIEST_UNIX_S <= unix_s <= self._latest_unix_s:
                 return unix_s
+            if self._latest_unix_s < unix_s < _LATEST_UNIX_S:
+                reading = ", counted from 1970," if len(candidates) > 1 else ""
+                day = datetime.fromtimestamp(unix_s, UTC).date()
+                raise FutureTimeError(f"{shown(cell)}{reading} is on {day}, which is in the future")
         raise BadValueError(f"{shown(cell)} is not between 1990 and 2100")
 
     def _moment(self, cell: str) -> datetime:

@@ -1,11 +1,13 @@
 """Which column of a table of events holds what."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 from rerankd.common.errors import InputError
+from rerankd.inputs.events import name_words
 from rerankd.inputs.events.unknown_columns import is_suspect
 from rerankd.inputs.lines import shown
 from rerankd.inputs.table import find_name, folded, missing_column
@@ -35,14 +37,15 @@ NAMES = {
     "session": ("session_id", "session", "visit_id", "sid"),
     "user": (
         *("user_id", "user", "customer_id", "client_id", "visitor_id", "visitor", "anonymous_id", "anon_id"),
-        *("user_pseudo_id", "user_token", "uid"),
+        *("user_pseudo_id", "user_token", "uid", "distinct_id", "cookie_id"),
     ),
     "position": ("position", "ordinal", "ordinal_index", "rank", "pos", "click_position", "item_rank", "result_rank"),
     "value": ("value", "revenue", "amount", "conversion_value", "order_value", "event_value"),
     "count": ("count", "event_count", "frequency"),
 }
 # These name the document only if nothing else does: `id` is often the row's own, and `url` the page's.
-LOOSE_DOCUMENT_NAMES = ("clicked_url", "click_url", "result_url", "item", "product", "url", "id")
+_BETTER_THAN_ID = ("clicked_url", "click_url", "result_url", "item", "product", "page_id")
+LOOSE_DOCUMENT_NAMES = (*_BETTER_THAN_ID, "url", "id")
 _DATE_NAMES = ("date", "event_date", "day")
 # Columns of yes and no, or of counts, and the action that each answer stands for. Such a table also lists hits that
 # got no click.
@@ -57,6 +60,10 @@ _IGNORE = "ignore"
 EVENT_COLUMNS: ContextVar[Sequence[tuple[str, str]]] = ContextVar("event_columns", default=())
 
 
+class AmbiguousColumnsError(Exception):
+    """The reader that catches it adds the file."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EventRoles:
     request: str | None
@@ -69,6 +76,8 @@ class EventRoles:
     session: str | None
     # The first that is filled counts, since a visitor who has not logged in has only some of them.
     users: Sequence[str]
+    # Every column of sessions and of users, since a row can be forgotten by any of them.
+    people: Sequence[str]
     position: str | None
     value: str | None
     count: str | None
@@ -76,6 +85,15 @@ class EventRoles:
     flags: Mapping[str, tuple[str, str | None]]
     # Those that might say what happened, if there is no column of actions.
     suspects: Sequence[str]
+    # Those that have no role, and that --event-column does not name.
+    unused: Sequence[str]
+
+    def by_role(self) -> list[tuple[str, str]]:
+        """Each column that is read, after its role. That of a flag is its action."""
+        roles = ("request", "query", "document", "action", "time", "date", "session", "position", "value", "count")
+        found = [(role, name) for role in roles if (name := getattr(self, role))]
+        found += [("user" if name in self.users else "session", name) for name in self.people if name != self.session]
+        return found + [(action, name) for name, (action, _) in self.flags.items()]
 
     def lack(self, names: Sequence[str]) -> str | None:
         """Why these cannot be the columns of a table of events, or of UBI's queries."""
@@ -107,37 +125,123 @@ def stated_names(role: str) -> list[str]:
     return [name for stated_role, name in EVENT_COLUMNS.get() if stated_role == role]
 
 
+def settle(role: str, name: str) -> str:
+    """How to say whether a column has a role."""
+    flags = [shlex.quote(f"{one}={name}") for one in (role, _IGNORE)]
+    return f"if so, add --event-column {flags[0]}, and otherwise --event-column {flags[1]}"
+
+
+class _FreeNames:
+    """The columns that --event-column does not name."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._aliases = _aliases(names)
+
+    def usual(self, wanted: Iterable[str]) -> list[str]:
+        return [self._aliases[folded(name)] for name in wanted if folded(name) in self._aliases]
+
+    def worded(self, test: Callable[[str], bool]) -> list[str]:
+        return [name for name in self.names if test(name)]
+
+    def counting(self, action: str) -> list[str]:
+        return self.worded(lambda name: name_words.counted_action(name) == action)
+
+
 def find_columns(names: Sequence[str]) -> EventRoles:
+    """A column that --event-column names comes first, then one with a usual name, and then one known by its words."""
     stated = {name: find_name(names, [name]) for _, name in EVENT_COLUMNS.get()}
-    free = [name for name in names if name not in stated.values() and not _FREE_FORM.search(name)]
-    aliases = _aliases(free)
+    given = {role: [column for name in stated_names(role) if (column := stated[name])] for role in NAMES}
+    free = _FreeNames([name for name in names if name not in stated.values() and not _FREE_FORM.search(name)])
+    found = {role: given[role] or free.usual(wanted) for role, wanted in NAMES.items()}
 
-    def usual(wanted: Iterable[str]) -> list[str]:
-        return [aliases[folded(name)] for name in wanted if folded(name) in aliases]
+    clicks = free.usual(_CLICK_FLAGS)
+    if not given["count"]:
+        clicks = _click_columns(free, clicks, found)
+        # An event on a logged request counts once, so only history needs the counts.
+        if found["query"] and not found["count"]:
+            found["count"] = _at_most_one("count", free.worded(name_words.is_count))
+    flags: dict[str, tuple[str, str | None]] = dict.fromkeys(clicks, ("click", None))
+    if clicks:
+        conversions = free.usual(_CONVERSION_FLAGS) or free.counting("conversion")[:1]
+        flags |= dict.fromkeys(conversions, ("conversion", None))
+    flags |= dict.fromkeys(free.usual(_HELPFUL_FLAGS), ("helpful", "not-helpful"))
 
-    found = {
-        role: [column for name in stated_names(role) if (column := stated[name])] or usual(wanted)
-        for role, wanted in NAMES.items()
-    }
-    flags: dict[str, tuple[str, str | None]] = dict.fromkeys(usual(_CLICK_FLAGS), ("click", None))
-    if has_click_flag := bool(flags):
-        flags |= dict.fromkeys(usual(_CONVERSION_FLAGS), ("conversion", None))
-    flags |= dict.fromkeys(usual(_HELPFUL_FLAGS), ("helpful", "not-helpful"))
+    dates = free.usual(_DATE_NAMES) or free.worded(name_words.is_date)
+    found["time"] = given["time"] or _time_columns(free, dates)
+    is_ubi_query = found["request"] and free.usual(["user_query"]) and not (found["action"] or flags)
+    found["document"] = found["document"] or _document_columns(free, bool(found["request"]), bool(is_ubi_query))
 
-    is_ubi_query = found["request"] and usual(["user_query"]) and not (found["action"] or flags)
-    if not (found["document"] or is_ubi_query):
-        # A request's hits are known by id, so there `id` comes first.
-        found["document"] = usual(("id", *LOOSE_DOCUMENT_NAMES) if found["request"] else LOOSE_DOCUMENT_NAMES)
     first = {role: columns[0] if columns else None for role, columns in found.items() if role != "user"}
+    date = next((name for name in dates if name != first["time"]), None)
+    people = [*found["session"], *found["user"], *free.usual((*NAMES["session"], *NAMES["user"]))]
     # A time, a position or a count that is sometimes empty or 0 may still say that a row is no click.
     understood = {first["request"], first["query"], first["document"], first["action"], first["count"], *flags}
+    suspects = [name for name in free.names if name not in understood and is_suspect(name, bool(clicks))]
+    used = {*first.values(), date, *people, *flags}
     return EventRoles(
         **first,
-        date=next((name for name in usual(_DATE_NAMES) if name != first["time"]), None),
+        date=date,
         users=found["user"],
+        people=list(dict.fromkeys(people)),
         flags=flags,
-        suspects=[name for name in free if name not in understood and is_suspect(name, has_click_flag)],
+        # Beside a count that was named, other totals say nothing more.
+        suspects=[name for name in suspects if not (given["count"] and _is_total(name))],
+        unused=[name for name in free.names if name not in used],
     )
+
+
+def _is_total(name: str) -> bool:
+    return name_words.is_exposure(name) or name_words.may_be_count(name)
+
+
+def _click_columns(free: _FreeNames, usual: list[str], found: Mapping[str, Sequence[str]]) -> list[str]:
+    if any(map(name_words.counted_action, usual)):
+        return usual
+    worded = free.counting("click")
+    if usual or found["action"]:
+        # It could as well be the document's clicks to date.
+        if worded and found["query"] and not found["count"]:
+            raise AmbiguousColumnsError(
+                f"the column {shown(worded[0])} may say how many events each row stands for; "
+                f"{settle('count', worded[0])}"
+            )
+        return usual
+    if not worded and (exposures := free.worded(name_words.is_exposure)):
+        raise AmbiguousColumnsError(
+            f"the column {shown(exposures[0])} suggests that some rows got no click, and no column says which; export "
+            "the clicks too, or name their column with --event-column count=NAME, or if every row is a click, add "
+            f"--event-column {shlex.quote(f'{_IGNORE}={exposures[0]}')}"
+        )
+    return _at_most_one("count", worded)
+
+
+def _time_columns(free: _FreeNames, dates: Sequence[str]) -> list[str]:
+    """Of several that are known only by their words none is taken, and what they hold then gets the table refused."""
+    if usual := free.usual(name for name in NAMES["time"] if name not in _DATE_NAMES):
+        return usual
+    for names in (free.worded(name_words.is_time), free.usual(_DATE_NAMES)[:1], dates):
+        if len(names) == 1:
+            return list(names)
+    return []
+
+
+def _document_columns(free: _FreeNames, has_request: bool, is_ubi_query: bool) -> list[str]:
+    """For a table that has none of the usual names."""
+    worded = free.worded(name_words.is_clicked_document) or free.worded(name_words.is_document_id)
+    if worded or is_ubi_query:
+        return _at_most_one("document", worded)
+    # A request's hits are known by id, so there `id` comes before `url`.
+    return free.usual((*_BETTER_THAN_ID, "id", "url") if has_request else LOOSE_DOCUMENT_NAMES)
+
+
+def _at_most_one(role: str, names: list[str]) -> list[str]:
+    if len(names) > 1:
+        raise AmbiguousColumnsError(
+            f"either {shown(names[0])} or {shown(names[1])} could be the {role}; "
+            f"say which, as in --event-column {shlex.quote(f'{role}={names[0]}')}"
+        )
+    return names
 
 
 def _aliases(names: Sequence[str]) -> dict[str, str]:

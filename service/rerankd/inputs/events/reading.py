@@ -1,14 +1,15 @@
 """A table's rows as events."""
 
+import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.events.actions import IGNORE, MEANINGS, known_actions, spelling
-from rerankd.inputs.events.cells import AmbiguousCellError
+from rerankd.inputs.events.cells import AmbiguousCellError, FutureTimeError
 from rerankd.inputs.events.columns import EventRoles
 from rerankd.inputs.events.survey import Cells, Survey, cell_of, position_of, time_cell
 from rerankd.inputs.events.unknown_columns import ANSWERS
@@ -17,12 +18,19 @@ from rerankd.inputs.values import BadValueError, as_id, as_text, check_id_cell
 
 # Up to this share of a table's times may be unreadable.
 _MAX_BAD_TIMES = 0.01
+# Browsers' clocks are often wrong, so it takes most of the times to show that the column is misread.
+_MAX_FUTURE_TIMES = 0.5
+_MAX_NAMED_COLUMNS = 10
+# pandas writes whole numbers so, in a column that has gaps.
+_WHOLE_FLOAT = re.compile(r"(-?[0-9]+)\.0+")
 # Further words are counted together, since a column that is not one of actions may have millions.
 _MAX_SKIPPED_WORDS = 50
 _NO_DOCUMENT = "rows with no document id are left out"
 _NO_QUERY = "rows with no query or request id are left out"
 _BAD_TIME = "rows whose time cannot be read are left out"
 _IGNORED_TIME = "rows whose time cannot be read have none"
+_FUTURE_TIME = "rows whose time is in the future are left out"
+_IGNORED_FUTURE_TIME = "rows whose time is in the future have none"
 
 
 class TableEvent(NamedTuple):
@@ -40,6 +48,8 @@ class TableEvent(NamedTuple):
     value: float | None = None
     # How many events the row stands for.
     event_count: float = 1
+    # What else its session or user is known by.
+    other_ids: tuple[str, ...] = ()
 
 
 class EventTable:
@@ -50,14 +60,16 @@ class EventTable:
 
     def __init__(self, path: Path, beside_log: bool = False) -> None:
         self._path = path
-        self._beside_log = beside_log
+        self.beside_log = beside_log
         self._survey = Survey(path)
         self._meanings = known_actions()
         # By its action, the rows that were not feedback. This and `notes` are whole once `events` has ended.
         self.skipped = Counter[str]()
         self._faults = Counter[str]()
         self._first_lines: dict[str, int] = {}
-        self._time_error: InputError | None = None
+        # By fault, the first.
+        self._time_errors: dict[str, InputError] = {}
+        self._time_count = 0
 
     @property
     def is_history_alone(self) -> bool:
@@ -75,6 +87,15 @@ class EventTable:
             notes.append(f"{self._path.name} has no column {shown(missing[0])}, which --event-column names.")
         return notes
 
+    @property
+    def column_roles(self) -> str:
+        """Which column took each role, in words. It is empty if the table has no rows."""
+        text = ", ".join(f"{role}={shown(name)}" for role, name in self._survey.roles)
+        if unused := self._survey.unused_names:
+            more = " and others" if len(unused) > _MAX_NAMED_COLUMNS else ""
+            text += f"; not read: {', '.join(map(shown, unused[:_MAX_NAMED_COLUMNS]))}{more}"
+        return text
+
     def events(self) -> Iterator[TableEvent]:
         """In file order."""
         has_feedback = False
@@ -86,11 +107,7 @@ class EventTable:
             for event in events:
                 has_feedback |= event.action is not None
                 yield event
-        if self._time_error and (count := self._faults[_BAD_TIME]) > _MAX_BAD_TIMES * self._survey.row_count:
-            raise InputError(
-                f"{self._time_error}. {count:,} of {self._survey.row_count:,} times cannot be read; mend them, or "
-                "choose the column with --event-column time=NAME, or leave it out with --event-column ignore=NAME"
-            )
+        self._check_times()
         if not has_feedback:
             self._explain_no_feedback()
 
@@ -108,21 +125,23 @@ class EventTable:
         time_unix_s = None
         try:
             if cell := time_cell(row, columns):
+                self._time_count += 1
                 time_unix_s = self._survey.times.unix_s(cell)
         except BadValueError as error:
-            if request_id and self._beside_log:
-                self._note(_IGNORED_TIME, number)
+            is_future = isinstance(error, FutureTimeError)
+            if request_id and self.beside_log:
+                self._note(_IGNORED_FUTURE_TIME if is_future else _IGNORED_TIME, number)
             elif isinstance(error, AmbiguousCellError):
                 raise
             else:
-                self._note(_BAD_TIME, number)
+                fault = _FUTURE_TIME if is_future else _BAD_TIME
+                self._note(fault, number)
                 cause = f"in the column {shown(columns.time or columns.date)}, {error}"
-                self._time_error = self._time_error or bad_row(self._path, number, cause)
+                self._time_errors.setdefault(fault, bad_row(self._path, number, cause))
                 return []
-        session = cell_of(row, columns.session) or None
-        user = _first_filled(row, columns.users)
+        session, user, other_ids = self._people(row, columns)
         if not actions:
-            return [TableEvent(request_id, query, None, None, time_unix_s, session, user)]
+            return [TableEvent(request_id, query, None, None, time_unix_s, session, user, other_ids=other_ids)]
 
         position = position_of(row, columns)
         if position is not None and self._survey.least_position == 0:
@@ -134,10 +153,27 @@ class EventTable:
         for action, count in actions.items():
             # A row with a click and a purchase has one value, which is the purchase's.
             own_value = value if action == "conversion" or "conversion" not in actions else None
-            events.append(
-                TableEvent(request_id, query, doc_id, action, time_unix_s, session, user, position, own_value, count)
-            )
+            details = (time_unix_s, session, user, position, own_value, count, other_ids)
+            events.append(TableEvent(request_id, query, doc_id, action, *details))
         return events
+
+    def _people(self, row: Cells, columns: EventRoles) -> tuple[str | None, str | None, tuple[str, ...]]:
+        """The row's session, its user, and every other id by which it can be forgotten."""
+        session = None
+        user = None
+        names = []
+        for column in columns.people:
+            if not (cell := cell_of(row, column)):
+                continue
+            if self._survey.separator:
+                check_id_cell(cell)
+            name = whole[1] if (whole := _WHOLE_FLOAT.fullmatch(cell)) else cell
+            names += [name, cell]
+            if column == columns.session:
+                session = name
+            if user is None and column in columns.users:
+                user = name
+        return session, user, tuple(dict.fromkeys(name for name in names if name not in (session, user)))
 
     def _id(self, row: Cells, name: str | None) -> str | None:
         if name is None or row[name] is None:
@@ -175,8 +211,9 @@ class EventTable:
         for name, (if_yes, if_no) in columns.flags.items():
             if cell_of(row, name):
                 count = self._count(row, name)
-                counts[if_yes] = row_count if count == 1 else count
-                if if_no and not count:
+                is_yes_or_no = name not in self._survey.counting_flags
+                counts[if_yes] = count * row_count if is_yes_or_no else count
+                if if_no and is_yes_or_no and not count:
                     counts[if_no] = row_count
         actions = {action: count for action, count in counts.items() if count}
         if not actions:
@@ -191,6 +228,22 @@ class EventTable:
         self._faults[fault] += 1
         self._first_lines.setdefault(fault, number)
 
+    def _check_times(self) -> None:
+        remedy = (
+            "mend them, or choose the column with --event-column time=NAME, or leave it out with "
+            "--event-column ignore=NAME"
+        )
+        row_count = self._survey.row_count
+        if (count := self._faults[_BAD_TIME]) > _MAX_BAD_TIMES * row_count:
+            raise InputError(
+                f"{self._time_errors[_BAD_TIME]}. {count:,} of {row_count:,} times cannot be read; {remedy}"
+            )
+        if (count := self._faults[_FUTURE_TIME]) > _MAX_FUTURE_TIMES * self._time_count:
+            raise InputError(
+                f"{self._time_errors[_FUTURE_TIME]}. {count:,} of {self._time_count:,} times are more than a day ahead "
+                f"of this machine's clock; {remedy}"
+            )
+
     def _explain_no_feedback(self) -> None:
         for fault in (_NO_DOCUMENT, _NO_QUERY):
             if fault in self._first_lines:
@@ -202,13 +255,6 @@ class EventTable:
                 f"--action {shlex.quote(f'{unknown[0]}=click')} (the meanings are {', '.join(MEANINGS)}), or "
                 "if that column is not one of actions, add --event-column ignore=NAME"
             )
-
-
-def _first_filled(row: Cells, names: Sequence[str]) -> str | None:
-    for name in names:
-        if cell := cell_of(row, name):
-            return cell
-    return None
 
 
 def _query(row: Cells, name: str | None) -> str | None:

@@ -9,9 +9,11 @@ from rerankd.offline.reports.words import counted
 from rerankd.offline.traffic.ledger import Ledger
 from rerankd.records.feedback import Action
 
+# The division gives each source's rows other numbers, and cannot overflow as a sum could.
 _ROWS = """
-SELECT doc_id, action, time_unix_s, coalesce(session, user, event + repeat), query, position, value, max(count), row
-FROM history GROUP BY event, repeat
+SELECT doc_id, action, time_unix_s, coalesce(session, user, event / (source + 1) + repeat),
+    query, position, value, max(count), row
+FROM history GROUP BY event, repeat, source
 """
 _COLUMNS = np.dtype(
     [
@@ -60,7 +62,7 @@ def read_history(ledger: Ledger) -> History:
     )
     rows = np.fromiter(numbered, _COLUMNS)
     order = np.lexsort((rows["rows"], rows["times_unix_s"]))
-    notes = ledger.tables.notes()
+    notes = [*ledger.tables.reading_notes(), *ledger.tables.notes()]
     if expired := ledger.expired_history_count:
         notes.append(f"{counted(expired, 'row')} of history expired, being too much older than the newest traffic.")
     return History(

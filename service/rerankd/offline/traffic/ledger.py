@@ -1,6 +1,7 @@
 """Joins requests to their feedback in SQLite, so that a log of any size takes disk and not memory."""
 
 import sqlite3
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -12,6 +13,7 @@ import msgspec
 
 from rerankd.common.errors import InputError
 from rerankd.index.scopes import scoped
+from rerankd.inputs.events.cells import latest_believable_unix_s
 from rerankd.inputs.events.reading import EventTable
 from rerankd.inputs.lines import shown as quoted
 from rerankd.offline.reports.progress import progress
@@ -274,7 +276,7 @@ class Ledger:
             if caller is None and len(scopes) > 1:
                 owners = {one for (one,) in execute("SELECT DISTINCT scope FROM requests WHERE session = ?", [session])}
                 owners |= {scope for scope in scopes if number_of(session, scope) in forgotten}
-                if execute("SELECT 1 FROM history WHERE ? IN (session, user) LIMIT 1", [session]).fetchall():
+                if self.tables.has_history_of(session):
                     owners.add("")
                 if len(owners) != 1:
                     names = ", ".join([quoted(one) for scope, one in callers if scope in (owners or scopes)][:10])
@@ -353,7 +355,9 @@ class Ledger:
                 return False
             with self.database:
                 add(path)
-                self.database.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", mark)
+                # It may be this machine's clock that is wrong, so a log that was not taken whole is read again.
+                if path not in self.tables.log_notes:
+                    self.database.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", mark)
         except (FileNotFoundError, InputError):
             if path.exists():
                 raise
@@ -366,6 +370,9 @@ class Ledger:
         execute = self.database.execute
         fingerprints = {}
         forgotten = {session for (session,) in execute("SELECT session FROM forgotten")}
+        latest_unix_s = latest_believable_unix_s()
+        count = 0
+        future_count = 0
         for one in read_records(path):
             if one.sweep:
                 raise InputError(f"{path} is a sweep, which nobody was shown; give a server's request log")
@@ -376,6 +383,10 @@ class Ledger:
             if forgotten and not forgotten.isdisjoint((number_of(session, scope), session)):
                 self._forget_events(*names[:2])
                 continue
+            count += 1
+            if one.time_unix_s > latest_unix_s:
+                future_count += 1
+                continue
             text = None if one.query is None else scoped(scope, one.query)
             query = None if text is None else query_number(text)
             row = (*names, session, query, msgspec.msgpack.encode(shown_by(one)), scope)
@@ -385,10 +396,23 @@ class Ledger:
             fingerprints[one.fingerprint] = one.fingerprint_parts
         rows = [(name, msgspec.json.encode(parts)) for name, parts in fingerprints.items()]
         self.database.executemany("INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", rows)
+        self._note_future_requests(path, future_count, count)
+
+    def _note_future_requests(self, path: Path, future_count: int, count: int) -> None:
+        if future_count * 2 > count:
+            raise InputError(
+                f"{path}: {future_count:,} of {count:,} requests are more than a day ahead of this machine's clock; "
+                "set the clock that is wrong, and if it was the server's, move this file out of the log"
+            )
+        self.tables.log_notes.pop(path, None)
+        if future_count:
+            note = f"In {path.name}, requests whose time is in the future are left out: {future_count:,}."
+            self.tables.log_notes[path] = note
 
     def _add_feedback(self, path: Path) -> None:
+        now_unix_s = time.time()
         rows = (
-            (call.request_id, call.caller or "", event.id, event.action, call.time_unix_s, event.value)
+            (call.request_id, call.caller or "", event.id, event.action, min(call.time_unix_s, now_unix_s), event.value)
             for call in read_feedback(path)
             for event in call.events
         )

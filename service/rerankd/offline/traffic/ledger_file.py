@@ -50,6 +50,15 @@ CREATE TABLE searches (
     request_id TEXT PRIMARY KEY, file INTEGER, query INTEGER, time_unix_s REAL, session INTEGER, user INTEGER
 ) WITHOUT ROWID;
 """
+# sources.py says what a source is.
+_SOURCES = """
+ALTER TABLE table_files ADD COLUMN name TEXT;
+ALTER TABLE table_files ADD COLUMN column_roles TEXT;
+ALTER TABLE table_rows ADD COLUMN other_ids TEXT;
+ALTER TABLE table_rows ADD COLUMN source INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE searches ADD COLUMN other_ids TEXT;
+CREATE TABLE untimed_files (file INTEGER, digest INTEGER, source INTEGER);
+"""
 
 
 def bring_up_to_date(database: sqlite3.Connection, path: Path | None) -> None:
@@ -72,3 +81,5 @@ def bring_up_to_date(database: sqlite3.Connection, path: Path | None) -> None:
             database.executemany("INSERT INTO remembered VALUES (?, NULL)", [(one.name,) for one in memories])
     if "table_rows" not in tables:
         database.executescript(f"BEGIN; {_EVENT_TABLES} COMMIT;")
+    if "untimed_files" not in tables:
+        database.executescript(f"BEGIN; {_SOURCES} COMMIT;")
