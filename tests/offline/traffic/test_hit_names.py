@@ -62,5 +62,12 @@ def test_a_sender_of_ids_may_still_mean_the_place_of_a_document_with_none(tmp_pa
     assert credited(tmp_path, *lines) == ("444", {"counted": 3, "ambiguous-hit": 1})
 
 
+def test_sql_knows_a_hit_by_its_position_too(tmp_path):
+    with open_ledger() as ledger:
+        ledger.read([write_log(tmp_path, *clicks("0002", "old"), *clicks("4442", "new", day=1))])
+        named = "SELECT hit_id(shown, doc_id) FROM requests r JOIN events USING (request_id) ORDER BY r.time_unix_s"
+        assert "".join(doc_id for (doc_id,) in ledger.database.execute(named)) == "1113" + "4442"
+
+
 def test_on_other_routes_an_id_is_only_an_id(tmp_path):
     assert credited(tmp_path, record("r", IDS), event("r", "2")) == ("2", {"counted": 1})

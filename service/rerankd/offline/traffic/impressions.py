@@ -57,6 +57,8 @@ class Shown(Struct, frozen=True, array_like=True):
     offset: int = 0
     # An event may name any hit by its position, and not only one that came with no id.
     feedback_by_position: bool = False
+    # Only for such a page: its caller and its time, by which an event that could name two hits is understood.
+    origin: tuple[str, float] = ("", 0.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,4 +128,5 @@ def shown_by(record: Record) -> Shown:
         positional_ids=record.positional_ids,
         offset=record.offset,
         feedback_by_position=record.feedback_by_position,
+        origin=(record.caller or "", record.time_unix_s) if record.feedback_by_position else ("", 0.0),
     )

@@ -77,6 +77,7 @@ class Ledger:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
         database.create_function("request_number", 2, number_of, deterministic=True)
+        database.create_function("hit_id", 2, self._hit_id)
         self.tables = EventTables(database)
         # These two are about what this process has done.
         self.history_changed = False
@@ -164,6 +165,17 @@ class Ledger:
         if self._conventions is None:
             self._conventions = self._find_conventions()
         return self._conventions.choose(sender, time_unix_s, shown, ranks)
+
+    def _hit_id(self, packed: bytes, doc_id: str) -> str:
+        """For SQL: the id of the hit that an event names, perhaps by its place in the request."""
+        if not doc_id.isdigit():
+            return doc_id
+        shown = _SHOWN.decode(packed)
+        caller, time_unix_s = shown.origin
+        for is_table in (False, True):
+            if (rank := self._rank_of(Sender(caller, is_table), time_unix_s, shown, doc_id)) is not None:
+                return shown.hits[rank].id
+        return doc_id
 
     def _find_conventions(self) -> Conventions:
         conventions = Conventions()
