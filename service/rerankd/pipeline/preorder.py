@@ -11,11 +11,13 @@ from rerankd.index.protocols import rounded
 from rerankd.pipeline.model_text import model_title
 from rerankd.pipeline.outcome import Retrieved, Span
 from rerankd.ranking.fusion import ArmHits, ArmName
-from rerankd.ranking.ranker import LOGIT_ALONE, Stage, Weights
+from rerankd.ranking.ranker import Ranker, Stage
 from rerankd.ranking.target import Target
 
 # The order given may be a ranking that its sender did not declare, so its head is kept even with no word in common.
-PREORDER = LOGIT_ALONE.with_tiers({Stage.FIRST_STAGE: Weights(rank=-0.1, lexical=1.0)})
+_RANK_SHARE = -0.1
+# Beside other signals, the words count as much as a Search's two arms do.
+_LEXICAL_WEIGHT = 6.0
 # Reading a character takes about this long, over all of a query's terms.
 _CHAR_S = 3e-8
 _MOST_CHARS = 2000
@@ -24,11 +26,18 @@ _MAX_INLINE_DOCUMENTS = 100
 
 
 def needs_preorder(given: Retrieved, target: Target) -> bool:
-    """Whether all of a list is to be scored, and nothing says which of it to begin with."""
+    """Whether all of a list is to be scored, and neither its order nor its scores say where to begin."""
     if target.ranked or not 0 < len(given.candidates) <= target.plan.depth:
         return False
-    by_logit_alone = target.weights in ({}, LOGIT_ALONE.tiers)
-    return by_logit_alone and not (target.boosts or given.arms or given.has_given_scores)
+    weighs_order = any(weights.rank for stage, weights in target.weights.items() if stage is not Stage.FIRST_STAGE)
+    return not (weighs_order or given.has_given_scores)
+
+
+def with_preorder(ranker: Ranker) -> Ranker:
+    """Whatever else orders the documents before a model has read them keeps its say."""
+    others = ranker.first_stage._replace(rank=0.0)
+    weight = _LEXICAL_WEIGHT if others.used() else 1.0
+    return ranker.with_tiers({Stage.FIRST_STAGE: others._replace(rank=_RANK_SHARE * weight, lexical=weight)})
 
 
 async def preordered(given: Retrieved, query: str, target: Target, time_s: float) -> Retrieved:
@@ -51,10 +60,11 @@ def _with_bm25(given: Retrieved, query: str, target: Target, time_s: float) -> R
     return replace(
         given,
         candidates=[
-            one._replace(arm_scores={ArmName.LEXICAL: score}) for one, score in zip(candidates, scores, strict=True)
+            one._replace(arm_scores={**one.arm_scores, ArmName.LEXICAL: score})
+            for one, score in zip(candidates, scores, strict=True)
         ],
         span=Span(given.span.start, end),
-        arms={ArmName.LEXICAL: hits},
-        arm_spans={ArmName.LEXICAL: Span(began, end)},
+        arms={**given.arms, ArmName.LEXICAL: hits},
+        arm_spans={**given.arm_spans, ArmName.LEXICAL: Span(began, end)},
         preordered=True,
     )

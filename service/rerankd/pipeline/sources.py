@@ -20,7 +20,7 @@ from rerankd.pipeline.outcome import Candidate, Readings, Retrieved, Scoring, Sp
 from rerankd.pipeline.pace import Turn
 from rerankd.pipeline.pages import with_later
 from rerankd.pipeline.passages import Fetch, Others, beside, other_passages, other_windows, with_named
-from rerankd.pipeline.preorder import PREORDER, needs_preorder, preordered
+from rerankd.pipeline.preorder import needs_preorder, preordered, with_preorder
 from rerankd.pipeline.request import LARGE_BYTES, Request
 from rerankd.ranking.boosts import Boost
 from rerankd.ranking.fusion import ArmName
@@ -170,9 +170,8 @@ class RerankSource(RequestSource):
         return 0.0
 
     def ranker(self, retrieved: Retrieved, spreads: Spreads) -> Ranker:
-        if retrieved.preordered:
-            return PREORDER
-        return self.target.documents_ranker(retrieved.has_given_scores, bool(retrieved.memory), spreads)
+        ranker = self.target.documents_ranker(retrieved.has_given_scores, bool(retrieved.memory), spreads)
+        return with_preorder(ranker) if retrieved.preordered else ranker
 
     def field_kinds(self, field: str) -> Set[str] | None:
         return set() if self.target.retrieve_k else None

@@ -111,7 +111,11 @@ class Ranker:
         def tier(weights: Weights) -> Weights:
             arms = weights.lexical + weights.dense
             given = (weights.given_score or arms) if scored else 0.0
-            rank = weights.rank or (-(weights.logit or 1.0) if (arms or weights.agreement) and not given else 0.0)
+            stand_in = weights.logit or 1.0
+            # Beside the learned signals a model may have been left almost no say, and the caller's order still counts.
+            if any(getattr(weights, name) for name in LEARNED_SIGNALS):
+                stand_in = max(weights.logit, arms / _SCORE_WEIGHT)
+            rank = weights.rank or (-stand_in if (arms or weights.agreement) and not given else 0.0)
             rest = weights._replace(lexical=0.0, dense=0.0, agreement=0.0, adapter=0.0)
             return rest._replace(rank=rank if ranked else 0.0, given_score=given)
 

@@ -1,5 +1,6 @@
 """The votes, against a scan in plain Python, and the folder that holds them."""
 
+import math
 import re
 from collections import Counter
 
@@ -11,8 +12,9 @@ from rerankd.common.errors import BadMemoryError, InputError, ModelError
 from rerankd.index.memory import folder as folders
 from rerankd.index.memory.folder import open_memory
 from rerankd.index.memory.memory import MemoryArm
+from rerankd.index.scopes import scoped
 from rerankd.inputs.queries import read_queries, text_key
-from tests.support.memories import remember, rewrite_manifest
+from tests.support.memories import remember, remember_clicks, rewrite_manifest
 
 USEFUL = {"How do I get a refund": {"refund": 1.0, "cancel": 0.5}, "where do otters sleep": {"otter": 1.0}}
 FILES = ["memory.json", "queries.faiss", "votes.npz", "documents.json"]
@@ -120,3 +122,35 @@ def test_erasing_queries_leaves_a_memory_that_opens_under_its_name(tmp_path, emb
     folders.erase_queries(path, {text_key("money back")})
     assert not MemoryArm(opened(path)).search("money back", 9, ()).doc_ids
     assert opened(remember(tmp_path, useful, embedder)).query_count == 2
+
+
+CLICKS = {"refund": {"a": 6, "b": 3}, "money back": {"c": 1}, scoped("acme", "refund"): {"theirs": 4}}
+
+
+def test_the_same_text_gives_repeat_and_then_the_others_count_for_less(tmp_path, embedder, opened):
+    memory = opened(remember_clicks(tmp_path, CLICKS, embedder))
+    whole, apart = (MemoryArm(memory, repeats=one).search(" REFUND", 9, ()) for one in (False, True))
+    shares = {"a": 6 / 10, "b": 3 / 10}
+    assert apart.repeats == pytest.approx({one: math.log(1 + 20 * n, 21) for one, n in shares.items()}, abs=1e-4)
+    assert apart.popularity == pytest.approx({"a": math.log(7), "b": math.log(4), "c": math.log(2)}, abs=1e-4)
+    votes = dict(zip(whole.doc_ids, whole.scores, strict=True))
+    assert not whole.repeats and votes["a"] == pytest.approx(2 / 3, abs=0.01)
+    assert (apart.doc_ids, apart.scores) == (["a", "b", "c"], pytest.approx([0, 0, votes["c"] / 10], abs=1e-5))
+
+
+def test_no_signal_crosses_from_one_scope_to_another(tmp_path, embedder, opened):
+    adapter = np.eye(embedder.dimension, dtype=np.float32)
+    memory = opened(remember_clicks(tmp_path, CLICKS, embedder, adapter=adapter))
+    for scope, expected in {"": {"a", "b", "c"}, "acme": {"theirs"}, "bolt": set()}.items():
+        repeated, new = (MemoryArm(memory, scope=scope, repeats=True).search(one, 9, ()) for one in ("refund", "fee"))
+        assert {*repeated.doc_ids, *repeated.repeats, *repeated.popularity, *new.doc_ids} == expected
+        assert (new.shift is not None) == (not scope)
+
+
+def test_an_erased_query_takes_its_popularity_and_the_adapter_with_it(tmp_path, embedder, opened):
+    adapter = np.eye(embedder.dimension, dtype=np.float32)
+    path = remember_clicks(tmp_path, CLICKS, embedder, adapter=adapter, aliases={"text-1": "a", "text-2": "c"})
+    folders.erase_queries(path, {text_key("refund")})
+    memory = opened(path)
+    assert MemoryArm(memory).search("refund", 9, ()).popularity.keys() == {"c"}
+    assert (memory.adapter, memory.aliases) == (None, {"text-2": "c"})

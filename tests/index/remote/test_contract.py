@@ -9,16 +9,20 @@ from hypothesis import given, settings
 from rerankd.config.settings import Config
 from rerankd.index.embedded.segments import Segments
 from rerankd.index.filters import AnyOf, Equals, Range
+from rerankd.index.memory.entries import Vote
 from rerankd.index.memory.folder import open_memory
 from rerankd.index.memory.memory import MemoryArm
 from rerankd.index.opening import open_first_stage
 from rerankd.index.protocols import Place
 from rerankd.inputs.corpus import Document
+from rerankd.offline.learning.adapter import Adapter
+from rerankd.offline.learning.catalogue import Catalogue
 from rerankd.ranking.fusion import INDEX_ARMS, ArmName
+from rerankd.ranking.ranker import LEARNED_SIGNALS
 from tests.index import test_words
 from tests.records.test_replay import replayed
 from tests.support.filters import HELD, SCALARS, passes, random_filters
-from tests.support.memories import remember
+from tests.support.memories import remember, remember_clicks
 
 FIELDS = ["f", 'g.h"] > 0 or filters["']
 ODD_IDS = ["7:7", "a/b?c#d", 'quo"te\\', "日本", "i" * 2000, "it's\ta\r\n{key} 🙂", '"] or key != ["']
@@ -120,6 +124,21 @@ def test_a_server_weighs_every_signal_and_its_log_replays(index, chosen, serve, 
         kept = record.candidates[hit.index]
         assert (kept.lexical_score, kept.dense_score) == (hit.lexical_score, hit.dense_score)
     assert min(result.hits[0].lexical_score, result.hits[0].dense_score) > 0
+
+
+def test_a_server_weighs_the_learned_signals_and_its_log_replays(index, chosen, serve, tmp_path):
+    votes = [[Vote("tokyo", 1.0)], [Vote("otter", 1.0), Vote("deleted", 1.0)]]
+    adapter = Adapter(index.embedder.embed(["kettle", "teapot"]), votes, Catalogue(index)).matrix()
+    memory = remember_clicks(tmp_path, {"kettle": {"deleted": 9, "tokyo": 3}}, index.embedder, adapter=adapter)
+    weights = dict.fromkeys(LEARNED_SIGNALS, 1.0)
+    settings = {"first_stage_weights": weights, "strong_weights": weights, "memory": memory, "mode": "cascade"}
+    settings["fields_signal"] = [{"field": "n", "linear": True, "weight": 0.5}]
+    server = serve({**chosen, **settings, "request_log": tmp_path / "log"})
+    results = [server.client.search(query, top_n=100, strong_k=100, explain=True) for query in ("kettle", "kettles")]
+    replayed(server, tmp_path / "log", results)
+    repeated, new = ({hit.id: hit.contributions for hit in result.hits} for result in results)
+    assert min(repeated["tokyo"]["repeat"], repeated["tokyo"]["popularity"], new["tokyo"]["adapter"]) > 0
+    assert (new["manual"]["fields"], repeated["manual"]["spelling"]) == (0.5, 1) and new["spout"]["adapter"] < 0
 
 
 def test_depth_counts_documents_however_many_passages_one_has(arm):

@@ -44,6 +44,7 @@ def test_the_memory_names_what_was_useful_and_not_what_was_on_top(learn, tmp_pat
     assert sum(max(found := votes(config, query), key=found.get) == team for query, team in UNSEEN.items()) >= 9
     assert all(weights.memory > 0 for weights in config.options.weights.values())
     assert report["traffic"]["estimates"]["repeated"]["gain"]["mean"] > 0 and "held_out" not in report
+    assert report["traffic"]["counting_estimates"]["repeated"]["gain"]["mean"] < 0.1
     assert report["traffic"]["estimates"]["new"]["gain"] is None and config.tuned_fingerprint == PARTS
 
 
@@ -66,7 +67,7 @@ def test_a_click_is_never_evidence_for_its_own_request(learn, tmp_path):
 def test_a_log_without_query_text_gives_weights_and_no_memory(learn, tmp_path):
     report, config = learn(lexical_log(tmp_path / "log"))
     weights = config.options.weights[Stage.FIRST_STAGE]
-    assert weights.lexical > weights.dense and config.memory is None
+    assert weights.lexical > 5 * weights.dense and config.memory is None
     assert report["traffic"]["signal_weights"]["first-stage"] == weights.used()
     assert "holds no query text, so it can give weights and no memory" in report["notes"][0]
 

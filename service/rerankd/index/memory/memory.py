@@ -75,7 +75,7 @@ class Memory:
     def votes(self, vector: Vectors, present: Present, voters: Allowed | None = None, scope: str = "") -> MemoryHits:
         """Only the past queries of the same scope have a vote."""
         totals, similarity = self._totals(vector, voters, scope, None)
-        return self._hits(totals, {}, similarity, present)
+        return self._hits(totals, {}, similarity, present, scope)
 
     def recall(self, query: str, vector: Vectors, present: Present, scope: str, repeats: bool) -> MemoryHits:
         """All its signals. Without `repeats`, a past query with the same text votes as any other does.
@@ -85,11 +85,12 @@ class Memory:
         own = self.row_of(query, scope) if repeats else None
         totals, similarity = self._totals(vector, None, scope, own)
         if own is not None:
-            hits = self._hits(totals, self.entries.repeats(own, _MAX_DOCUMENTS), 1.0, present)
+            hits = self._hits(totals, self.entries.repeats(own, _MAX_DOCUMENTS), 1.0, present, scope)
             return replace(hits, popularity=self._popularity(scope))
         # The adapter is from the shared scope's queries.
         shift = None if scope or self.adapter is None else vector[0] @ self.adapter
-        return replace(self._hits(totals, {}, similarity, present), popularity=self._popularity(scope), shift=shift)
+        hits = self._hits(totals, {}, similarity, present, scope)
+        return replace(hits, popularity=self._popularity(scope), shift=shift)
 
     def suggest(self, query: str, scope: str, count: int) -> list[str]:
         """The documents that were useful for this text, and then those for similar ones."""
@@ -129,13 +130,15 @@ class Memory:
         return {entries.doc_ids[number]: total for number, total in voted if total}, rounded(cosines[kept])[0]
 
     def _hits(
-        self, totals: Mapping[str, float], repeats: Mapping[str, float], similarity: float, present: Present
+        self, totals: Mapping[str, float], repeats: Mapping[str, float], similarity: float, present: Present, scope: str
     ) -> MemoryHits:
         named = [*{**repeats, **totals}][:_MAX_DOCUMENTS]
         passing = present(named)
         doc_ids = [doc_id for doc_id in named if doc_id in passing]
         scores = [totals.get(doc_id, 0.0) for doc_id in doc_ids]
-        return MemoryHits(doc_ids, [0] * len(doc_ids), scores, self.version, similarity, repeats, aliases=self.aliases)
+        # They are from the shared scope's documents.
+        aliases = {} if scope else self.aliases
+        return MemoryHits(doc_ids, [0] * len(doc_ids), scores, self.version, similarity, repeats, aliases=aliases)
 
     def _voters_in(self, scope: str) -> Allowed | None:
         """None if that is all the past queries."""

@@ -23,6 +23,7 @@ from rerankd.index.protocols import VectorArm
 from rerankd.index.vectors import Vectors, for_similarity
 from rerankd.inputs.corpus import read_corpus
 from rerankd.inputs.lines import shown
+from rerankd.offline.learning.folder import SCRATCH_PREFIX
 from rerankd.pipeline.embedders import embedder_loader
 from rerankd.ranking.fusion import ArmName
 
@@ -83,8 +84,7 @@ class Catalogue:
 
         `doc_ids` may name a document either way. A text that several documents share stands for none of them.
         """
-        if self.corpus is None:
-            return {}
+        assert self.corpus
         manifest = self.index.manifest
         owners: dict[str, str | None] = {}
         for one in read_corpus(self.corpus, manifest.settings.columns(manifest.schema)):
@@ -107,7 +107,7 @@ def served_catalogue(settings: Config) -> Iterator[Catalogue]:
 @contextmanager
 def corpus_catalogue(corpus: Path, reading: Settings, settings: Config, scratch: Path) -> Iterator[Catalogue]:
     reading = replace(reading, dense=False, strong_model=settings.strong_model)
-    with tempfile.TemporaryDirectory(dir=scratch, prefix=".corpus-") as folder:
+    with tempfile.TemporaryDirectory(dir=scratch, prefix=SCRATCH_PREFIX) as folder:
         previous = previous_build(None, BackendSettings(index=Path(folder)))
         Source(corpus, reading, previous, reading.column_types).build(Path(folder), embedder_loader(settings))
         with closing(open_index(Path(folder), embedder_loader(settings))) as index:

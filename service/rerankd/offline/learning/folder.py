@@ -15,7 +15,7 @@ from rerankd.common.errors import InputError
 from rerankd.config.loading import key_of, load_config, read_settings
 from rerankd.config.ranking import ORDER_KEYS
 from rerankd.config.settings import Config
-from rerankd.index.memory.folder import memories_in
+from rerankd.index.memory.folder import FOLDER_PREFIX, memories_in
 from rerankd.inputs.lines import write_lines
 from rerankd.offline.tuning.config_file import config_text, users_part
 from rerankd.offline.tuning.incumbent import Incumbent
@@ -24,6 +24,7 @@ CONFIG_FILE = "rerankd.toml"
 REPORT_FILE = "report.html"
 LEDGER_FILE = "ledger.db"
 SWEEP_PREFIX = "sweep-"
+SCRATCH_PREFIX = ".scratch-"
 _LOCK_FILE = "learn.lock"
 _HEX = "[0-9a-f]"
 
@@ -76,7 +77,7 @@ class LearningFolder:
                     draft.chmod(draft.stat().st_mode & (private.stat().st_mode | 0o600))
             draft.replace(self.config)
 
-    def clear_sweeps(self, in_use: Path | None) -> None:
+    def clear_sweeps(self, in_use: Path) -> None:
         for sweep in self.sweeps:
             if sweep != in_use:
                 sweep.unlink()
@@ -105,6 +106,9 @@ def learning_folder(path: Path, config: Path | None, index: Path | None) -> Iter
     except Timeout:
         raise InputError(f"{path} is being written by another `rerankd learn`") from None
     try:
+        # A learning that was killed left these, and they may hold a session that is to be forgotten.
+        for scratch in (*path.glob(f"{SCRATCH_PREFIX}*"), *path.glob(f".{FOLDER_PREFIX}*")):
+            shutil.rmtree(scratch, ignore_errors=True)
         other = None if config is None or (earlier.exists() and config.samefile(earlier)) else config
         kept = _merged(users_part(earlier), other)
         with tempfile.NamedTemporaryFile("w", dir=path, prefix=".", suffix=".toml", encoding="utf-8") as draft:

@@ -1,8 +1,9 @@
 """One run of `rerankd learn`: from judgments, click history and feedback, in that order, to a published folder."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ from rerankd.pipeline.rerankers import for_index
 
 # By then evidence has faded to a sixteenth, at the default half-life.
 KEPT_S = 365 * 86_400
+_LEAST_CHECKED_IDS = 10
 _NEEDS_DOCUMENTS = "learning from click history needs the documents; give --index DIR or --corpus FILE"
 
 
@@ -49,29 +51,39 @@ def learn(judged: JudgedQueries | None, folder: LearningFolder, flags: LearnFlag
     learned = Learned()
     with ExitStack() as stack:
         ledger = stack.enter_context(_ledger(folder, flags))
-        catalogue = None
-        if flags.corpus and ledger:
-            catalogue = stack.enter_context(corpus_catalogue(flags.corpus, flags.reading, folder.settings, folder.path))
-        elif folder.settings.searches and not flags.corpus:
-            catalogue = stack.enter_context(served_catalogue(folder.settings))
-        if ledger:
-            learned.notes += _update(ledger, catalogue, folder, flags)
-        builder = MemoryBuilder(folder.path, folder.settings, catalogue, flags.embedding_model, ledger)
-        traffic = Traffic(folder.path, ledger, judged, catalogue, builder)
 
+        @cache
+        def open_catalogue() -> Catalogue | None:
+            if flags.corpus and ledger:
+                return stack.enter_context(corpus_catalogue(flags.corpus, flags.reading, folder.settings, folder.path))
+            searches = folder.settings.searches and not flags.corpus
+            return stack.enter_context(served_catalogue(folder.settings)) if searches else None
+
+        # Before the documents are opened, so that nothing about them can stop a session from being forgotten.
+        has_new_history = _update(ledger, open_catalogue, folder, flags, learned.notes) if ledger else False
+        builder = MemoryBuilder(folder.path, folder.settings, open_catalogue(), flags.embedding_model, ledger)
         serving = incumbent = folder.incumbent(keeps_depths=not measurable)
+        aliases: Mapping[str, str] = {}
         try:
-            if incumbent.memory:
-                builder.open(incumbent.memory)
+            aliases = builder.open(incumbent.memory).aliases if incumbent.memory else {}
         except BadMemoryError as error:
             learned.notes.append(f"The memory that was served cannot be used, and is left out: {error}.")
             serving = incumbent.changed(memory=None)
+        traffic = Traffic(folder.path, ledger, judged, open_catalogue(), builder, aliases)
 
-        if measurable:
+        if measurable and ledger and _rests_on_traffic(serving, traffic):
+            learned.notes.append(
+                "The weights were fitted to traffic, with signals that judged queries do not have, so the judgments "
+                "only join the memory. To fit to them afresh, give a new --out."
+            )
+        elif measurable:
             serving, learned.judged = learn_from_judgments(measurable, traffic, serving, folder, flags)
         if ledger:
             frozen = serving.keys == incumbent.keys and folder.has_learned and ledger.ends_in_experiment()
-            serving = _learn_from_ledger(ledger, traffic, serving, folder.settings, flags, frozen, learned)
+            if ledger.history_count():
+                serving = _with_history(traffic, serving, folder.settings, flags, frozen, has_new_history, learned)
+            if ledger.request_count() or not ledger.history_count():
+                serving = _with_feedback(traffic, ledger, serving, folder.settings, frozen, learned)
             if flags.forget and serving.memory == incumbent.memory:
                 serving = _with_memory_renamed(serving, folder, builder, ledger)
     if judged and not measurable:
@@ -82,7 +94,8 @@ def learn(judged: JudgedQueries | None, folder: LearningFolder, flags: LearnFlag
     report = learned.report()
     write_lines(folder.path / REPORT_FILE, [page(report)])
     folder.publish({"budget_ms": flags.budget_ms, **serving.keys}, report.headline)
-    folder.clear_sweeps(learned.judged.sweep if learned.judged else None)
+    if learned.judged:
+        folder.clear_sweeps(learned.judged.sweep)
     if flags.prune:
         folder.prune({serving.config.memory, incumbent.config.memory})
     return report, {"format_version": FORMAT_VERSION, "budget_ms": flags.budget_ms, **learned.figures(report)}
@@ -107,26 +120,26 @@ def _ledger(folder: LearningFolder, flags: LearnFlags) -> Iterator[Ledger | None
         raise
 
 
-def _update(ledger: Ledger, catalogue: Catalogue | None, folder: LearningFolder, flags: LearnFlags) -> list[str]:
-    """Returns notes."""
+def _update(
+    ledger: Ledger,
+    open_catalogue: Callable[[], Catalogue | None],
+    folder: LearningFolder,
+    flags: LearnFlags,
+    notes: list[str],
+) -> bool:
+    """Returns whether it read any new history. It adds to `notes`."""
 
     def check_ids(path: Path, doc_ids: Sequence[str]) -> None:
-        if catalogue:
+        # Beside a log, a few rows are history only because their requests were not logged.
+        if ledger.request_count() and len(doc_ids) < _LEAST_CHECKED_IDS:
+            return
+        if catalogue := open_catalogue():
             catalogue.check_ids(path, doc_ids)
-        elif doc_ids and not ledger.request_count():
+        elif not ledger.request_count():
             raise InputError(f"{path}: {_NEEDS_DOCUMENTS}")
 
     ledger.read(flags.records, flags.events, check_ids)
-    notes = []
-    if ledger.history_count() and not catalogue:
-        if not ledger.request_count() or _has_weighed_history(ledger, folder):
-            raise InputError(f"{folder.path} holds history, and {_NEEDS_DOCUMENTS}")
-        notes.append(f"{counted(ledger.history_count(), 'event')} of no logged request: {_NEEDS_DOCUMENTS}.")
-    if flags.events and not (flags.records or ledger.request_count() or ledger.history_count()):
-        raise InputError(
-            f"no row of {flags.events[0]} is a useful event with a query, and {folder.path} has learned from no "
-            "request log; if its rows name requests, give --records LOG"
-        )
+    has_new_history = ledger.history_changed
     if flags.forget:
         # The memories go first, since afterwards the ledger could not say what to erase from them.
         text_keys = ledger.clicked_text_keys(flags.forget, flags.key_name)
@@ -134,45 +147,64 @@ def _update(ledger: Ledger, catalogue: Catalogue | None, folder: LearningFolder,
             erase_queries(memory, text_keys)
         noun = ("request or row", "requests and rows") if ledger.history_count() else ("request", "")
         notes.append(f"Forgot {counted(ledger.forget(flags.forget, flags.key_name), *noun)}.")
+    elif flags.events and not (flags.records or ledger.request_count() or ledger.history_count()):
+        raise InputError(
+            f"no row of {flags.events[0]} is a useful event with a query, and {folder.path} has learned from no "
+            "request log; if its rows name requests, give --records LOG"
+        )
+    elif ledger.history_count() and not (ledger.request_count() or open_catalogue()):
+        raise InputError(f"{folder.path} holds history, and {_NEEDS_DOCUMENTS}")
     # From the newest request, so that an old log can be learned from. A clock that ran ahead must not clear the rest.
     ledger.expire(min(ledger.newest_unix_s(), time.time()) - KEPT_S)
-    return notes
+    if expired := ledger.expired_history_count:
+        notes.append(f"{counted(expired, 'row')} of history expired, being a year older than the newest traffic.")
+    notes += [*ledger.tables.notes(), *skipped_note(ledger.tables.skipped())]
+    return has_new_history
 
 
-def _has_weighed_history(ledger: Ledger, folder: LearningFolder) -> bool:
-    """Whether the folder's memory may hold some, which a learning without the documents would drop."""
-    return not ledger.history_changed and bool(folder.incumbent(keeps_depths=True).memory)
+def _rests_on_traffic(incumbent: Incumbent, traffic: Traffic) -> bool:
+    """Whether a sweep would replay it without some of its signals, and so unfairly."""
+    weights = incumbent.config.options.weights.values()
+    has_them = any(one.repeat or one.popularity or one.fields for one in weights)
+    return has_them and traffic.origins(incumbent)[SHARED] is Origin.THIS_LEDGER
 
 
-def _learn_from_ledger(
-    ledger: Ledger,
+def _with_history(
     traffic: Traffic,
     serving: Incumbent,
     settings: Config,
     flags: LearnFlags,
     frozen: bool,
+    is_new: bool,
     learned: Learned,
 ) -> Incumbent:
-    catalogue = traffic.catalogue
-    has_log = bool(ledger.request_count())
-    if catalogue and ledger.history_count():
-        # Once a history has had its say, the log takes over, and the history stays in the memory as it fades.
-        is_settled = has_log and not (ledger.history_changed or learned.judged or flags.forget)
-        if is_settled and traffic.origins(serving)[SHARED] is Origin.THIS_LEDGER:
-            learned.notes.append("The history has not changed, so it is not measured again. The memory still holds it.")
-        else:
-            serving, learned.history = learn_from_history(traffic, serving, settings, catalogue, flags, frozen)
-    if has_log or not learned.history:
-        if not learned.history:
-            learned.notes += [*ledger.tables.notes(), *skipped_note(ledger.tables.skipped())]
-        index = catalogue.index if catalogue and not catalogue.corpus else None
-        is_older = _is_older_than(serving, models_seen(traffic, ledger), settings, index)
-        if is_older:
-            learned.notes.append(
-                "The log is from other models than those in the settings, so it cannot change the weights. If "
-                "the server runs the log's models, name them in --config."
-            )
-        serving, learned.feedback = learn_from_feedback(traffic, ledger, serving, frozen, keeps_weights=is_older)
+    """Once a history has had its say and a log has begun, the log takes over. The history stays in the memory."""
+    origins = traffic.origins(serving)
+    is_remembered = origins[SHARED] is Origin.THIS_LEDGER
+    is_settled = is_remembered and SHARED in traffic.logged and (traffic.log_is_later or not is_new)
+    if traffic.catalogue and not is_settled:
+        serving, learned.history = learn_from_history(traffic, serving, settings, traffic.catalogue, flags, frozen)
+        return serving
+    if is_remembered:
+        learned.notes.append("The history is not measured again, and the memory still holds it.")
+    else:
+        learned.notes.append(f"Some events name no logged request, and {_NEEDS_DOCUMENTS}.")
+    if is_remembered and (is_new or flags.forget or traffic.has_judgments) and traffic.usage(SHARED).has_votes:
+        return serving.changed(memory=traffic.renew(serving, {SHARED}, origins))
+    return serving
+
+
+def _with_feedback(
+    traffic: Traffic, ledger: Ledger, serving: Incumbent, settings: Config, frozen: bool, learned: Learned
+) -> Incumbent:
+    index = traffic.catalogue.index if traffic.catalogue and not traffic.catalogue.corpus else None
+    is_older = _is_older_than(serving, models_seen(traffic, ledger), settings, index)
+    if is_older:
+        learned.notes.append(
+            "The log is from other models than those in the settings, so it cannot change the weights. If "
+            "the server runs the log's models, name them in --config."
+        )
+    serving, learned.feedback = learn_from_feedback(traffic, ledger, serving, frozen, keeps_weights=is_older)
     return serving
 
 

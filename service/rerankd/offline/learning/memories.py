@@ -26,6 +26,7 @@ from rerankd.models.defaults import EMBEDDING_MODEL
 from rerankd.offline.learning import adapter
 from rerankd.offline.learning.adapter import Adapter
 from rerankd.offline.learning.catalogue import Catalogue
+from rerankd.offline.learning.folder import SCRATCH_PREFIX
 from rerankd.offline.learning.usage import Usage
 from rerankd.offline.reports.progress import progress
 from rerankd.offline.traffic.ledger import Ledger
@@ -66,10 +67,10 @@ class MemoryBuilder:
         return self._catalogue if self._catalogue and self._catalogue.has_vectors else None
 
     def build(self, votes: Votes, kept: Content | None = None, aliases: Mapping[str, str] = {}) -> Memory:
-        """`kept` is from another memory. Its adapter stays unless `votes` has queries of the shared scope."""
+        """`kept` is from another memory. Its adapter stays unless there is an index to fit one to `votes` with."""
         content = replace(kept, votes=votes) if kept else Content(votes)
-        if shared := [text for text in votes if not unscoped(text)[0]]:
-            content = replace(content, adapter=self._adapter(shared, votes))
+        if self._adapts and (shared := [text for text in votes if not unscoped(text)[0]]):
+            content = replace(content, adapter=self._adapter(shared, votes, self._adapts))
         named = {vote.doc_id for one in votes.values() for vote in one}
         aliases = {alias: doc_id for alias, doc_id in aliases.items() if doc_id in named}
         return self._written(self._folder, replace(content, aliases={**content.aliases, **aliases}))
@@ -80,7 +81,7 @@ class MemoryBuilder:
         if not (votes := usage.votes(text_of)):
             yield lambda before_s: None
             return
-        with tempfile.TemporaryDirectory(dir=self._folder, prefix=".") as scratch:
+        with tempfile.TemporaryDirectory(dir=self._folder, prefix=SCRATCH_PREFIX) as scratch:
             whole = self._written(Path(scratch), Content(votes))
             del votes
 
@@ -122,15 +123,12 @@ class MemoryBuilder:
                 database.executemany(update, [(model, known[key], key) for key in new])
         return np.array([np.frombuffer(known[key], "<f4") for key in keys], np.float32)
 
-    def _adapter(self, texts: Sequence[str], votes: Votes) -> Vectors | None:
-        if not self._adapts:
-            return None
-
+    def _adapter(self, texts: Sequence[str], votes: Votes, catalogue: Catalogue) -> Vectors | None:
         def evidence(text: str) -> float:
             return sum(vote.strength + vote.events for vote in votes[text])
 
         texts = nlargest(adapter.MAX_QUERIES, sorted(texts), key=evidence)
-        return Adapter(self.vectors(texts), [votes[text] for text in texts], self._adapts).matrix()
+        return Adapter(self.vectors(texts), [votes[text] for text in texts], catalogue).matrix()
 
     def _written(self, parent: Path, content: Content) -> Memory:
         with progress("Remembering", len(content.votes)) as advance:

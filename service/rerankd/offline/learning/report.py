@@ -40,6 +40,7 @@ class Learned:
             headlines.append((feedback_report.headline(feedback), bool(feedback.changes)))
             notes += feedback_report.notes(feedback)
             sections += feedback_report.sections(feedback)
+        headlines = headlines or [("Nothing was measured, so the weights that you had are kept.", False)]
         leading = max((place for place, (_, changes) in enumerate(headlines) if changes), default=0)
         notes += [f"Before later evidence had its say: {one}" for one, _ in headlines[:leading]]
         notes += [one for one, _ in headlines[leading + 1 :]]

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from rerankd.index.memory.folder import Content, read_content
 from rerankd.index.memory.memory import Memory
+from rerankd.offline.fitting.gate import MIN_SESSIONS
 from rerankd.offline.learning.catalogue import Catalogue
 from rerankd.offline.learning.feedback.logged import Logged
 from rerankd.offline.learning.history.events import HistoryEvents, events_of
+from rerankd.offline.learning.history.samples import period_starts_s
 from rerankd.offline.learning.judged import JudgedQueries
 from rerankd.offline.learning.memories import Earlier, MemoryBuilder
 from rerankd.offline.learning.usage import Events, Usage
@@ -43,7 +45,9 @@ class Traffic:
         judged: JudgedQueries | None,
         catalogue: Catalogue | None,
         builder: MemoryBuilder,
+        aliases: Mapping[str, str] = {},
     ) -> None:
+        """`aliases` are the served memory's, which stay if there is no corpus to read them from again."""
         self._folder = folder
         self._ledger = ledger
         self._is_tuned = bool(judged and judged.is_measurable)
@@ -56,7 +60,7 @@ class Traffic:
                 for scope in ledger.scopes():
                     self.logged[scope] = Logged(ledger, scope)
                     advance(self.logged[scope].tallies.request_count)
-        if ledger and catalogue and ledger.history_count():
+        if ledger and ledger.history_count():
             log_start_s = self.logged[SHARED].tallies.period_starts_s[0] if SHARED in self.logged else time.time()
             self.history = events_of(read_history(ledger), catalogue, log_start_s)
 
@@ -66,11 +70,25 @@ class Traffic:
         self._usages: dict[str, Usage] = {}
         doc_ids = {*self.history.events.doc_ids}.union(*self._judged.values())
         doc_ids.update(*(one.tallies.successes.numbers for one in self.logged.values()))
-        self.aliases = catalogue.aliases(doc_ids) if catalogue else {}
+        self.aliases = catalogue.aliases(doc_ids) if catalogue and catalogue.corpus else aliases
 
     @property
     def scopes(self) -> list[str]:
         return sorted({SHARED, *self.logged})
+
+    @property
+    def has_judgments(self) -> bool:
+        return bool(self._judged)
+
+    @property
+    def log_is_later(self) -> bool:
+        """Whether the log has feedback, all of it from after the history's held-out period began."""
+        tallies = self.logged[SHARED].tallies
+        if not self.history.events.counts.any():
+            return True
+        return (
+            tallies.successful_count >= MIN_SESSIONS and tallies.period_starts_s[0] > period_starts_s(self.history)[-1]
+        )
 
     def text(self, query: int) -> str:
         return self._judged_texts.get(query) or (self._ledger.text(query) if self._ledger else "")
@@ -83,7 +101,7 @@ class Traffic:
                 logged.events if logged else Events(),
                 logged.believed if logged else (),
                 self._judged if scope == SHARED else {},
-                self.aliases,
+                self.aliases if scope == SHARED else {},
             )
         return self._usages[scope]
 
@@ -102,7 +120,7 @@ class Traffic:
         held = self.builder.open(memory).scopes
         is_here = memory.parent.samefile(self._folder)
         ours = {scope for scope in held if is_here and self._ledger.is_source_of(memory.name, scope)}
-        if self._is_tuned and not ours:
+        if self._is_tuned and is_here and not ours:
             return dict.fromkeys(self.scopes, Origin.JUDGMENTS)
         origins = dict.fromkeys(self.scopes, Origin.NOWHERE) | dict.fromkeys(held, Origin.ELSEWHERE)
         return origins | dict.fromkeys(ours, Origin.THIS_LEDGER)
@@ -112,6 +130,6 @@ class Traffic:
         assert self._ledger
         kept = read_content(incumbent.memory, lambda scope, key: scope not in scopes) if incumbent.memory else None
         memory = self.remember(scopes, kept).folder
-        ours = {scope for scope, origin in origins.items() if origin is Origin.THIS_LEDGER}
+        ours = {scope for scope, origin in origins.items() if origin in (Origin.THIS_LEDGER, Origin.JUDGMENTS)}
         self._ledger.note_source_of(memory.name, scopes | ours)
         return str(memory.resolve())

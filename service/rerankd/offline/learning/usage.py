@@ -91,6 +91,9 @@ class Usage:
         self._pairs = np.concatenate([of_history, of_logged])
         self._is_history = np.arange(len(self._pairs)) < len(of_history)
         self._times_s = np.concatenate([one.times_unix_s for one in sources])
+        # Nothing was learned between a history's end and a log's start, so nothing fades then.
+        gap_s = logged.times_unix_s.min(initial=np.inf) - history.times_unix_s.max(initial=-np.inf)
+        self._clock_s = self._times_s + self._is_history * (gap_s if 0 < gap_s < np.inf else 0.0)
         self._weights = np.concatenate([one.weights for one in sources])
         self._counts = np.concatenate([one.counts for one in sources])
         *self._believed, self._judged = (
@@ -128,6 +131,10 @@ class Usage:
         others = {one: measured(one) for one in _OTHER_HALF_LIVES_S}
         best = max(others, key=lambda one: others[one].quality.sum())
         return best if beats(others[best], measured(HALF_LIFE_S), least=_LEAST_GAIN) else HALF_LIFE_S
+
+    @property
+    def has_votes(self) -> bool:
+        return bool(self._standing(math.inf, self.half_life_s).is_kept.any())
 
     def votes(self, text_of: Callable[[int], str]) -> dict[str, list[Vote]]:
         """From everything, for the queries with the most evidence."""
@@ -185,7 +192,7 @@ class Usage:
     def _faded(self, before_s: float, half_life_s: float) -> Values:
         """Each event's weight, as of the newest one before this time. The later ones have none."""
         is_past = self._times_s < before_s
-        ages_s = np.maximum(self._times_s.max(initial=-np.inf, where=is_past) - self._times_s, 0.0)
+        ages_s = np.maximum(self._clock_s.max(initial=-np.inf, where=is_past) - self._clock_s, 0.0)
         passing, lasting = (0.5 ** (ages_s / one) for one in (half_life_s, max(half_life_s, HALF_LIFE_S)))
         return np.where(is_past, self._weights * ((1 - _LASTING_SHARE) * passing + _LASTING_SHARE * lasting), 0.0)
 

@@ -70,7 +70,8 @@ def judge(logged: Logged, traffic: Traffic, incumbent: Incumbent, origin: Origin
 
     default = pages.parts(_DEFAULTS, nothing)
     asked = [*set(pages.queries[trial.held].tolist())]
-    counts = pages.counts(traffic.usage(logged.scope).counts(asked, starts_s[-1]), traffic.aliases)
+    usage = traffic.usage(logged.scope)
+    counts = pages.counts(usage.counts(asked, starts_s[-1]), usage.aliases)
     others = {"default": default, "incumbent": served, "counting": default | {"counts": _COUNT_WEIGHT * counts}}
     compared = {name: trial.compared(best, parts) for name, parts in others.items()}
     return ScopeVerdict(remembers, ranker, bool(weighing), weighing.terms if weighing else (), compared)

@@ -34,12 +34,12 @@ class HistoryEvents:
     notes: list[str] = field(default_factory=list)
 
 
-def events_of(history: History, catalogue: Catalogue, log_start_s: float) -> HistoryEvents:
+def events_of(history: History, catalogue: Catalogue | None, log_start_s: float) -> HistoryEvents:
     """Rows with no time are spread at random over the others' span, or else over the second before the request log."""
-    notes = [*history.notes]
-    present = catalogue.present(history.doc_ids)
+    notes = []
+    present = catalogue.present(history.doc_ids) if catalogue else set(history.doc_ids)
     is_known = np.array([one in present for one in history.doc_ids], bool)[history.documents]
-    if unknown := len(history) - int(is_known.sum()):
+    if catalogue and (unknown := len(history) - int(is_known.sum())):
         example = history.doc_ids[history.documents[~is_known][0]]
         notes.append(
             f"{counted(unknown, 'row')} of history, of {len(history):,}, name a document that {catalogue.name} lacks, "
@@ -93,9 +93,10 @@ def _session_factors(history: History) -> Values:
 def _spread(history: History, rows: NDArray[np.intp]) -> tuple[NDArray[np.intp], Values, Values]:
     """Each event's row, its count, and a draw from 0 to 1 that is the same for all of a session.
 
-    A total with no time is dealt out over the periods, or no pair would be seen both earlier and later.
+    Totals with no time, or with very few, are dealt out, or no pair would be seen both earlier and later.
     """
-    is_total = np.isnan(history.times_unix_s[rows]) & (history.counts[rows] > 1)
+    times_s = history.times_unix_s[rows]
+    is_total = (np.isnan(times_s) | (len(np.unique(times_s)) < PERIODS)) & (history.counts[rows] > 1)
     single = rows[~is_total]
     totals = rows[is_total]
     dealt = np.random.default_rng(0).multinomial(history.counts[totals].astype(np.int64), [1 / PERIODS] * PERIODS)

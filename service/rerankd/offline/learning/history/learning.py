@@ -86,7 +86,8 @@ def learn_from_history(
         current = incumbent.under(searcher.fingerprint_parts)
         trial = Trial(traffic, searcher, earlier, current, held, flags.budget_ms)
         pages = trial.learned_pages()
-        pages["default"] = trial.pages("the default", Order(Incumbent({})))
+        depths = {key: value for key, value in current.keys.items() if key in ("mode", "arms", "retrieve_k")}
+        pages["default"] = trial.pages("the default", Order(Incumbent(depths)))
         counts = traffic.usage(SHARED).counts(held.asked, held.start_s)
         pages["counting"] = {query: _by_counts(counts[query], pages["default"][query]) for query in held.asked}
         if current.keys:

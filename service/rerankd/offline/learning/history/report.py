@@ -5,7 +5,6 @@ from rerankd.offline.learning.history.learning import HistoryLearning
 from rerankd.offline.learning.history.searching import ENGINE_DEPTH
 from rerankd.offline.reports.report import Section, Table
 from rerankd.offline.reports.words import counted, interval, score
-from rerankd.offline.traffic.fate_table import skipped_note
 from rerankd.offline.tuning.report import fields_table, weights_table
 
 _GROUPS = {"all": "all", "repeated": "asked before", "new": "new"}
@@ -40,7 +39,7 @@ def headline(found: HistoryLearning) -> str:
 
 
 def notes(found: HistoryLearning) -> list[str]:
-    notes = [*found.notes, *skipped_note(found.skipped)]
+    notes = [*found.notes]
     if found.held_out and not found.has_times:
         notes.append("The history has no times, so nothing fades, and a random fifth is held out. That is hopeful.")
     if found.held_out and found.stands_in:

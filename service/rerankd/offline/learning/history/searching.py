@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from rerankd.common.errors import UnavailableError
 from rerankd.config.settings import Config
 from rerankd.index.memory.memory import Memory
 from rerankd.offline.learning.catalogue import Catalogue
@@ -20,13 +21,11 @@ from rerankd.pipeline.runtime import Runtime
 from rerankd.ranking.fusion import ArmName, fuse
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.ranker import Ranker
-from rerankd.ranking.target import Options, resolve
+from rerankd.ranking.target import Options
 
 # What a team with its own engine is taken to send: that engine's head, and then what Suggest adds.
 ENGINE_DEPTH = 50
 SUGGESTED = 10
-# Enough to fit each model's weight, for requests that bring a longer budget.
-_LEAST_PLAN = Plan(20, 5)
 _TRIAL_QUERIES = 5
 _CACHED_SCORES = 100_000
 _UNUSED_KEYS = ("experiment_config", "min_relevance", "max_context_tokens", "top_n", "collections")
@@ -53,19 +52,18 @@ class Searcher:
 
     def default_ranker(self, incumbent: Incumbent) -> Ranker:
         """With a memory, and the arms that the incumbent uses."""
-        config = self._pipeline(Order(incumbent.without_weights())).config
-        target = resolve(Options(), config.options, ())
+        config = self._pipeline(Order(incumbent)).config
         if self._index is None:
-            return target.documents_ranker(False, True, self.spreads)
+            return Ranker.default(dict.fromkeys(ArmName, 1.0), self.spreads).for_documents(ranked=True, scored=False)
         arms = {arm: config.arm_weights[arm] for arm in self._index.arms if arm in (config.arms or ArmName)}
-        return target.ranker(arms | {ArmName.MEMORY: 1.0}, self.spreads)
+        return Ranker.default(arms | {ArmName.MEMORY: 1.0}, self.spreads)
 
     def plan(self, order: Order, queries: Sequence[int], budget_ms: float) -> Plan:
         """As deep as a few requests went within the budget."""
         pipeline = self._pipeline(order)
         options = Options(budget_s=budget_ms / 1000, bypass_cache=True)
         plans = [self._run(pipeline, query, options).scoring.reached for query in queries[:_TRIAL_QUERIES]]
-        return Plan(*map(max, zip(_LEAST_PLAN, *plans, strict=True)))
+        return Plan(*map(max, zip(*plans, strict=True)))
 
     def outcomes(self, title: str, order: Order, queries: Sequence[int], plan: Plan) -> Iterator[tuple[int, Outcome]]:
         """Each goes as deep as `plan`, however long that takes. A pair is scored only once."""
@@ -78,7 +76,11 @@ class Searcher:
         )
         with progress(title, len(queries)) as advance:
             for query in queries:
-                yield query, self._run(pipeline, query, options)
+                outcome = self._run(pipeline, query, options)
+                # A page that lacks an arm would count against whichever order was being measured.
+                if reasons := outcome.retrieved.degradations:
+                    raise UnavailableError(f"a search of the history was degraded ({min(reasons)}); learn again")
+                yield query, outcome
                 advance(1)
 
     def close(self) -> None:
@@ -87,6 +89,8 @@ class Searcher:
 
     def _pipeline(self, order: Order) -> Pipeline:
         keys = {key: getattr(order.config.config, key) for key in order.config.keys}
+        if order.memory is None and keys.get("arms"):
+            keys["arms"] = tuple(arm for arm in keys["arms"] if arm is not ArmName.MEMORY) or None
         return replace(self._runtime.pipeline, written=self._settings.changed(**keys), memory=order.memory)
 
     def _run(self, pipeline: Pipeline, query: int, options: Options) -> Outcome:

@@ -24,6 +24,8 @@ from rerankd.ranking.ranker import Ranker, Stage, Weights
 _QUERIES_A_PERIOD = 400
 # Too small to change the candidates' order, which the fit does not read anyway.
 _PROBE_WEIGHT = 0.001
+# Enough to fit each model's weight, for requests that bring a longer budget.
+_LEAST_FITTED_PLAN = Plan(20, 5)
 HELD = PERIODS - 1
 
 
@@ -70,7 +72,8 @@ class Trial:
             ranker = self._ranker(weighing, seen, fitting)
             return Order(self._config(ranker, weighing, self._held.start_s), self._memory)
 
-        for stage, plan in ((Stage.CHEAP, Plan(self.plan.cheap_k, 0)), (Stage.STRONG, self.plan)):
+        deepest = Plan(*map(max, self.plan, _LEAST_FITTED_PLAN))
+        for stage, plan in ((Stage.CHEAP, Plan(deepest.cheap_k, 0)), (Stage.STRONG, deepest)):
             for measured, seen in halves if self._fitter else ():
                 title = f"Scoring with the {stage} model"
                 self._tiers[stage].add(self._searcher.outcomes(title, order(seen, stage), measured, plan))
