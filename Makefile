@@ -12,7 +12,7 @@ demo: $(RUNNABLE)
 	$(BIN)/rerankd demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 test-engines: $(READY) $(if $(TEST_OPENSEARCH_URL),,$(OPENSEARCH_PREFIX)/bin/opensearch)
 	OPENSEARCH_PREFIX=$(OPENSEARCH_PREFIX) $(BIN)/pytest tests/index/remote

@@ -231,10 +231,11 @@ def test_a_real_server_explains_every_learned_signal(start_server, sample_index,
     flags = ("--explain", "--top-n", "1", "--retrieve-k", "5")
     [hit] = json.loads(run(server, *flags, "--json", query=query))["hits"]
     added = hit["contributions"]
-    assert hit["id"] == "reset-password" and all(added[name] > 0.5 for name in weights)
+    assert hit["id"] == "reset-password" and all(added[name] > 0.5 for name in weights if name != "adapter")
     assert (added["popularity"], added["fields"]) == pytest.approx((2 * np.log(10), 3), abs=0.01)
     output = run(server, *flags, query=query)
-    assert [name for name in weights if f"{added[name]:+.2f} {name}" not in output] == []
+    assert [name for name in added if f"{added[name]:+.2f} {name}" not in output] == []
+    assert re.search(r"\+[01]\.\d\d adapter", run(server, *flags, query="a new password"))
 
 
 def test_long_and_wide_text_keeps_two_lines_a_hit_within_80_columns(service):

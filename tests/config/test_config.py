@@ -59,7 +59,7 @@ def test_the_examples_of_ranking_load(load, tmp_path):
     page = (Path(__file__).parents[2] / "docs/explanation/ranking.md").read_text()
     config = load("".join(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)))
     assert config.options.weights["strong"] == Weights(logit=1, lexical=2, dense=5, memory=8)
-    assert [boost.half_life_s for boost in config.options.boosts] == [None, None, 30 * 86_400]
+    assert [boost.half_life_s for boost in config.options.boosts] == [None, None, None, 30 * 86_400]
     assert config.memory.parent == tmp_path
 
 

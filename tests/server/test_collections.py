@@ -12,7 +12,9 @@ from rerankd.cli.serve import _collections
 from rerankd.common.errors import InputError
 from rerankd.config.loading import load_config
 from rerankd.config.settings import Config
+from rerankd.index.memory.entries import Vote
 from rerankd.index.scopes import Scope, scoped, unscoped
+from rerankd.offline.learning.catalogue import Catalogue
 from rerankd.offline.learning.memories import MemoryBuilder
 from rerankd.offline.traffic.ledger import open_ledger
 from rerankd.pipeline.runtime import Runtime
@@ -124,8 +126,8 @@ def shop(start_server, tmp_path, sample_index):
     (tmp_path / "keys").write_text(
         "released\n" + "".join(f"{key} {json.dumps(grant)}\n" for key, grant in KEYS.items())
     )
-    useful = {scoped(Scope({"tenant": ("acme",)}).id, "secret merger"): {"both": 1.0}}
-    memory = MemoryBuilder(Config(), sample_index, None, None).build(tmp_path, useful).folder
+    votes = {scoped(Scope({"tenant": ("acme",)}).id, "secret merger"): [Vote("both", 1.0)]}
+    memory = MemoryBuilder(tmp_path, Config(), Catalogue(sample_index), None, None).build(votes).folder
     (tmp_path / "shop.toml").write_text(f'memory = "{memory.name}"')
     collections = {"shop": {"index": tmp_path / "shop", "config": tmp_path / "shop.toml"}}
     server = start_server(

@@ -104,7 +104,7 @@ def test_it_is_measured_and_its_version_is_recorded_apart_from_the_fingerprint(
 @pytest.mark.parametrize("fault", ["raises", "hangs"])
 def test_a_reply_goes_on_without_a_memory_that_fails(start_server, sample_server, memory, monkeypatch, fault):
     server, gate = start_server(memory=memory, http_port=0), Gate()
-    monkeypatch.setattr(Memory, "votes", raise_secret if fault == "raises" else lambda *_: gate.hold())
+    monkeypatch.setattr(Memory, "recall", raise_secret if fault == "raises" else lambda *_: gate.hold())
     options = {"budget_ms": 2000, "cheap_k": 0, "strong_k": 0}
     try:
         for ask in (
@@ -198,7 +198,7 @@ def test_a_config_and_its_memory_are_taken_up_together_or_not_at_all(
     late.rename(tmp_path / "on-its-way")
     for memory, cause in {
         damaged: "queries.faiss is missing or damaged",
-        rewrite_manifest(memory_of("b"), format_version=2): "has format version 2",
+        rewrite_manifest(memory_of("b"), format_version=3): "has format version 3",
         rewrite_manifest(memory_of("c"), {"weights_digest": "0123"}): "was made with another embedding model",
         late: "is not a folder",
     }.items():

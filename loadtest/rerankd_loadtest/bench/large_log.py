@@ -52,7 +52,7 @@ def _write(log: Path, number: int, real: list[Record], size: int) -> None:
     grades = {text: SCIFACT_TRAIN.qrels[query_id] for query_id, text in SCIFACT_TRAIN.queries.items()}
     with (log / name).open("wb") as requests, (log / FEEDBACK_FOLDER / name).open("wb") as feedback:
         for place, one in enumerate(islice(cycle(real), size), number * _RECORDS_A_FILE):
-            request_id, time_unix_s = f"{rng.getrandbits(64):016x}", real[0].time_unix_s + place / 10
+            request_id, time_unix_s = f"{rng.getrandbits(64):016x}", real[0].time_unix_s + place / 100
             requests.write(
                 encode(replace(one, request_id=request_id, time_unix_s=time_unix_s, session_id=f"{place // 3}"))
             )

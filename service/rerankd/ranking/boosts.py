@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ _MAX_FIELD_CHARS = 256
 _MAX_HALF_LIFE_S = 1000 * 366 * 86_400
 # Beyond any real amount, and small enough that a key stays finite as a 32-bit float.
 _MAX_LINEAR = 1e15
+_MAX_DATE_CHARS = 64
 _PLACES = 6
 
 
@@ -84,8 +86,13 @@ def _number(value: object) -> float | None:
 def _instant(value: object) -> float | None:
     if not isinstance(value, str):
         return _number(value)
+    return _parsed(value.strip()[:_MAX_DATE_CHARS])
+
+
+@lru_cache(maxsize=8192)
+def _parsed(text: str) -> float | None:
     try:
-        moment = datetime.fromisoformat(value.strip())
+        moment = datetime.fromisoformat(text)
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except ValueError:
         return None

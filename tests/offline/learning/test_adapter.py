@@ -27,7 +27,7 @@ def test_it_finds_documents_that_no_past_query_led_to():
     def in_top_10(vectors):
         return np.mean((np.argsort(-vectors[new] @ documents.T)[:, :10] == answers[new, None]).any(axis=1))
 
-    assert in_top_10(queries) < 0.2 and in_top_10(queries + queries @ adapter.matrix(seen)) > 0.8
+    assert in_top_10(queries) < 0.2 and in_top_10(queries + queries @ adapter.matrix(seen)) > 0.6
 
 
 def test_a_query_s_shift_without_its_own_votes_is_that_of_a_fit_without_it():

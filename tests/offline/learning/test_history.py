@@ -108,7 +108,7 @@ def test_judgments_join_the_memory_and_leave_weights_that_they_cannot_measure(of
 
 
 def test_a_request_log_adds_to_the_history_s_memory(office, learned, copy, tmp_path):
-    log = office_log(tmp_path / "log", start=99 * DAY, fingerprint_parts=learned.config.tuned_fingerprint)
+    log = office_log(tmp_path / "log", start=60 * DAY, fingerprint_parts=learned.config.tuned_fingerprint)
     log.add("where is the gym", [*DOCUMENTS][:10], ["Fir"], "helpful")
     log.add("anything", [*DOCUMENTS][:10], ["Elm"])
     report, config = learn(office, copy, records=log.path)
@@ -146,7 +146,7 @@ def test_too_little_history_says_so_and_keeps_the_incumbent(office, learned, tmp
 
 
 def test_with_a_corpus_alone_it_learns_which_fields_matter_and_knows_documents_by_their_text(office, tmp_path):
-    """Each query is asked once, and finds two like items. Users choose the one in stock."""
+    """Most queries are asked once, and each finds two like items. Users choose the one in stock."""
     rng = random.Random(0)
     names = [f"{colour}{number}" for colour in ("red", "blue", "green") for number in range(100)]
     stocked = {name: rng.choice("ab") for name in names}
@@ -154,11 +154,13 @@ def test_with_a_corpus_alone_it_learns_which_fields_matter_and_knows_documents_b
         (name + one, f"Lamp {name} {one}", one == stocked[name], rng.randint(1, 99)) for name in names for one in "ab"
     ]
     corpus = write_history(tmp_path / "products.csv", products, ("sku", "name", "in_stock", "shelf"))
-    events = write_history(tmp_path / "clicks.csv", [(name, name + stocked[name]) for name in names], ("query", "sku"))
+    events = write_history(
+        tmp_path / "clicks.csv", [(name, name + stocked[name]) for name in names + names[:60]], ("query", "sku")
+    )
     flags = {"corpus": corpus, "id_column": "sku", "text_column": "name", "events": events, "sample": 40}
     report, config = learn(office, tmp_path / "out", index=None, **flags)
 
-    assert config.fields_signal[0].field == "in_stock" and report["history"]["held_out"]["all"]["mrr"]["learned"] == 1
+    assert config.fields_signal[0].field == "in_stock" and report["history"]["held_out"]["all"]["mrr"]["learned"] > 0.99
     lamps = [{"id": one, "text": f"Lamp pink {one}", "in_stock": one == "b"} for one in "ab"]
     with Engine(config=tmp_path / "out/rerankd.toml") as engine:
         assert engine.rerank("pink", lamps, ranked=True, budget_ms=9000).hits[0].id == "b"

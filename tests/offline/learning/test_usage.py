@@ -8,10 +8,11 @@ import pytest
 
 from rerankd.offline.learning.history.events import events_of
 from rerankd.offline.learning.history.samples import sample
+from rerankd.offline.learning.traffic import Traffic
 from rerankd.offline.learning.usage import DAY_S, Events, Usage
 from rerankd.offline.traffic.history import read_history
 from rerankd.offline.traffic.ledger import open_ledger
-from tests.offline.learning.clicks import NOW
+from tests.offline.learning.clicks import NOW, Log
 from tests.offline.learning.histories import write_history
 
 EVERYTHING = SimpleNamespace(present=set, name="the index")
@@ -19,7 +20,7 @@ EVERYTHING = SimpleNamespace(present=set, name="the index")
 
 @pytest.fixture
 def read(tmp_path):
-    def read(rows, *header, catalogue=EVERYTHING, judged={}):
+    def read(rows, *header, catalogue=EVERYTHING, judged=None):
         with open_ledger() as ledger:
             ledger.read([], [write_history(tmp_path / "clicks.csv", rows, header)])
             history = events_of(read_history(ledger), catalogue, NOW)
@@ -97,3 +98,13 @@ def test_a_sample_of_queries_gives_the_mean_of_all_the_events(read):
     held = sample(read(rows, "time", "query", "doc_id").history, 4, 200)
     pages = {query: ["a"] if np.sum(held.queries == query) > 1 else [] for query in held.asked}
     assert len(pages) == 200 and held.measured(pages).quality.mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_the_years_between_a_history_and_a_log_neither_expire_it_nor_fade_it(tmp_path):
+    (log := Log(tmp_path / "log")).add("new", ["a", "b"], ["a"])
+    old = write_history(tmp_path / "old.csv", [(NOW - 5000 * DAY_S, "q", "a")], ("time", "query", "doc_id"))
+    with open_ledger() as ledger:
+        ledger.read([log.path], [old])
+        ledger.expire(NOW - 365 * DAY_S)
+        traffic = Traffic(None, ledger, None, None, None)
+        assert traffic.usage("").votes(traffic.text)["q"][0].events == pytest.approx(1, abs=0.001)

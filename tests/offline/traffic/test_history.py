@@ -9,7 +9,7 @@ from rerankd.common.errors import InputError
 from rerankd.inputs.events.actions import ACTION_MEANINGS, parse_meanings
 from rerankd.inputs.events.columns import EVENT_COLUMNS
 from rerankd.inputs.queries import text_key
-from rerankd.offline.traffic.history import read_history
+from rerankd.offline.traffic.history import history_notes, read_history
 from rerankd.offline.traffic.ledger import open_ledger
 from rerankd.records.feedback import Action
 from tests.offline.traffic.logs import request, write_log
@@ -92,7 +92,7 @@ def test_each_column_is_read_back_from_the_earliest(ledger, save):
     assert history.counts.tolist() == [3, 1, 1, 1]
     assert history.sessions[0] == history.sessions[1] and len(set(history.sessions)) == 3
     assert history.skipped == {"impression": 1}
-    assert history.notes == [
+    assert history_notes(ledger) == [
         "The columns of a.csv: query='query', document='sku', action='action', time='time', position='position', "
         "value='revenue', count='count', user='user'.",
         "In a.csv, rows with no query or request id are left out: 1, from line 7.",
@@ -142,7 +142,7 @@ def test_a_row_is_history_until_its_request_is_logged_and_goes_when_that_expires
     ledger.read([write_log(tmp_path / "log", request("r1", time_unix_s=5.0))])
     assert (pairs(ledger), fates(ledger)) == (["r2>d2"], {"counted": 1, "history": 1})
     ledger.expire(10.0)
-    assert (pairs(ledger), read_history(ledger).notes[1:]) == (["r2>d2"], [])
+    assert (pairs(ledger), history_notes(ledger)[1:]) == (["r2>d2"], [])
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -201,7 +201,7 @@ def test_history_that_expires_is_counted_in_a_note_and_rows_with_no_time_stay(le
     ledger.read([], [save("a.csv", HEADER + "2011-08-11,s,stale,a\n2026-01-05,s,fresh,b\n,s,timeless,c\n")])
     ledger.expire(MONDAY)
     assert pairs(ledger) == ["fresh>b", "timeless>c"] and b"stale" not in (tmp_path / "ledger").read_bytes()
-    assert read_history(ledger).notes[1:] == ["1 row of history expired, being too much older than the newest traffic."]
+    assert history_notes(ledger)[1:] == ["1 row of history expired, being too much older than the newest traffic."]
 
 
 @pytest.mark.parametrize("as_totals", [True, False])
@@ -217,7 +217,7 @@ def test_files_with_no_times_add_up_unless_one_is_a_copy(ledger, save, as_totals
     with meanings("tap=click"):
         ledger.read([], [table("feb.csv", A=10, B=60)])
     assert totals(ledger) == {"A": 110, "B": 120}
-    assert read_history(ledger).notes[0].startswith("The columns of copy.csv and 3 other files: ")
+    assert history_notes(ledger)[0].startswith("The columns of copy.csv and 3 other files: ")
 
 
 def test_a_file_with_no_times_that_has_grown_under_another_name_counts_once(ledger, save):
@@ -240,7 +240,7 @@ def test_a_file_with_no_times_that_has_grown_under_another_name_counts_once(ledg
 @pytest.mark.parametrize("order", [1, -1])
 def test_daily_totals_add_up_if_they_cannot_be_from_one_source(ledger, save, first, second, expected, note, order):
     ledger.read([], [save("web.csv", daily(*first)), save("app.csv", daily(*second))][::order])
-    assert totals(ledger) == expected and note in read_history(ledger).notes[-1]
+    assert totals(ledger) == expected and note in history_notes(ledger)[-1]
 
 
 def test_each_later_export_joins_its_own_source(ledger, save):

@@ -170,10 +170,11 @@ def too_many():
     return [*(f"The committee met on day {day} and discussed the fence. " * 30 for day in range(4000)), TEXTS[1]]
 
 
+@pytest.mark.parametrize("settings", [{}, {"first_stage_weights": {"spelling": -1}, "cheap_weights": {"spelling": 1}}])
 def test_a_list_that_cannot_all_be_scored_has_its_likeliest_scored_and_the_log_replays(
-    start_server, too_many, tmp_path
+    start_server, too_many, tmp_path, settings
 ):
-    server = start_server(request_log=tmp_path)
+    server = start_server(request_log=tmp_path, **settings)
     result = server.client.rerank(QUERY, too_many, budget_ms=1500)
     assert result.hits[0].index == 4000 and result.report.cheap_count < 4000
     replayed(server, tmp_path, [result])

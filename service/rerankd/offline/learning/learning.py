@@ -26,6 +26,7 @@ from rerankd.offline.reports.page import page
 from rerankd.offline.reports.report import Report
 from rerankd.offline.reports.words import counted
 from rerankd.offline.traffic.fate_table import skipped_note
+from rerankd.offline.traffic.history import history_notes
 from rerankd.offline.traffic.ledger import Ledger, open_ledger
 from rerankd.offline.tuning.incumbent import Incumbent
 from rerankd.offline.tuning.tuning import FORMAT_VERSION
@@ -156,9 +157,7 @@ def _update(
         raise InputError(f"{folder.path} holds history, and {_NEEDS_DOCUMENTS}")
     # From the newest request, so that an old log can be learned from. A clock that ran ahead must not clear the rest.
     ledger.expire(min(ledger.newest_unix_s(), time.time()) - KEPT_S)
-    if expired := ledger.expired_history_count:
-        notes.append(f"{counted(expired, 'row')} of history expired, being a year older than the newest traffic.")
-    notes += [*ledger.tables.notes(), *skipped_note(ledger.tables.skipped())]
+    notes += [*history_notes(ledger), *skipped_note(ledger.tables.skipped())]
     return has_new_history
 
 

@@ -47,7 +47,6 @@ class History:
     counts: NDArray[np.float32]
     # By their action, the rows of every table that were not feedback.
     skipped: dict[str, int]
-    notes: list[str]
 
     def __len__(self) -> int:
         return len(self.queries)
@@ -62,9 +61,6 @@ def read_history(ledger: Ledger) -> History:
     )
     rows = np.fromiter(numbered, _COLUMNS)
     order = np.lexsort((rows["rows"], rows["times_unix_s"]))
-    notes = [*ledger.tables.reading_notes(), *ledger.tables.notes()]
-    if expired := ledger.expired_history_count:
-        notes.append(f"{counted(expired, 'row')} of history expired, being too much older than the newest traffic.")
     return History(
         times_unix_s=rows["times_unix_s"][order],
         sessions=rows["sessions"][order],
@@ -76,5 +72,11 @@ def read_history(ledger: Ledger) -> History:
         values=rows["values"][order],
         counts=rows["counts"][order],
         skipped=ledger.tables.skipped(),
-        notes=notes,
     )
+
+
+def history_notes(ledger: Ledger) -> list[str]:
+    notes = [*ledger.tables.reading_notes(), *ledger.tables.notes()]
+    if expired := ledger.expired_history_count:
+        notes.append(f"{counted(expired, 'row')} of history expired, being too much older than the newest traffic.")
+    return notes

@@ -300,14 +300,19 @@ class Ledger:
         return found
 
     def expire(self, before_unix_s: float) -> None:
-        """Call it after `read`, since a file that has grown brings its old requests back."""
+        """Call it after `read`, since a file that has grown brings its old requests back.
+
+        The time between a history's end and the log's start does not age the history.
+        """
+        gap = "SELECT (SELECT min(time_unix_s) FROM requests) - (SELECT max(time_unix_s) FROM history)"
+        gap_s = max(self.database.execute(gap).fetchone()[0] or 0.0, 0.0)
         old = "FROM requests WHERE time_unix_s < ?1"
         senders = f"SELECT request_id, caller {old} UNION SELECT request_id, '{ANY_CALLER}' {old}"
         theirs = f"(request_id, caller) IN ({senders})"
         history_count = self.history_count()
         with self.database:
             self.database.execute(f"DELETE FROM events WHERE time_unix_s < ?1 OR {theirs}", [before_unix_s])
-            row_count = self.tables.expire(before_unix_s)
+            row_count = self.tables.expire(before_unix_s - gap_s)
             request_count = self._remove("time_unix_s < ?", before_unix_s)
         if row_count and (expired := history_count - self.history_count()):
             self.expired_history_count += expired

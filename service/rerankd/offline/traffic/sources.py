@@ -57,7 +57,7 @@ class SharedDay(NamedTuple):
     either: float
 
 
-class Source(NamedTuple):
+class EventSource(NamedTuple):
     number: int
     # Whether another source has the same times.
     adds_to_another: bool = False
@@ -75,18 +75,18 @@ def are_different_sources(days: Sequence[SharedDay]) -> bool:
     return sum(day.equal_pairs for day in whole_days) * 2 < sum(day.pairs for day in whole_days)
 
 
-def timed_source(database: sqlite3.Connection, file: int) -> Source:
+def timed_source(database: sqlite3.Connection, file: int) -> EventSource:
     """Of the staged rows."""
     execute = database.execute
     span = execute(f"SELECT min(time_unix_s), max(time_unix_s) FROM staged WHERE {TIMED}").fetchone()
     if span[0] is None:
-        return Source(0)
+        return EventSource(0)
     own = f"""
         SELECT source FROM table_rows
         WHERE file = ? AND {TIMED} AND time_unix_s IN (SELECT time_unix_s FROM staged WHERE {TIMED})
         GROUP BY source ORDER BY count(*) DESC LIMIT 1"""
     if earlier := execute(own, [file]).fetchone():
-        return Source(earlier[0])
+        return EventSource(earlier[0])
 
     present = f"SELECT DISTINCT source FROM table_rows WHERE {TIMED} AND time_unix_s BETWEEN ? AND ? ORDER BY 1"
     numbers = [number for (number,) in execute(present, span)]
@@ -96,7 +96,7 @@ def timed_source(database: sqlite3.Connection, file: int) -> Source:
         if not are_different_sources(days):
             likeness[number] = sum(day.shared for day in days) / (sum(day.either for day in days) or 1)
     unused = min(set(range(len(numbers) + 1)) - set(numbers))
-    return Source(max(likeness, key=likeness.__getitem__, default=unused), len(likeness) < len(numbers))
+    return EventSource(max(likeness, key=likeness.__getitem__, default=unused), len(likeness) < len(numbers))
 
 
 def untimed_source(database: sqlite3.Connection, file: int, path: Path) -> int:

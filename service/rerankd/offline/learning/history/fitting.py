@@ -8,7 +8,7 @@ import numpy as np
 from rerankd.offline.evaluation.measures import Values
 from rerankd.offline.fitting.fitter import LEAST_LOGIT, fit, rounded
 from rerankd.offline.fitting.lists import Lists
-from rerankd.offline.learning.history.samples import Sample
+from rerankd.offline.learning.history.samples import EventSample
 from rerankd.offline.learning.weighing import WeightFitter, field_columns, field_terms
 from rerankd.pipeline.outcome import Outcome
 from rerankd.ranking.ranker import Stage, Weights
@@ -30,7 +30,7 @@ class FirstStageLists:
         self._queries: list[int] = []
         self.periods: list[int] = []
 
-    def add(self, period: int, sample: Sample, outcomes: Iterable[tuple[int, Outcome]]) -> None:
+    def add(self, period: int, sample: EventSample, outcomes: Iterable[tuple[int, Outcome]]) -> None:
         gains = sample.gains()
         for query, outcome in outcomes:
             tier = outcome.scoring.ranking.first_stage
@@ -58,7 +58,7 @@ class FirstStageLists:
 class TierLists:
     """One model's tier for each query, with the logit apart from the rest of the key."""
 
-    def __init__(self, stage: Stage, sample: Sample, start_logit: float) -> None:
+    def __init__(self, stage: Stage, sample: EventSample, start_logit: float) -> None:
         self._stage = stage
         self._gains = sample.gains()
         self._start = {"key": 1.0, "logit": start_logit}

@@ -11,8 +11,8 @@ from rerankd.offline.evaluation.statistics import Gain
 from rerankd.offline.fitting.gate import beats, gain_over, is_enough_feedback, keeps_up
 from rerankd.offline.learning.catalogue import Catalogue
 from rerankd.offline.learning.flags import LearnFlags
-from rerankd.offline.learning.history.samples import Pages, Sample, sample
-from rerankd.offline.learning.history.searching import Order, Searcher
+from rerankd.offline.learning.history.samples import EventSample, Pages, sample
+from rerankd.offline.learning.history.searching import HistorySearcher, Order
 from rerankd.offline.learning.history.trial import HELD, Trial
 from rerankd.offline.learning.traffic import SHARED, Origin, Traffic
 from rerankd.offline.learning.usage import DAY_S
@@ -22,7 +22,7 @@ from rerankd.ranking.ranker import Ranker
 
 
 @dataclass(frozen=True)
-class Comparison:
+class OrdersCompared:
     """On some of the held-out events."""
 
     event_count: int
@@ -50,7 +50,7 @@ class HistoryLearning:
     half_life_days: float | None = None
     plan: Plan | None = None
     # By "all", "repeated" and "new". Empty if there is too little history.
-    held_out: Mapping[str, Comparison] = field(default_factory=dict)
+    held_out: Mapping[str, OrdersCompared] = field(default_factory=dict)
     # "memory" and "weights", as far as they now differ from the incumbent's.
     changes: Sequence[str] = ()
     # None if the weights stay.
@@ -82,7 +82,7 @@ def learn_from_history(
 
     origins = traffic.origins(incumbent)
     is_ours = origins[SHARED] in (Origin.THIS_LEDGER, Origin.JUDGMENTS)
-    with closing(Searcher(settings, catalogue, traffic.text)) as searcher, traffic.over_time(SHARED) as earlier:
+    with closing(HistorySearcher(settings, catalogue, traffic.text)) as searcher, traffic.over_time(SHARED) as earlier:
         current = incumbent.under(searcher.fingerprint_parts)
         trial = Trial(traffic, searcher, earlier, current, held, flags.budget_ms)
         pages = trial.learned_pages()
@@ -127,10 +127,10 @@ def _by_counts(counts: Mapping[str, float], default: Sequence[str]) -> list[str]
     return list(dict.fromkeys([*clicked, *default]))
 
 
-def _compared(events: Sample, pages: Mapping[str, Pages]) -> Comparison:
+def _compared(events: EventSample, pages: Mapping[str, Pages]) -> OrdersCompared:
     measured = {name: events.measured(one) for name, one in pages.items()}
     others = [name for name in ("default", "incumbent", "counting") if name in measured]
-    return Comparison(
+    return OrdersCompared(
         event_count=round(events.counts.sum()),
         query_count=len(events.asked),
         mrr={name: float(one.quality.mean()) for name, one in measured.items()},

@@ -19,7 +19,7 @@ Pages = dict[int, list[str]]
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class EventSample:
     """Each array has a value for each event."""
 
     start_s: float
@@ -52,9 +52,9 @@ class Sample:
         quality = weights / weights.mean() / np.array(ranks)
         return Measured(quality, np.zeros(len(quality)), self.queries, self.sessions, self.doc_ids)
 
-    def among(self, kept: NDArray[np.bool_]) -> "Sample":
+    def among(self, kept: NDArray[np.bool_]) -> "EventSample":
         columns = (self.queries, self.sessions, self.doc_ids, self.counts, self.weights, self.shares)
-        return Sample(self.start_s, *(column[kept] for column in columns))  # type: ignore[arg-type]
+        return EventSample(self.start_s, *(column[kept] for column in columns))  # type: ignore[arg-type]
 
     def _bounded(self) -> Values:
         values = self.weights * self.shares
@@ -67,7 +67,7 @@ def period_starts_s(history: HistoryEvents) -> list[float]:
     return np.quantile(times_s, np.arange(PERIODS) / PERIODS).tolist()  # type: ignore[no-any-return]
 
 
-def sample(history: HistoryEvents, period: int, query_count: int) -> Sample:
+def sample(history: HistoryEvents, period: int, query_count: int) -> EventSample:
     """Draws events at random until they have this many different queries, and takes all the events of those."""
     events = history.events
     start_s, end_s = [*period_starts_s(history), np.inf][period : period + 2]
@@ -79,7 +79,7 @@ def sample(history: HistoryEvents, period: int, query_count: int) -> Sample:
     _, groups, sizes = np.unique(events.queries[rows], return_inverse=True, return_counts=True)
     shares = drawn_share / (1 - (1 - drawn_share) ** sizes[groups])
     doc_ids = np.array([events.doc_ids[number] for number in events.documents[rows].tolist()], np.str_)
-    return Sample(
+    return EventSample(
         start_s,
         events.queries[rows],
         history.sessions[rows],

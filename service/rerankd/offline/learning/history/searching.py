@@ -21,7 +21,7 @@ from rerankd.pipeline.runtime import Runtime
 from rerankd.ranking.fusion import ArmName, fuse
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.ranker import Ranker
-from rerankd.ranking.target import Options
+from rerankd.ranking.target import Options, resolve
 
 # What a team with its own engine is taken to send: that engine's head, and then what Suggest adds.
 ENGINE_DEPTH = 50
@@ -36,7 +36,7 @@ class Order(NamedTuple):
     memory: Memory | None = None
 
 
-class Searcher:
+class HistorySearcher:
     def __init__(self, settings: Config, catalogue: Catalogue, text_of: Callable[[int], str]) -> None:
         self._catalogue = catalogue
         self._text_of = text_of
@@ -95,7 +95,8 @@ class Searcher:
 
     def _run(self, pipeline: Pipeline, query: int, options: Options) -> Outcome:
         text = self._text_of(query)[: self._settings.max_query_chars]
-        documents = None if self._index else self._documents(text, pipeline.memory)
+        suggests = resolve(Options(), pipeline.config.options, ()).remembers
+        documents = None if self._index else self._documents(text, pipeline.memory if suggests else None)
         return self._runner.run(pipeline.run(Request(text, "", time.monotonic(), options, documents)))
 
     def _documents(self, query: str, memory: Memory | None) -> list[GivenDocument]:

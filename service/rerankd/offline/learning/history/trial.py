@@ -9,8 +9,8 @@ from rerankd.offline.fitting.fitter import rounded
 from rerankd.offline.fitting.gate import MIN_QUERIES
 from rerankd.offline.fitting.lists import Mask
 from rerankd.offline.learning.history.fitting import PROBED, FirstStageLists, TierLists, with_logit
-from rerankd.offline.learning.history.samples import Pages, Sample, sample
-from rerankd.offline.learning.history.searching import Order, Searcher
+from rerankd.offline.learning.history.samples import EventSample, Pages, sample
+from rerankd.offline.learning.history.searching import HistorySearcher, Order
 from rerankd.offline.learning.memories import Earlier
 from rerankd.offline.learning.traffic import Traffic
 from rerankd.offline.learning.usage import PERIODS
@@ -37,7 +37,13 @@ class Trial:
     """
 
     def __init__(
-        self, traffic: Traffic, searcher: Searcher, earlier: Earlier, current: Incumbent, held: Sample, budget_ms: float
+        self,
+        traffic: Traffic,
+        searcher: HistorySearcher,
+        earlier: Earlier,
+        current: Incumbent,
+        held: EventSample,
+        budget_ms: float,
     ) -> None:
         self._searcher = searcher
         self._current = current
