@@ -126,8 +126,8 @@ def learn(
     with learning_folder(out, config, index) as folder:
         if tunes or run:
             check_source(index, run, corpus, folder.settings.searches)
-        elif index and corpus:
-            raise InputError("give --index DIR or --corpus FILE, not both")
+        elif corpus and folder.settings.searches:
+            raise InputError("--corpus is for a server with no index, and --index or the config names one; drop either")
         from rerankd.offline.learning.learning import learn as run_learning
 
         try:

@@ -30,7 +30,9 @@ def needs_preorder(given: Retrieved, target: Target) -> bool:
     if target.ranked or not 0 < len(given.candidates) <= target.plan.depth:
         return False
     weighs_order = any(weights.rank for stage, weights in target.weights.items() if stage is not Stage.FIRST_STAGE)
-    return not (weighs_order or given.has_given_scores)
+    first = target.weights.get(Stage.FIRST_STAGE)
+    weighs_scores = first is None or bool(first.given_score or first.lexical or first.dense)
+    return not (weighs_order or (given.has_given_scores and weighs_scores))
 
 
 def with_preorder(ranker: Ranker) -> Ranker:

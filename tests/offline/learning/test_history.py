@@ -105,6 +105,8 @@ def test_judgments_join_the_memory_and_leave_weights_that_they_cannot_measure(of
     memory = open_memory(config.memory, load_embedder)
     assert Vote("Alder", 1.0, ANY, True) in memory.entries.votes(memory.row_of("laptop problem"))
     assert config.options == learned.config.options and "judged_query_count" not in report
+    with pytest.raises(InputError, match="was learned from judgments, which would be lost"):
+        learn(office, copy, events=learned.events)
 
 
 def test_a_request_log_adds_to_the_history_s_memory(office, learned, copy, tmp_path):
@@ -119,7 +121,11 @@ def test_a_request_log_adds_to_the_history_s_memory(office, learned, copy, tmp_p
 @pytest.mark.parametrize(
     ("rows", "flags", "cause"),
     [
-        ([(NOW, "s", "desk", "SKU-1")], {}, r"no document in .* is in the index; there is the id 'SKU-1' in the first"),
+        (
+            [(NOW, "s", "desk", "SKU-1")],
+            {},
+            r"no document in .* is in the index: it names 'SKU-1', and the index has ids",
+        ),
         ([("last Tuesday", "s", "desk", "Oak")], {}, "last Tuesday"),
         ([(NOW, "s", "desk", "Oak")], {"index": None}, "needs the documents; give --index DIR or --corpus FILE"),
     ],
@@ -131,6 +137,15 @@ def test_a_history_that_cannot_be_used_is_refused_and_changes_nothing(office, co
         with pytest.raises(InputError, match=cause):
             learn(office, out, events=events, **flags)
     assert served_files(copy) == before and not (tmp_path / "new").exists()
+
+
+def test_the_wrong_documents_do_not_take_a_stored_history_out_of_the_memory(office, copy, tmp_path):
+    before = served_files(copy)
+    corpus = write_history(tmp_path / "other.csv", [("x1", "A lamp")], ("id", "text"))
+    log = office_log(tmp_path / "log", 1, start=60 * DAY)
+    with pytest.raises(InputError, match=r"no document in the history in .* is in .*other\.csv"):
+        learn(office, copy, index=None, corpus=corpus, records=log.path)
+    assert served_files(copy) == before
 
 
 def test_too_little_history_says_so_and_keeps_the_incumbent(office, learned, tmp_path):

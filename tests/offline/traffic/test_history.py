@@ -97,17 +97,17 @@ def test_each_column_is_read_back_from_the_earliest(ledger, save):
         "value='revenue', count='count', user='user'.",
         "In a.csv, rows with no query or request id are left out: 1, from line 7.",
     ]
-    assert ledger.history_changed and ledger.newest_unix_s() == MONDAY + 60
+    assert ledger.has_new_history() and ledger.newest_unix_s() == MONDAY + 60
 
 
 def test_exports_that_overlap_count_an_event_once_and_true_repeats_each(ledger, save):
     first, twice, last = "2026-01-05,s,desk,a\n", "2026-01-06,s,desk,b\n" * 2, "2026-01-07,s,desk,c\n"
     ledger.read([], [save("a.csv", HEADER + first + twice), save("b.csv", HEADER + twice)])
     assert pairs(ledger) == ["desk>a", "desk>b", "desk>b"]
-    ledger.history_changed = False
-    assert ledger.read([], [save("copy.csv", HEADER + first)]) == 1 and not ledger.history_changed
+    ledger.note_history_learned()
+    assert ledger.read([], [save("copy.csv", HEADER + first)]) == 1 and not ledger.has_new_history()
     ledger.read([], [save("b.csv", HEADER + last)])
-    assert pairs(ledger) == ["desk>a", "desk>b", "desk>b", "desk>c"] and ledger.history_changed
+    assert pairs(ledger) == ["desk>a", "desk>b", "desk>b", "desk>c"] and ledger.has_new_history()
 
 
 def test_a_days_total_that_has_grown_replaces_the_earlier_one(ledger, save):
@@ -172,7 +172,7 @@ def test_a_file_whose_ids_are_refused_leaves_nothing_and_can_be_read_again(ledge
     table = save("a.csv", "query,sku,action\nsecret,b,click\nsecret,a,click\nsecret,b,click\nsecret,c,hover\n")
     with pytest.raises(InputError, match=r"a.csv has \['a', 'b'\]"):
         ledger.read([], [table], refuse)
-    assert (pairs(ledger), read_history(ledger).skipped, ledger.history_changed) == ([], {}, False)
+    assert (pairs(ledger), read_history(ledger).skipped, ledger.has_new_history()) == ([], {}, False)
     assert b"secret" not in (tmp_path / "ledger").read_bytes()
     assert (ledger.read([], [table]), ledger.history_count()) == (1, 3)
 
@@ -183,8 +183,7 @@ def test_a_forgotten_session_or_user_leaves_no_history_and_does_not_come_back(le
     tenant = write_log(tmp_path / "log", request("r1", scope="acme", caller="acme", session_id="other"))
     ledger.read([tenant], [save("a.csv", "session,user,query,sku\n" + rows)])
     assert ledger.clicked_text_keys([name]) == {text_key(f"secret {n}") for n in range(1, 600, 2)}
-    ledger.history_changed = False
-    assert ledger.forget([name]) == 300 and ledger.history_changed
+    assert ledger.forget([name]) == 300
     assert b"secret" not in (tmp_path / "ledger").read_bytes()
     ledger.read([], [save("b.csv", "session,user,query,sku\n" + rows + "visit-1,user-1,secret too,a\n")])
     assert ledger.history_count() == 300 and b"secret" not in (tmp_path / "ledger").read_bytes()

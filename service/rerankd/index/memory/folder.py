@@ -116,6 +116,10 @@ def write_memory(
     return folder
 
 
+def read_spec(folder: Path) -> DenseSpec:
+    return _verified_manifest(folder).embedding
+
+
 def read_content(folder: Path, wanted: Callable[[str, int], bool] = lambda scope, key: True) -> Content:
     """With the past queries that are `wanted`, which is given each one's scope and text key."""
     manifest = _verified_manifest(folder)

@@ -50,14 +50,12 @@ class Catalogue:
     def present(self, doc_ids: Iterable[str]) -> set[str]:
         return {doc_id for batch in _batches([*set(doc_ids)]) for doc_id in self.index.store.passing(batch, ())}
 
-    def check_ids(self, path: Path, doc_ids: Sequence[str]) -> None:
+    def check_ids(self, place: Path | str, doc_ids: Sequence[str]) -> None:
         if doc_ids and not self.present(doc_ids):
-            ours = "".join(f" and {shown(one)} in the second" for one, _ in islice(self.index.store.documents(), 1))
+            examples = islice(self.index.store.documents(), 1)
+            ours = "".join(f", and {self.name} has ids such as {shown(one)}" for one, _ in examples)
             advice = "; if the corpus has these ids in another column, give --id-column" if self.corpus else ""
-            raise InputError(
-                f"no document in {path} is in {self.name}; there is the id {shown(doc_ids[0])} in the first"
-                f"{ours}{advice}"
-            )
+            raise InputError(f"no document in {place} is in {self.name}: it names {shown(doc_ids[0])}{ours}{advice}")
 
     def metadata(self, doc_ids: Iterable[str]) -> dict[str, Mapping[str, Any]]:
         keys = [(doc_id, 0) for doc_id in sorted(self.present(doc_ids))]

@@ -25,6 +25,7 @@ REPORT_FILE = "report.html"
 LEDGER_FILE = "ledger.db"
 SWEEP_PREFIX = "sweep-"
 SCRATCH_PREFIX = ".scratch-"
+_JUDGED_FILE = "judged.txt"
 _LOCK_FILE = "learn.lock"
 _HEX = "[0-9a-f]"
 
@@ -45,6 +46,14 @@ class LearningFolder:
     @property
     def sweeps(self) -> list[Path]:
         return [*self.path.glob(f"{SWEEP_PREFIX}{_HEX * 8}.jsonl")]
+
+    @property
+    def has_judgments(self) -> bool:
+        return bool(self.sweeps) or (self.path / _JUDGED_FILE).exists()
+
+    def note_judgments(self) -> None:
+        """For those that join the memory with no sweep to show for it."""
+        write_lines(self.path / _JUDGED_FILE, ["The memory here holds judgments, so every learning needs them.\n"])
 
     @property
     def has_learned(self) -> bool:

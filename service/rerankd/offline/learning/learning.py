@@ -21,7 +21,7 @@ from rerankd.offline.learning.judged import JudgedQueries
 from rerankd.offline.learning.judgments.learning import learn_from_judgments
 from rerankd.offline.learning.memories import MemoryBuilder
 from rerankd.offline.learning.report import Learned
-from rerankd.offline.learning.traffic import SHARED, Origin, Traffic
+from rerankd.offline.learning.traffic import SHARED, Origin, Traffic, is_stray
 from rerankd.offline.reports.page import page
 from rerankd.offline.reports.report import Report
 from rerankd.offline.reports.words import counted
@@ -35,7 +35,6 @@ from rerankd.pipeline.rerankers import for_index
 
 # By then evidence has faded to a sixteenth, at the default half-life.
 KEPT_S = 365 * 86_400
-_LEAST_CHECKED_IDS = 10
 _NEEDS_DOCUMENTS = "learning from click history needs the documents; give --index DIR or --corpus FILE"
 
 
@@ -45,7 +44,7 @@ def learn(judged: JudgedQueries | None, folder: LearningFolder, flags: LearnFlag
     A folder's ledger always counts, so that feedback is never dropped for want of a flag.
     """
     measurable = judged if judged and judged.is_measurable else None
-    if folder.sweeps and not measurable:
+    if folder.has_judgments and not measurable:
         raise InputError(
             f"{folder.path} was learned from judgments, which would be lost; give them too, or another --out"
         )
@@ -62,17 +61,22 @@ def learn(judged: JudgedQueries | None, folder: LearningFolder, flags: LearnFlag
 
         # Before the documents are opened, so that nothing about them can stop a session from being forgotten.
         has_new_history = _update(ledger, open_catalogue, folder, flags, learned.notes) if ledger else False
-        builder = MemoryBuilder(folder.path, folder.settings, open_catalogue(), flags.embedding_model, ledger)
         serving = incumbent = folder.incumbent(keeps_depths=not measurable)
+        builder = MemoryBuilder(
+            folder.path, folder.settings, open_catalogue(), flags.embedding_model, ledger, incumbent.memory
+        )
         aliases: Mapping[str, str] = {}
         try:
             aliases = builder.open(incumbent.memory).aliases if incumbent.memory else {}
         except BadMemoryError as error:
             learned.notes.append(f"The memory that was served cannot be used, and is left out: {error}.")
-            serving = incumbent.changed(memory=None)
+            serving = incumbent.without_memory()
         traffic = Traffic(folder.path, ledger, judged, open_catalogue(), builder, aliases)
 
         if measurable and ledger and _rests_on_traffic(serving, traffic):
+            if catalogue := traffic.catalogue:
+                catalogue.check_ids(measurable.judgments.path, measurable.relevant())
+            folder.note_judgments()
             learned.notes.append(
                 "The weights were fitted to traffic, with signals that judged queries do not have, so the judgments "
                 "only join the memory. To fit to them afresh, give a new --out."
@@ -87,10 +91,11 @@ def learn(judged: JudgedQueries | None, folder: LearningFolder, flags: LearnFlag
                 serving = _with_feedback(traffic, ledger, serving, folder.settings, frozen, learned)
             if flags.forget and serving.memory == incumbent.memory:
                 serving = _with_memory_renamed(serving, folder, builder, ledger)
+            ledger.note_history_learned()
     if judged and not measurable:
         queries = counted(judged.count, "judged query is", "judged queries are")
         learned.notes += judged.judgments.notes
-        learned.notes.append(f"{queries} too few to measure on, and can only add to a memory from feedback.")
+        learned.notes.append(f"{queries} too few to measure on, and can only add to a memory from clicks.")
 
     report = learned.report()
     write_lines(folder.path / REPORT_FILE, [page(report)])
@@ -131,8 +136,7 @@ def _update(
     """Returns whether it read any new history. It adds to `notes`."""
 
     def check_ids(path: Path, doc_ids: Sequence[str]) -> None:
-        # Beside a log, a few rows are history only because their requests were not logged.
-        if ledger.request_count() and len(doc_ids) < _LEAST_CHECKED_IDS:
+        if is_stray(ledger, doc_ids):
             return
         if catalogue := open_catalogue():
             catalogue.check_ids(path, doc_ids)
@@ -140,7 +144,7 @@ def _update(
             raise InputError(f"{path}: {_NEEDS_DOCUMENTS}")
 
     ledger.read(flags.records, flags.events, check_ids)
-    has_new_history = ledger.history_changed
+    has_new_history = ledger.has_new_history()
     if flags.forget:
         # The memories go first, since afterwards the ledger could not say what to erase from them.
         text_keys = ledger.clicked_text_keys(flags.forget, flags.key_name)
@@ -184,6 +188,7 @@ def _with_history(
     if traffic.catalogue and not is_settled:
         serving, learned.history = learn_from_history(traffic, serving, settings, traffic.catalogue, flags, frozen)
         return serving
+    learned.notes += traffic.history.notes
     if is_remembered:
         learned.notes.append("The history is not measured again, and the memory still holds it.")
     else:
@@ -203,7 +208,13 @@ def _with_feedback(
             "The log is from other models than those in the settings, so it cannot change the weights. If "
             "the server runs the log's models, name them in --config."
         )
-    serving, learned.feedback = learn_from_feedback(traffic, ledger, serving, frozen, keeps_weights=is_older)
+    needed = {"fields": not traffic.catalogue, "adapter": not (traffic.catalogue and traffic.catalogue.has_vectors)}
+    tiers = serving.config.options.weights.values()
+    if unseen := [name for name, lacks in needed.items() if lacks and any(getattr(one, name) for one in tiers)]:
+        learned.notes.append(
+            f"The weights stay, since {' and '.join(unseen)} cannot be measured without the documents."
+        )
+    serving, learned.feedback = learn_from_feedback(traffic, ledger, serving, frozen, is_older or bool(unseen))
     return serving
 
 
@@ -223,7 +234,7 @@ def _with_memory_renamed(
     if not (serving.memory and serving.memory.parent.samefile(folder.path)):
         return serving
     if not (left := read_content(serving.memory)).inherited:
-        return serving.changed(memory=None)
+        return serving.without_memory()
     memory = builder.build({}, left)
     ours = {scope for scope in memory.scopes if ledger.is_source_of(serving.memory.name, scope)}
     ledger.note_source_of(memory.folder.name, ours)

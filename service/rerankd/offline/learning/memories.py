@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from heapq import nlargest
@@ -16,7 +16,7 @@ from rerankd.common.errors import BadMemoryError, InputError
 from rerankd.config.settings import Config
 from rerankd.index.manifest import DenseSpec
 from rerankd.index.memory.entries import Vote
-from rerankd.index.memory.folder import Content, open_memory, spec_of, write_memory
+from rerankd.index.memory.folder import Content, open_memory, read_spec, spec_of, write_memory
 from rerankd.index.memory.memory import Memory
 from rerankd.index.protocols import Embedder
 from rerankd.index.scopes import unscoped
@@ -42,8 +42,15 @@ class MemoryBuilder:
     """With a ledger, each of its queries is embedded only once, however many nights it is learned from."""
 
     def __init__(
-        self, folder: Path, settings: Config, catalogue: Catalogue | None, model: str | None, ledger: Ledger | None
+        self,
+        folder: Path,
+        settings: Config,
+        catalogue: Catalogue | None,
+        model: str | None,
+        ledger: Ledger | None,
+        served: Path | None = None,
     ) -> None:
+        """With no dense arm and no `model`, it embeds as the `served` memory does."""
         self._folder = folder
         self._settings = settings
         self._catalogue = catalogue
@@ -52,6 +59,10 @@ class MemoryBuilder:
         self._dense = catalogue.index.manifest.dense if catalogue else None
         if self._dense and model not in (None, self._dense.model):
             raise InputError(f"--embedding-model is {model}, and the memory must use the index's, {self._dense.model}")
+        if served and not (self._dense or model):
+            with suppress(BadMemoryError):
+                self._dense = read_spec(served)
+                self._model = self._dense.model
 
     @cached_property
     def _embedder(self) -> Embedder:

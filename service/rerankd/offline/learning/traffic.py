@@ -1,7 +1,7 @@
 """All of a learning's evidence, by scope, and the memory that is made from it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum, auto
 from pathlib import Path
@@ -25,6 +25,12 @@ from rerankd.offline.tuning.incumbent import Incumbent
 # The scope of keys with no filter, of a server with no keys, and of history and judgments. Only its evidence may change
 # what all scopes share.
 SHARED = ""
+_MOST_STRAY_DOCUMENTS = 9
+
+
+def is_stray(ledger: Ledger, doc_ids: Sequence[str]) -> bool:
+    """Beside a log, a few documents' events are history only because their requests were not logged."""
+    return bool(ledger.request_count()) and len(doc_ids) <= _MOST_STRAY_DOCUMENTS
 
 
 class Origin(Enum):
@@ -62,7 +68,11 @@ class Traffic:
                     advance(self.logged[scope].tallies.request_count)
         if ledger and ledger.history_count():
             log_start_s = self.logged[SHARED].tallies.period_starts_s[0] if SHARED in self.logged else time.time()
-            self.history = events_of(read_history(ledger), catalogue, log_start_s)
+            history = read_history(ledger)
+            # The wrong documents would otherwise take all of it out of the memory.
+            if catalogue and not is_stray(ledger, history.doc_ids):
+                catalogue.check_ids(f"the history in {folder}", history.doc_ids)
+            self.history = events_of(history, catalogue, log_start_s)
 
         strengths = judged.strengths() if judged else {}
         self._judged_texts = {query_number(text): text for text in strengths}

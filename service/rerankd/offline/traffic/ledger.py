@@ -79,8 +79,7 @@ class Ledger:
         database.create_function("request_number", 2, number_of, deterministic=True)
         database.create_function("hit_id", 2, self._hit_id)
         self.tables = EventTables(database)
-        # These two are about what this process has done.
-        self.history_changed = False
+        # By this process.
         self.expired_history_count = 0
         # By scope, or under None for all of them: the events that named a hit, once `impressions` has run to its end.
         self._joined: dict[str | None, Counter[Fate]] = {}
@@ -107,7 +106,7 @@ class Ledger:
         files += [(path, partial(self._add_table, check_ids, takes_history)) for path in tables]
         new = 0
         self._reset_join()
-        with self._watching_history(), progress("Reading files", len(files)) as advance:
+        with progress("Reading files", len(files)) as advance:
             for path, add in files:
                 if self._once(path, add, is_table=path in tables):
                     new += 1
@@ -261,7 +260,7 @@ class Ledger:
         execute = self.database.execute
         theirs = "request_number(session, scope) IN forgotten"
         history_count = self.history_count()
-        with self._watching_history(), self.database:
+        with self.database:
             rows = [(number_of(*one),) for one in self._sessions(session_ids, caller)]
             self.database.executemany("INSERT OR IGNORE INTO forgotten VALUES (?)", rows)
             for names in execute(f"SELECT request_id, caller FROM requests WHERE {theirs}"):
@@ -316,14 +315,17 @@ class Ledger:
             request_count = self._remove("time_unix_s < ?", before_unix_s)
         if row_count and (expired := history_count - self.history_count()):
             self.expired_history_count += expired
-            self.history_changed = True
         self._scrub(request_count + row_count)
 
-    @contextmanager
-    def _watching_history(self) -> Iterator[None]:
-        before = self.tables.history_digest()
-        yield
-        self.history_changed |= self.tables.history_digest() != before
+    def has_new_history(self) -> bool:
+        """Whether it has changed since `note_history_learned`."""
+        learned = self.database.execute("SELECT digest FROM learned_history").fetchall()
+        return bool(self.history_count()) and learned != [(repr(self.tables.history_digest()),)]
+
+    def note_history_learned(self) -> None:
+        with self.database:
+            self.database.execute("DELETE FROM learned_history")
+            self.database.execute("INSERT INTO learned_history VALUES (?)", [repr(self.tables.history_digest())])
 
     def _forget_events(self, request_id: str, caller: str) -> None:
         """An event names no session, so its request is what it is known by."""

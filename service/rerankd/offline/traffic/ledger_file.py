@@ -37,27 +37,22 @@ DELETE FROM files;
 CREATE INDEX requests_by_scope ON requests (scope, query, time_unix_s);
 CREATE TABLE remembered (memory TEXT, scope TEXT, UNIQUE (memory, scope));
 """
-# The rest of that step. event_tables.py says what these hold.
+# The rest of that step. event_tables.py and sources.py say what these hold.
 _EVENT_TABLES = """
 ALTER TABLE events ADD COLUMN value REAL;
-CREATE TABLE table_files (path TEXT PRIMARY KEY, flags TEXT, skipped BLOB, notes BLOB);
+CREATE TABLE table_files (path TEXT PRIMARY KEY, flags TEXT, skipped BLOB, notes BLOB, name TEXT, column_roles TEXT);
 CREATE TABLE table_rows (
     event INTEGER, repeat INTEGER, file INTEGER, row INTEGER, request_id TEXT, query INTEGER, doc_id TEXT, action TEXT,
-    time_unix_s REAL, session INTEGER, user INTEGER, position REAL, value REAL, count REAL,
+    time_unix_s REAL, session INTEGER, user INTEGER, position REAL, value REAL, count REAL, other_ids TEXT,
+    source INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (event, repeat, file)
 ) WITHOUT ROWID;
 CREATE TABLE searches (
-    request_id TEXT PRIMARY KEY, file INTEGER, query INTEGER, time_unix_s REAL, session INTEGER, user INTEGER
+    request_id TEXT PRIMARY KEY, file INTEGER, query INTEGER, time_unix_s REAL, session INTEGER, user INTEGER,
+    other_ids TEXT
 ) WITHOUT ROWID;
-"""
-# sources.py says what a source is.
-_SOURCES = """
-ALTER TABLE table_files ADD COLUMN name TEXT;
-ALTER TABLE table_files ADD COLUMN column_roles TEXT;
-ALTER TABLE table_rows ADD COLUMN other_ids TEXT;
-ALTER TABLE table_rows ADD COLUMN source INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE searches ADD COLUMN other_ids TEXT;
 CREATE TABLE untimed_files (file INTEGER, digest INTEGER, source INTEGER);
+CREATE TABLE learned_history (digest TEXT);
 """
 
 
@@ -81,5 +76,3 @@ def bring_up_to_date(database: sqlite3.Connection, path: Path | None) -> None:
             database.executemany("INSERT INTO remembered VALUES (?, NULL)", [(one.name,) for one in memories])
     if "table_rows" not in tables:
         database.executescript(f"BEGIN; {_EVENT_TABLES} COMMIT;")
-    if "untimed_files" not in tables:
-        database.executescript(f"BEGIN; {_SOURCES} COMMIT;")

@@ -72,6 +72,10 @@ class Incumbent:
         """A key that is None goes."""
         return Incumbent({key: value for key, value in {**self.keys, **keys}.items() if value is not None})
 
+    def without_memory(self) -> "Incumbent":
+        arms = [arm for arm in self.keys.get("arms") or () if arm != ArmName.MEMORY]
+        return self.changed(memory=None, arms=arms or None)
+
     def without_weights(self) -> "Incumbent":
         return self.changed(**dict.fromkeys(["prior_weight", *WEIGHT_KEYS.values(), *FIELDS_KEYS]))
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -82,14 +83,52 @@ def learn_from_history(
 
     origins = traffic.origins(incumbent)
     is_ours = origins[SHARED] in (Origin.THIS_LEDGER, Origin.JUDGMENTS)
+    counts = traffic.usage(SHARED).counts(held.asked, held.start_s)
+    verdict = _judge(traffic, incumbent, is_ours, held, settings, catalogue, flags.budget_ms)
+    pages = {**verdict.pages}
+    pages["counting"] = {query: _by_counts(counts[query], pages["default"][query]) for query in held.asked}
+    ranker, successor = verdict.better if verdict.better and not frozen else (None, incumbent)
+    replaces = ranker is not None
+    if (replaces and successor.weighs_memory) or (is_ours and verdict.incumbent_keeps_up):
+        successor = successor.changed(memory=traffic.renew(incumbent, {SHARED}, origins))
+    repeated = np.array([bool(counts[query]) for query in held.queries.tolist()])
+    groups = {"all": held, "repeated": held.among(repeated), "new": held.among(~repeated)}
+    differs = {"memory": successor.memory != incumbent.memory, "weights": replaces}
+    return successor, replace(
+        found,
+        half_life_days=traffic.usage(SHARED).half_life_s / DAY_S if history.has_times else None,
+        plan=verdict.plan,
+        held_out={name: _compared(group, pages) for name, group in groups.items() if len(group.queries)},
+        changes=[name for name, changed in differs.items() if changed],
+        ranker=ranker,
+        fields=successor.keys.get("fields_signal", ()) if replaces else (),
+    )
+
+
+class _Verdict(NamedTuple):
+    pages: Mapping[str, Pages]
+    plan: Plan
+    # The new weights and their config, if they pass the gate.
+    better: tuple[Ranker, Incumbent] | None
+    incumbent_keeps_up: bool
+
+
+def _judge(
+    traffic: Traffic,
+    incumbent: Incumbent,
+    is_ours: bool,
+    held: EventSample,
+    settings: Config,
+    catalogue: Catalogue,
+    budget_ms: float,
+) -> _Verdict:
+    """The models and the trial's memories go when it returns, which leaves room to build the real memory."""
     with closing(HistorySearcher(settings, catalogue, traffic.text)) as searcher, traffic.over_time(SHARED) as earlier:
         current = incumbent.under(searcher.fingerprint_parts)
-        trial = Trial(traffic, searcher, earlier, current, held, flags.budget_ms)
+        trial = Trial(traffic, searcher, earlier, current, held, budget_ms)
         pages = trial.learned_pages()
         depths = {key: value for key, value in current.keys.items() if key in ("mode", "arms", "retrieve_k")}
         pages["default"] = trial.pages("the default", Order(Incumbent(depths)))
-        counts = traffic.usage(SHARED).counts(held.asked, held.start_s)
-        pages["counting"] = {query: _by_counts(counts[query], pages["default"][query]) for query in held.asked}
         if current.keys:
             # A memory from this ledger holds the held-out events, so it is tried as it was before them.
             other = traffic.builder.open(current.memory) if current.memory and not is_ours else None
@@ -99,25 +138,8 @@ def learn_from_history(
             held.measured(one, bounded=True)
             for one in (pages["learned"], pages["default"], pages.get("incumbent", pages["default"]))
         )
-        replaces = not frozen and beats(learned, served) and keeps_up(learned, default)
-        ranker, successor = trial.final() if replaces else (None, incumbent)
-        plan = trial.plan
-        del trial
-
-    if (replaces and successor.weighs_memory) or (is_ours and keeps_up(served, default)):
-        successor = successor.changed(memory=traffic.renew(incumbent, {SHARED}, origins))
-    repeated = np.array([bool(counts[query]) for query in held.queries.tolist()])
-    groups = {"all": held, "repeated": held.among(repeated), "new": held.among(~repeated)}
-    differs = {"memory": successor.memory != incumbent.memory, "weights": replaces}
-    return successor, replace(
-        found,
-        half_life_days=traffic.usage(SHARED).half_life_s / DAY_S if history.has_times else None,
-        plan=plan,
-        held_out={name: _compared(group, pages) for name, group in groups.items() if len(group.queries)},
-        changes=[name for name, changed in differs.items() if changed],
-        ranker=ranker,
-        fields=successor.keys.get("fields_signal", ()) if replaces else (),
-    )
+        passes = beats(learned, served) and keeps_up(learned, default)
+        return _Verdict(pages, trial.plan, trial.final() if passes else None, keeps_up(served, default))
 
 
 def _by_counts(counts: Mapping[str, float], default: Sequence[str]) -> list[str]:

@@ -34,14 +34,14 @@ def headline(found: HistoryLearning) -> str:
     if "weights" in found.changes:
         return f"On {when} events, this config has an MRR@10 of {score(mrr['learned'])}, against {others}."
     measured = f"On {when} events, new weights have an MRR@10 of {score(mrr['learned'])}, against {others}."
-    cause = "An experiment is running" if found.waits_for_experiment else "That is not surely better"
+    cause = "An experiment is running" if found.waits_for_experiment else "That does not pass the test"
     return f"{measured} {cause}, so {kept}{', and its memory is brought up to date' if found.changes else ''}."
 
 
 def notes(found: HistoryLearning) -> list[str]:
     notes = [*found.notes]
     if found.held_out and not found.has_times:
-        notes.append("The history has no times, so nothing fades, and a random fifth is held out. That is hopeful.")
+        notes.append("The history has no times, so nothing fades, and a random fifth is held out, which is optimistic.")
     if found.held_out and found.stands_in:
         notes.append(
             f"BM25's top {ENGINE_DEPTH} stood in for your engine. The learned order's figures take it that you add "

@@ -88,9 +88,8 @@ class HistorySearcher:
         self._runner.close()
 
     def _pipeline(self, order: Order) -> Pipeline:
-        keys = {key: getattr(order.config.config, key) for key in order.config.keys}
-        if order.memory is None and keys.get("arms"):
-            keys["arms"] = tuple(arm for arm in keys["arms"] if arm is not ArmName.MEMORY) or None
+        config = order.config if order.memory else order.config.without_memory()
+        keys = {key: getattr(config.config, key) for key in config.keys}
         return replace(self._runtime.pipeline, written=self._settings.changed(**keys), memory=order.memory)
 
     def _run(self, pipeline: Pipeline, query: int, options: Options) -> Outcome:
