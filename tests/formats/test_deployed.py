@@ -49,12 +49,12 @@ def test_the_log_replays_and_its_feedback_joins_it():
     assert [(event.id, event.action) for event in feedback.events] == [("pumps.md", "click"), ("otters", "not-helpful")]
     with open_ledger() as ledger:
         ledger.read([FOLDER / "log"])
-        assert [impression.actions for impression in ledger.impressions()] == [ACTIONS]
+        assert [impression.actions for impression in ledger.join.impressions()] == [ACTIONS]
 
 
 def test_the_ledger_and_the_learned_config_open(tmp_path):
     with open_ledger(Path(shutil.copy(FOLDER / "learned/ledger.db", tmp_path))) as ledger:
-        [impression] = ledger.impressions()
+        [impression] = ledger.join.impressions()
         assert (ledger.text(impression.query), impression.actions) == ("leaking pump", ACTIONS)
     assert load_config(FOLDER / "learned/rerankd.toml").model_dump(exclude_unset=True)["budget_ms"] == 400
 

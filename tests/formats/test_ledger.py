@@ -15,10 +15,10 @@ def test_a_ledger_opens_with_each_request_in_its_scope(tmp_path, version):
     (tmp_path / "memory-0123456789ab").mkdir()
     for _ in range(2):
         with open_ledger(path) as ledger:
-            clicks = {scope: [one.clicks for one in ledger.impressions(scope)] for scope in ledger.scopes()}
+            clicks = {scope: [one.clicks for one in ledger.join.impressions(scope)] for scope in ledger.join.scopes()}
             assert clicks == {"": [[]], "acme-scope": [[], [0]], "bolt-scope": [[1]]}
             assert ledger.is_source_of("memory-0123456789ab", "acme-scope")
             assert not ledger.is_source_of("memory-ba9876543210", "acme-scope")
     with open_ledger(path) as ledger:
         ledger.read([write_log(tmp_path / "log", request("g2", session_id="gone", scope="bolt-scope", caller="bolt"))])
-        assert (ledger.forget(["s"], "bolt"), ledger.scopes()) == (1, ["", "acme-scope"])
+        assert (ledger.forget(["s"], "bolt"), ledger.join.scopes()) == (1, ["", "acme-scope"])

@@ -183,7 +183,7 @@ def test_a_later_config_is_refused(tmp_path):
 
 def test_the_ledger_opens_and_gives_its_known_clicks(tmp_path):
     with open_ledger(Path(shutil.copy(FOLDER / "ledger.sqlite", tmp_path))) as ledger:
-        first, second = sorted(ledger.impressions(), key=lambda one: one.time_unix_s)
+        first, second = sorted(ledger.join.impressions(), key=lambda one: one.time_unix_s)
         assert (first.actions, second.actions) == ({0: {"click"}}, {1: {"click", "not-helpful"}})
         assert ledger.text(first.query) == "can't remember my login, how do I get back in"
         assert (first.query + 2**63, first.shown.variant) == (text_key(ledger.text(first.query)), "candidate")
@@ -194,4 +194,4 @@ def test_the_ledger_opens_and_gives_its_known_clicks(tmp_path):
 
         # The session "gone" was forgotten, with its request "q03".
         ledger.read([write_log(tmp_path / "log", request("later", session_id="gone"), event("q03", "d1"))])
-        assert (ledger.request_count(), sum(ledger.fates().values()), ledger.forget(["first"])) == (2, 3, 1)
+        assert (ledger.request_count(), sum(ledger.join.fates().values()), ledger.forget(["first"])) == (2, 3, 1)

@@ -189,8 +189,8 @@ def test_the_memory_the_cache_and_the_ledger_are_kept_by_scope(shop, tmp_path):
     ]
     with reading("shop"), open_ledger() as ledger:
         ledger.read([tmp_path / "log"])
-        asked = [(*unscoped(ledger.text(one.query)), one.actions) for one in ledger.impressions()]
-        assert {fate: count for fate, count in ledger.fates().items() if count} == {"counted": 1, "other-key": 1}
+        asked = [(*unscoped(ledger.text(one.query)), one.actions) for one in ledger.join.impressions()]
+        assert {fate: count for fate, count in ledger.join.fates().items() if count} == {"counted": 1, "other-key": 1}
     acme, bolt = (Scope({"tenant": (name,)}).id for name in ("acme", "bolt"))
     assert sorted(scope for scope, _, _ in asked) == sorted(["", acme, acme, bolt])
     assert [(scope, text) for scope, text, actions in asked if actions] == [(bolt, "secret merger")]
@@ -205,7 +205,7 @@ def test_a_key_that_is_barred_from_the_default_collection_does_not_train_it(shop
     for collection in (None, "default"):
         with reading(collection), open_ledger() as ledger:
             ledger.read([tmp_path / "log"])
-            assert [(ledger.text(one.query), one.clicks) for one in ledger.impressions()] == [("allowed", [0])]
+            assert [(ledger.text(one.query), one.clicks) for one in ledger.join.impressions()] == [("allowed", [0])]
 
 
 @pytest.mark.parametrize(

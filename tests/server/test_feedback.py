@@ -10,7 +10,8 @@ from grpc import RpcError, StatusCode
 from typer.testing import CliRunner
 
 from rerankd.cli.main import app
-from rerankd.offline.traffic.ledger import Fate, open_ledger
+from rerankd.offline.traffic.joining import Fate
+from rerankd.offline.traffic.ledger import open_ledger
 from rerankd.records.reading import feedback_files, read_feedback, read_records
 from rerankd.server.feedback import MAX_BYTES, MAX_EVENTS, Rate
 from rerankd.telemetry.log_files import LogFiles
@@ -32,7 +33,7 @@ def sent(folder):
 def joined(*folders):
     with open_ledger() as ledger:
         ledger.read(folders)
-        return list(ledger.impressions()), {fate: count for fate, count in ledger.fates().items() if count}
+        return list(ledger.join.impressions()), {fate: count for fate, count in ledger.join.fates().items() if count}
 
 
 def refusal(send):

@@ -21,7 +21,7 @@ from rerankd.index.protocols import Embedder, VectorArm
 from rerankd.index.vectors import Vectors
 from rerankd.models.defaults import EMBEDDING_MODEL
 from rerankd.models.loading import load_embedder
-from rerankd.pipeline.first_stage import fetch_candidates, vectors_of
+from rerankd.pipeline.candidates import fetch_candidates, vectors_of
 from rerankd.pipeline.outcome import Retrieved, Span
 from rerankd.pipeline.signals import learned_signals
 from rerankd.ranking.boosts import Boost

@@ -17,7 +17,7 @@ from rerankd.index.generations import current_generation, generation_folder
 from rerankd.index.protocols import Embedder
 from rerankd.index.vectors import Vectors
 from rerankd.models.defaults import EMBEDDING_MODEL
-from rerankd.pipeline.first_stage import fetch_candidates
+from rerankd.pipeline.candidates import fetch_candidates
 from rerankd.ranking.fusion import fuse
 from rerankd_client import Client
 from rerankd_loadtest.bench.scale_build import SIZES, Sizes, built, scale_build

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -26,10 +26,11 @@ from rerankd.index.memory.memory import MemoryArm
 from rerankd.index.protocols import DEADLINE, Arm, IndexArm, PartialHits, Passage, PassageStore, VectorArm, is_blank
 from rerankd.index.query_vectors import QUERY_VECTORS, QueryVectors
 from rerankd.pipeline.budget import Budget, wait_s
+from rerankd.pipeline.candidates import fetch_candidates, vectors_of
 from rerankd.pipeline.outcome import Candidate, Retrieved, Span
 from rerankd.pipeline.pace import Lateness, Pace, Stopwatch, Turn
 from rerankd.pipeline.request import MAX_READ_QUERY_CHARS, Request
-from rerankd.ranking.evidence import Codes, quantised
+from rerankd.ranking.evidence import Codes
 from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName, Fused, fuse
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target
@@ -375,32 +376,3 @@ def arm_weights(arms: Mapping[ArmName, Arm], target: Target, config: Config) -> 
     if not target.arms and ArmName.MEMORY in arms and target.remembers:
         names = [*names, ArmName.MEMORY]
     return {name: config.arm_weights.get(name) or 1.0 for name in names}
-
-
-def vectors_of(dense: VectorArm, candidates: Sequence[Candidate]) -> Codes:
-    return quantised(dense.vectors([(one.id, one.passage) for one in candidates]))
-
-
-def fetch_candidates(store: PassageStore, fused: Sequence[Fused], where: Filter = ()) -> list[Candidate]:
-    """On a back end, a document can change between an arm's answer and this. It is left out if it no longer passes."""
-    return candidates_of(fused, store.fetch([(one.doc_id, one.passage) for one in fused], where))
-
-
-def candidates_of(fused: Sequence[Fused], fetched: Iterable[Passage]) -> list[Candidate]:
-    passages = {(passage.doc_id, passage.number): passage for passage in fetched}
-    return [
-        Candidate(
-            one.doc_id,
-            passage.title,
-            passage.text,
-            one.passage,
-            passage.metadata,
-            one.ranks,
-            one.scores,
-            None,
-            passage.place,
-            passage.count,
-        )
-        for one in fused
-        if (passage := passages.get((one.doc_id, one.passage)))
-    ]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cachetools import TTLCache
 
 from rerankd.config.settings import Config
-from rerankd.pipeline.first_stage import candidates_of
+from rerankd.pipeline.candidates import candidates_of
 from rerankd.pipeline.outcome import Candidate, Retrieved, Scoring
 from rerankd.pipeline.passages import Fetch
 from rerankd.pipeline.request import Request

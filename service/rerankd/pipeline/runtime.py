@@ -17,9 +17,10 @@ from rerankd.index.protocols import Embedder, LoadEmbedder
 from rerankd.index.writing import Writer, open_writer
 from rerankd.models.parity import PROBE_PAIRS
 from rerankd.models.reranker import Reranker
+from rerankd.pipeline.candidates import fetch_candidates
 from rerankd.pipeline.cascade import Cascade
 from rerankd.pipeline.embedders import embedder_loader
-from rerankd.pipeline.first_stage import FirstStage, fetch_candidates
+from rerankd.pipeline.first_stage import FirstStage
 from rerankd.pipeline.load import Load
 from rerankd.pipeline.notices import warn_of_changes
 from rerankd.pipeline.pipeline import Pipeline

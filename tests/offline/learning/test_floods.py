@@ -60,7 +60,7 @@ def test_a_query_s_weight_is_bounded_and_its_click_rate_kept(tmp_path):
         weights = RequestWeights(ledger, "")
         found = [
             (weights.of(one.row), bool(one.clicks))
-            for one in ledger.impressions()
+            for one in ledger.join.impressions()
             if ledger.text(one.query) == "popular"
         ]
     clicks = sum(weight for weight, clicked in found if clicked)
@@ -79,7 +79,7 @@ def test_a_popular_query_with_one_clear_answer_keeps_that_answer(tmp_path, share
     with open_ledger() as ledger:
         ledger.read([tmp_path])
         weights = RequestWeights(ledger, "")
-        popular = [one for one in ledger.impressions() if ledger.text(one.query) == "popular"]
+        popular = [one for one in ledger.join.impressions() if ledger.text(one.query) == "popular"]
     found = np.average([0 in one.clicks for one in popular], weights=[weights.of(one.row) for one in popular])
     assert found == pytest.approx(share, abs=0.05)
     assert sum(weights.of(one.row) for one in popular) > 40

@@ -75,4 +75,4 @@ def test_another_tenant_s_later_session_of_that_name_is_kept(tmp_path):
                 ledger.forget([session], caller)
         assert ledger.forget(["s"]) == 1
         ledger.read([write_log(tmp_path, *later)])
-        assert (ledger.scopes(), ledger.request_count(), ledger.fates()["counted"]) == ([BOLT["scope"]], 2, 1)
+        assert (ledger.join.scopes(), ledger.request_count(), ledger.join.fates()["counted"]) == ([BOLT["scope"]], 2, 1)

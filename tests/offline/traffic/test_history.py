@@ -63,7 +63,7 @@ def daily(*days):
 
 
 def fates(ledger):
-    return {str(fate): count for fate, count in ledger.fates().items() if count}
+    return {str(fate): count for fate, count in ledger.join.fates().items() if count}
 
 
 def ubi_event(query_id, doc_id, action="click", **fields):
@@ -133,7 +133,7 @@ def test_other_meanings_replace_a_files_history_and_its_events(ledger, save, tmp
     with meanings("cart=conversion", "click=ignore"):
         assert (ledger.read([log], [table]), ledger.read([log], [table])) == (1, 0)
     assert (pairs(ledger), read_history(ledger).skipped) == (["desk>d2"], {"click": 2})
-    assert [one.actions for one in ledger.impressions()] == [{1: {"conversion"}}]
+    assert [one.actions for one in ledger.join.impressions()] == [{1: {"conversion"}}]
 
 
 def test_a_row_is_history_until_its_request_is_logged_and_goes_when_that_expires(ledger, save, tmp_path):

@@ -25,10 +25,10 @@ def credited(folder, *lines):
     """The ids that were clicked, from the earliest, and the events' fates."""
     with open_ledger() as ledger:
         ledger.read([write_log(folder, *lines)])
-        found = [one.shown.hits[rank].id for one in ledger.impressions() for rank in one.clicks]
-        fates = {str(fate): count for fate, count in ledger.fates().items() if count}
+        found = [one.shown.hits[rank].id for one in ledger.join.impressions() for rank in one.clicks]
+        fates = {str(fate): count for fate, count in ledger.join.fates().items() if count}
         if "ambiguous-hit" not in fates:
-            assert [doc_id for *_, doc_ids in ledger.outlines("") for doc_id in doc_ids] == found
+            assert [doc_id for *_, doc_ids in ledger.join.outlines("") for doc_id in doc_ids] == found
         return "".join(found), fates
 
 

@@ -10,6 +10,7 @@ from pytest import approx
 
 from rerankd.common.errors import InputError
 from rerankd.common.text_ids import text_id
+from rerankd.offline.traffic import joining
 from rerankd.offline.traffic import ledger as module
 from rerankd.offline.traffic.impressions import SIGNALS, shown_by
 from rerankd.offline.traffic.ledger import open_ledger
@@ -29,11 +30,11 @@ def ledger():
 
 def actions(ledger):
     """By query, which is `about` and the request's id unless a test gives one."""
-    return {ledger.text(one.query).removeprefix("about "): one.actions for one in ledger.impressions()}
+    return {ledger.text(one.query).removeprefix("about "): one.actions for one in ledger.join.impressions()}
 
 
 def fates(ledger):
-    return {str(fate): count for fate, count in ledger.fates().items() if count}
+    return {str(fate): count for fate, count in ledger.join.fates().items() if count}
 
 
 def test_an_event_counts_once_wherever_and_whenever_it_arrives(ledger, tmp_path):
@@ -116,7 +117,7 @@ def test_a_tables_event_needs_no_key_but_an_id_that_only_one_request_has(ledger,
 def test_ranks_are_those_of_the_page_and_a_bad_vote_undoes_a_click(ledger, tmp_path):
     events = [event("r", "d9"), event("r", "d9", "not-helpful"), event("r", "d1", "conversion"), event("r", "d5")]
     ledger.read([write_log(tmp_path, request("r", hits=[9, 5, 1]), *events)])
-    (one,) = ledger.impressions()
+    (one,) = ledger.join.impressions()
     assert (one.clicks, one.successes) == ([0, 1], [1, 2])
 
 
@@ -125,23 +126,23 @@ def test_a_document_that_had_no_id_is_named_by_its_place_in_the_request(ledger, 
     events = [event("r", doc_id) for doc_id in ("1", "9", "3")]
     ledger.read([write_log(tmp_path, record("r", ranked, hits=[2, 4, 3, 1]), *events)])
     assert (actions(ledger), fates(ledger)) == ({"r": {0: {"click"}, 2: {"click"}}}, {"counted": 2, "not-served": 1})
-    assert sorted(next(ledger.outlines(""))[3]) == ["3", "9", text_id("second")]
+    assert sorted(next(ledger.join.outlines(""))[3]) == ["3", "9", text_id("second")]
 
 
 def test_a_conversion_that_is_sent_several_ways_has_one_value(ledger, tmp_path):
     events = [event("r", "d1", "conversion", value=value) for value in (None, 7.0, 5.0, None)]
     (table := tmp_path / "a.csv").write_text("request_id,doc_id,action,value\nr,d1,purchase,7\nr,d2,click,3\n")
     ledger.read([write_log(tmp_path / "log", request("r"), *events)])
-    assert [one.values for one in ledger.impressions()] == [{0: 7.0}]
+    assert [one.values for one in ledger.join.impressions()] == [{0: 7.0}]
     ledger.read([], [table])
-    assert [one.values for one in ledger.impressions()] == [{0: 7.0}]
+    assert [one.values for one in ledger.join.impressions()] == [{0: 7.0}]
 
 
 def test_a_querys_requests_come_together_from_the_earliest(ledger, tmp_path):
     asked = [("Refund", "s", 4.0), ("other", "s", 3.0), (" refund ", None, 2.0), (None, None, 1.0)]
     requests = [request(str(at), query=text, session_id=session, time_unix_s=at) for text, session, at in asked]
     ledger.read([write_log(tmp_path, *requests)])
-    found = list(ledger.impressions())
+    found = list(ledger.join.impressions())
     assert [one.time_unix_s for one in found] in ([1, 2, 4, 3], [1, 3, 2, 4]) and found[0].query is None
     sessions = [one.session for one in sorted(found, key=lambda one: one.time_unix_s)]
     assert len(set(sessions)) == 3 and sessions[2] == sessions[3]
@@ -247,7 +248,7 @@ def test_the_work_is_linear_and_the_memory_flat_even_if_every_request_has_one_id
             ledger.database.set_progress_handler(lambda: steps.__setitem__(0, steps[0] + 1), 100)
             tracemalloc.start()
             ledger.read([log])
-            ledger.fates()
+            ledger.join.fates()
             ledger.newest_unix_s()
             ledger.forget(["s0"])
             ledger.expire(count / 2)
@@ -260,7 +261,7 @@ def test_the_work_is_linear_and_the_memory_flat_even_if_every_request_has_one_id
 
 
 def test_the_join_scans_each_table_once_and_sorts_nothing(ledger):
-    for query in (module._IMPRESSIONS, module._EVENT_USES):
+    for query in (joining._IMPRESSIONS, joining._EVENT_USES):
         plan = [row[3] for row in ledger.database.execute(f"EXPLAIN QUERY PLAN {query}")]
         assert [step.split()[1] for step in plan if step.startswith("SCAN") and "subquery" not in step] == ["x"]
         assert not any("TEMP B-TREE" in step or "AUTOMATIC" in step for step in plan)

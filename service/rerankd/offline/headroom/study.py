@@ -14,7 +14,8 @@ from rerankd.offline.evaluation.measures import CUTOFF
 from rerankd.offline.evaluation.passages import KnownPassages, from_corpus, from_index
 from rerankd.offline.headroom.trials import Trials, ranker_under
 from rerankd.offline.headroom.unjudged import unjudged_run, with_cases
-from rerankd.offline.traffic.ledger import Fate, open_ledger
+from rerankd.offline.traffic.joining import Fate
+from rerankd.offline.traffic.ledger import open_ledger
 from rerankd.offline.traffic.session_measures import SessionRequests, Tally
 from rerankd.ranking.fusion import INDEX_ARMS, ArmName
 from rerankd.ranking.ranker import Ranker
@@ -153,11 +154,13 @@ def _feedback(options: StudyFlags, not_logs: Sequence[Path]) -> LoggedFeedback |
     tally = Tally()
     with open_ledger() as ledger:
         ledger.read(logs, options.events, takes_history=False)
-        for one in ledger.impressions():
+        for one in ledger.join.impressions():
             tally.add(one)
         requests = tally.requests()
         ambiguous_count = ledger.request_count() - len(requests)
-        return LoggedFeedback(requests, ambiguous_count, ledger.fates(), ledger.tables.skipped(), ledger.tables.notes())
+        return LoggedFeedback(
+            requests, ambiguous_count, ledger.join.fates(), ledger.tables.skipped(), ledger.tables.notes()
+        )
 
 
 def _depth(source: Answers, others: Sequence[Answers], asked: int | None) -> tuple[int, list[str]]:

@@ -63,7 +63,7 @@ class Traffic:
         self.history = HistoryEvents()
         if ledger:
             with progress("Counting feedback", ledger.request_count()) as advance:
-                for scope in ledger.scopes():
+                for scope in ledger.join.scopes():
                     self.logged[scope] = Logged(ledger, scope)
                     advance(self.logged[scope].tallies.request_count)
         if ledger and ledger.history_count():

@@ -15,7 +15,8 @@ from rerankd.index.protocols import PartialHits, VectorArm
 from rerankd.inputs.corpus import Columns, read_corpus
 from rerankd.inputs.lines import shown
 from rerankd.pipeline.budget import UNLIMITED
-from rerankd.pipeline.first_stage import FirstStage, arm_weights, fetch_candidates, vectors_of
+from rerankd.pipeline.candidates import fetch_candidates, vectors_of
+from rerankd.pipeline.first_stage import FirstStage, arm_weights
 from rerankd.pipeline.outcome import Candidate, Retrieved, Span
 from rerankd.pipeline.pace import Turn
 from rerankd.pipeline.request import GivenDocument, Request

@@ -13,7 +13,8 @@ from rerankd.inputs.lines import shown
 from rerankd.offline.evaluation.measures import Values
 from rerankd.offline.evaluation.statistics import Estimate, Gain, estimate
 from rerankd.offline.traffic.impressions import Impression
-from rerankd.offline.traffic.ledger import Fate, Ledger
+from rerankd.offline.traffic.joining import Fate
+from rerankd.offline.traffic.ledger import Ledger
 from rerankd.offline.traffic.session_measures import SessionRequests, Tally, cap_of, unpaired
 from rerankd.offline.traffic.shared_queries import PageComparison, SharedQueries
 from rerankd.records.feedback import Action
@@ -108,7 +109,7 @@ class ExperimentResult:
 
 def compare(ledger: Ledger, wanted: str | None = None, measure: str = PRIMARY) -> ExperimentResult:
     """Without an id, it is the experiment that served the latest request."""
-    tallies, pages, read_count = _tallied(ledger.impressions())
+    tallies, pages, read_count = _tallied(ledger.join.impressions())
     ambiguous_count = ledger.request_count() - read_count
     spans = sorted((_span(name, of.values()) for name, of in tallies.items()), key=lambda one: -one.last_unix_s)
     if not spans:
@@ -134,7 +135,7 @@ def compare(ledger: Ledger, wanted: str | None = None, measure: str = PRIMARY) -
         sessions_in_both=len(np.intersect1d(control.sessions, candidate.sessions)),
         shared_queries=shared,
         ambiguous_request_count=ambiguous_count,
-        fates=ledger.fates(),
+        fates=ledger.join.fates(),
         skipped=ledger.tables.skipped(),
         table_notes=ledger.tables.notes(),
     )

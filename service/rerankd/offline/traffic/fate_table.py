@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from rerankd.offline.reports.report import Table
 from rerankd.offline.traffic.impressions import MAX_HITS
-from rerankd.offline.traffic.ledger import Fate
+from rerankd.offline.traffic.joining import Fate
 
 _MEANINGS = {
     Fate.COUNTED: "It names a hit that was served.",

@@ -11,7 +11,7 @@ from rerankd.offline.reports.plots import Axis, Plot, intervals
 from rerankd.offline.reports.report import Section, Table
 from rerankd.offline.reports.words import bracketed, counted, share
 from rerankd.offline.traffic.fate_table import fate_table, skipped_note
-from rerankd.offline.traffic.ledger import Fate
+from rerankd.offline.traffic.joining import Fate
 from rerankd.offline.traffic.session_measures import SUCCESS_MEANING, SessionRequests
 from rerankd.records.feedback import Action
 

@@ -9,7 +9,8 @@ from rerankd.offline.learning.feedback.trial import ScopeVerdict, judge, with_me
 from rerankd.offline.learning.traffic import SHARED, Origin, Traffic
 from rerankd.offline.learning.usage import DAY_S
 from rerankd.offline.learning.weighing import field_keys
-from rerankd.offline.traffic.ledger import Fate, Ledger
+from rerankd.offline.traffic.joining import Fate
+from rerankd.offline.traffic.ledger import Ledger
 from rerankd.offline.tuning.incumbent import Incumbent, weight_keys
 from rerankd.ranking.ranker import Ranker, Spreads
 
@@ -105,7 +106,7 @@ def learn_from_feedback(
         remembered_query_count=sum(len(traffic.logged[one].tallies.by_period[-1]) for one in renewed or traffic.logged),
         successful_request_count=sum(one.successful_count for one in tallies),
         tenant_count=len(traffic.logged.keys() - {SHARED}),
-        events=ledger.fates(),
+        events=ledger.join.fates(),
         click_model=largest.model if largest else fit_click_model({}),
         half_life_days=traffic.usage(largest.scope if largest else SHARED).half_life_s / DAY_S,
         changes=[name for name, changed in differs.items() if changed],

@@ -35,7 +35,7 @@ class RequestWeights:
         times = array("d")
         numbers = array("q")
         events = array("q")
-        for place, (row, time_unix_s, query, doc_ids) in enumerate(ledger.outlines(scope)):
+        for place, (row, time_unix_s, query, doc_ids) in enumerate(ledger.join.outlines(scope)):
             times.append(time_unix_s)
             # A request with no text is a query by itself.
             numbers.extend((row, row if query is None else query))

@@ -16,7 +16,8 @@ from rerankd.offline.learning.feedback.click_model import PairTally
 from rerankd.offline.learning.feedback.request_weights import RequestWeights
 from rerankd.offline.learning.usage import HALF_LIFE_S, PERIODS
 from rerankd.offline.traffic.impressions import Impression
-from rerankd.offline.traffic.ledger import Ledger, in_scope
+from rerankd.offline.traffic.joining import in_scope
+from rerankd.offline.traffic.ledger import Ledger
 from rerankd.records.feedback import Action
 
 # The most requests that one session counts for: in all, and for one query or for one document.
@@ -74,7 +75,7 @@ class Tallies:
 
 def tally(ledger: Ledger, scope: str) -> Tallies:
     reader = _Reader(ledger, scope)
-    for query, impressions in groupby(ledger.impressions(scope), attrgetter("query")):
+    for query, impressions in groupby(ledger.join.impressions(scope), attrgetter("query")):
         reader.add(query, impressions)
     return reader.found
 

@@ -12,7 +12,7 @@ from rerankd.index.memory.memory import Memory
 from rerankd.offline.learning.catalogue import Catalogue
 from rerankd.offline.reports.progress import progress
 from rerankd.offline.tuning.incumbent import Incumbent
-from rerankd.pipeline.first_stage import fetch_candidates
+from rerankd.pipeline.candidates import fetch_candidates
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.pipeline import Pipeline, fingerprint_of
 from rerankd.pipeline.request import GivenDocument, Request
