@@ -1,4 +1,4 @@
-"""Compiles kernel.c into the cache, and loads the build that suits this CPU."""
+"""Compiles the C files beside it into the cache, and loads the build that suits this CPU."""
 
 import ctypes
 import hashlib
@@ -16,7 +16,7 @@ from pathlib import Path
 from rerankd.common.errors import ModelError
 from rerankd.models.files import ReadOnlyCacheError, cache_root, cached, one_line
 
-_SOURCE = Path(__file__).with_name("kernel.c")
+_FOLDER = Path(__file__).parent
 # Fastest first.
 BUILDS = {"vnni": ["-mavx512bw", "-mavx512vnni"], "avx512": ["-mavx512bw"], "avx2": []}
 _FLAGS = ["-O2", "-std=gnu11", "-shared", "-fPIC", "-mavx2", "-mfma", "-ffp-contract=fast", "-fno-math-errno"]
@@ -78,7 +78,8 @@ def fastest() -> ctypes.CDLL:
 def build(name: str) -> ctypes.CDLL:
     """Any build loads on any CPU, and its `supported` says whether it can run there."""
     flags = [*_FLAGS, *BUILDS[name]]
-    digest = hashlib.sha256(_SOURCE.read_bytes() + repr(flags).encode()).hexdigest()[:12]
+    sources = b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.[ch]")))
+    digest = hashlib.sha256(sources + repr(flags).encode()).hexdigest()[:12]
     try:
         library = cached(
             cache_root() / "kernels" / f"{name}-{digest}.so",
@@ -99,7 +100,8 @@ def _compiled(flags: list[str]) -> bytes:
         raise NoKernelError(f"the faster native engine needs a C compiler once, and {compiler[0]} was not found")
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "kernel.so")
-        done = subprocess.run([*compiler, *flags, _SOURCE, "-o", out, "-lm"], capture_output=True, text=True)
+        sources = sorted(_FOLDER.glob("*.c"))
+        done = subprocess.run([*compiler, *flags, *sources, "-o", out, "-lm"], capture_output=True, text=True)
         if done.returncode:
             raise NoKernelError(f"{compiler[0]} could not compile the native engine: {done.stderr.strip()[:200]}")
         return out.read_bytes()

@@ -14,7 +14,7 @@ from rerankd.models.network import Floats
 # A load that spans two cache lines takes twice as long, so each array starts on one.
 CACHE_LINE = 64
 _EVERYWHERE = 2**24
-# These four are as in kernel.c.
+# These four are as in the C headers.
 _STRIP = 16
 _BLOCK = 16
 _LEVELS = 127
