@@ -17,6 +17,7 @@ from rerankd.common.errors import ModelError
 from rerankd.models.files import ReadOnlyCacheError, cache_root, cached, one_line
 
 _FOLDER = Path(__file__).parent
+_PREBUILT = _FOLDER / "prebuilt"
 # Fastest first.
 BUILDS = {"vnni": ["-mavx512bw", "-mavx512vnni"], "avx512": ["-mavx512bw"], "avx2": []}
 _FLAGS = ["-O2", "-std=gnu11", "-shared", "-fPIC", "-mavx2", "-mfma", "-ffp-contract=fast", "-fno-math-errno"]
@@ -77,24 +78,55 @@ def fastest() -> ctypes.CDLL:
 @cache
 def build(name: str) -> ctypes.CDLL:
     """Any build loads on any CPU, and its `supported` says whether it can run there."""
-    flags = [*_FLAGS, *BUILDS[name]]
-    sources = b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.[ch]")))
-    digest = hashlib.sha256(sources + repr(flags).encode()).hexdigest()[:12]
+    filename = _filename(name)
     try:
-        library = cached(
-            cache_root() / "kernels" / f"{name}-{digest}.so",
-            partial(_compiled, flags),
-            lambda path: ctypes.CDLL(str(path)),
-        )
+        if (_PREBUILT / filename).exists():
+            library = _load(_PREBUILT / filename)
+        else:
+            library = cached(cache_root() / "kernels" / filename, partial(_compiled, name), _load)
     except (OSError, ReadOnlyCacheError) as error:  # a cache that is read-only, or mounted with noexec
         raise NoKernelError(f"the native engine cannot be loaded: {one_line(error)}") from error
+    check_mirrors(library, Norm=_Norm, Linear=_Linear, Layer=_Layer, Dense=_Dense, Model=ModelStruct)
     library.scratch_bytes.argtypes = (c_void_p, c_int)
     library.scratch_bytes.restype = c_size_t
     library.run.argtypes = (c_void_p, c_void_p, c_void_p, c_int, c_void_p, c_void_p)
     return library
 
 
-def _compiled(flags: list[str]) -> bytes:
+def prebuild() -> list[Path]:
+    """Compiles every build for this architecture into the package, where it needs neither a compiler nor the cache."""
+    _PREBUILT.mkdir(exist_ok=True)
+    paths = {name: _PREBUILT / _filename(name) for name in BUILDS}
+    for name, path in paths.items():
+        # A process that has the old file loaded would crash if it were overwritten in place.
+        unfinished = path.with_suffix(".partial")
+        unfinished.write_bytes(_compiled(name))
+        unfinished.replace(path)
+    return list(paths.values())
+
+
+def check_mirrors(library: ctypes.CDLL, **mirrors: type[ctypes.Structure]) -> None:
+    """Each keyword names a C struct that is declared MIRRORED, and gives its ctypes class."""
+    for name, mirror in mirrors.items():
+        size = c_size_t.in_dll(library, f"sizeof_{name}").value
+        if size != ctypes.sizeof(mirror):
+            raise NoKernelError(
+                f"the native engine's {name} takes {size} bytes in C and {ctypes.sizeof(mirror)} in Python"
+            )
+
+
+def _filename(name: str) -> str:
+    sources = b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.[ch]")))
+    digest = hashlib.sha256(sources + repr([*_FLAGS, *BUILDS[name]]).encode()).hexdigest()[:12]
+    return f"{name}-{digest}.so"
+
+
+def _load(path: Path) -> ctypes.CDLL:
+    return ctypes.CDLL(str(path))
+
+
+def _compiled(name: str) -> bytes:
+    flags = [*_FLAGS, *BUILDS[name]]
     compiler = shlex.split(os.environ.get("CC") or "cc")
     if not shutil.which(compiler[0]):
         raise NoKernelError(f"the faster native engine needs a C compiler once, and {compiler[0]} was not found")

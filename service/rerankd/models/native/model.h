@@ -1,5 +1,6 @@
 /* A packed model, which library.py mirrors, and the memory that one input works in. */
 #pragma once
+#include "mirrored.h"
 #include "simd.h"
 
 #define TILE (TILE_VECTORS * LANES)
@@ -22,6 +23,7 @@ typedef struct {
     int layer_count, head_count, width, heads, activation, pre_norm, first_only, word_count, type_count, position_count;
     float epsilon;
 } Model;
+MIRRORED(Norm); MIRRORED(Linear); MIRRORED(Layer); MIRRORED(Dense); MIRRORED(Model);
 
 typedef struct {
     float *x, *qkv, *normed, *hidden, *scores, steps[CHUNK + TILE_ROWS], lows[CHUNK + TILE_ROWS];

@@ -28,18 +28,6 @@ typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(1), may_alia
 typedef int16_t Shorts __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
 typedef int32_t Word __attribute__((may_alias));
 
-__attribute__((target("arch=x86-64"))) int supported(void) {
-    __builtin_cpu_init();
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")
-#ifdef __AVX512F__
-        && __builtin_cpu_supports("avx512bw")
-#endif
-#ifdef __AVX512VNNI__
-        && __builtin_cpu_supports("avx512vnni")
-#endif
-        ;
-}
-
 /* dot_shorts adds to every lane the dot product of its two shorts. A lane's bytes are summed a block at a time:
  * first_bytes takes the block's first four, more_bytes each further four, and end_block gives the new sum. */
 #ifdef __AVX512VNNI__
