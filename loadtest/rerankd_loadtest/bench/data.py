@@ -12,7 +12,7 @@ from rerankd.inputs.corpus import read_corpus
 from rerankd.inputs.queries import read_queries
 from rerankd.inputs.trec import read_qrels, read_run, write_run
 from rerankd_client import Client, Document
-from rerankd_loadtest.bench.servers import run_command, running_server
+from rerankd_loadtest.bench.servers import run_command, running_server, variables_for
 
 # Indexes and runs are kept here between benchmarks. Delete it after changing how they are made.
 WORK = Path(os.environ.get("RERANKD_BENCH_DIR", ".bench"))
@@ -45,11 +45,27 @@ class Collection:
             name: text for name, text in read_queries(self.folder / self.queries_file).items() if name in self.qrels
         }
 
-    def index(self, chunking: bool = True, chunk_tokens: int | None = None) -> Path:
-        out = WORK / f"{self.name}{'' if chunking else '-whole'}{f'-{chunk_tokens}' if chunk_tokens else ''}"
+    def index(
+        self,
+        chunking: bool = True,
+        chunk_tokens: int | None = None,
+        embedder: str | None = None,
+        checkout: Path | None = None,
+    ) -> Path:
+        """With `checkout`, that release builds it."""
+        parts = (self.name, None if chunking else "whole", chunk_tokens, embedder and Path(embedder).name)
+        out = (WORK / "baseline" if checkout else WORK) / "-".join(str(part) for part in parts if part)
         if not out.exists():
             flag = "--chunking" if chunking else "--no-chunking"
-            run_command("index", self.folder, flag, chunk_tokens=chunk_tokens, out=out)
+            run_command(
+                "index",
+                self.folder,
+                flag,
+                variables=variables_for(checkout),
+                chunk_tokens=chunk_tokens,
+                embedding_model=embedder,
+                out=out,
+            )
         return out
 
     def for_fitting(self) -> "Collection":

@@ -113,13 +113,13 @@ def _burst(count: int) -> None:
             for one in (reranks, workload.search(DL19.queries, budget_ms=budget_ms)):
                 cases.append((f"/rerankd.v1.SearchService/{one.call}", budget_ms, [data for _, data in one.requests]))
         for path, budget_ms, requests in cases:
-            ends = [end for _ in range(_BURSTS) for end in _at_once(channel.unary_unary(path), requests, count)]
+            ends = [end for _ in range(_BURSTS) for end in at_once(channel.unary_unary(path), requests, count)]
             answered, times_ms = sum(ok for ok, _ in ends) // _BURSTS, np.array([ms for _, ms in ends])
             late = f"{np.mean(times_ms > budget_ms):.0%}"
             row(path.rpartition("/")[2], budget_ms, answered, count - answered, f"{times_ms.max():.0f}", late)
 
 
-def _at_once(method: Any, requests: Sequence[bytes], count: int) -> list[tuple[bool, float]]:
+def at_once(method: Any, requests: Sequence[bytes], count: int) -> list[tuple[bool, float]]:
     """Whether each was answered, and when. The load generator would take longer over this many than the server."""
     ends: list[tuple[bool, float]] = []
 

@@ -34,6 +34,14 @@ def process_status(pid: int, field: str) -> int:
     return int(Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")[2].split()[0])
 
 
+def variables_for(checkout: Path | None) -> dict[str, str]:
+    """Those that make Python run that checkout's rerankd. Packages that only it needs can be on PYTHONPATH."""
+    if checkout is None:
+        return {}
+    paths = (checkout / "service", checkout / "clients/python", os.environ.get("PYTHONPATH"))
+    return {"PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)}
+
+
 @contextmanager
 def running_server(
     variables: Mapping[str, str] = {}, /, flags: Sequence[str] = (), **settings: object
@@ -83,8 +91,8 @@ def run_python(*arguments: object, variables: Mapping[str, str] = {}) -> Process
         return ProcessUsage(output.read(), after.elapsed - before.elapsed, cpu_s, peak_kib * 1024)
 
 
-def run_command(*words: object, **flags: object) -> ProcessUsage:
+def run_command(*words: object, variables: Mapping[str, str] = {}, **flags: object) -> ProcessUsage:
     """Runs `rerankd WORDS --FLAG VALUE`. A flag that is None is left out."""
     for name, value in flags.items():
         words += () if value is None else (f"--{name.replace('_', '-')}", value)
-    return run_python("-m", "rerankd", *words)
+    return run_python("-m", "rerankd", *words, variables=variables)
