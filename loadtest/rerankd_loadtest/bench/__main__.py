@@ -5,6 +5,7 @@ import typer
 from rerankd.common.errors import RerankdError
 from rerankd_loadtest.bench.backends import engines
 from rerankd_loadtest.bench.budgets import budgets
+from rerankd_loadtest.bench.ceiling import ceiling
 from rerankd_loadtest.bench.clicks import clicks
 from rerankd_loadtest.bench.defaults import defaults, passage_sizes
 from rerankd_loadtest.bench.documents import documents, terms
@@ -52,6 +53,7 @@ for command in (
     long_lists,
     writes,
     overhead,
+    ceiling,
     headroom,
     defaults,
     weights,

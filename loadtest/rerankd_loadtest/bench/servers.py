@@ -25,6 +25,10 @@ class Running:
         user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
+    def event_loop_cpu_s(self) -> float:
+        """The loop runs on the main thread."""
+        return int(Path(f"/proc/{self.process.pid}/schedstat").read_text().split()[0]) / 1e9
+
     def status(self, field: str) -> int:
         return process_status(self.process.pid, field)
 
@@ -46,9 +50,10 @@ def variables_for(checkout: Path | None) -> dict[str, str]:
 def running_server(
     variables: Mapping[str, str] = {}, /, flags: Sequence[str] = (), **settings: object
 ) -> Iterator[Running]:
-    """Each other keyword is a config key. The caches are off."""
+    """Each other keyword is a config key. The caches are off, and a key that is None has its default."""
     values = {"port": 0, "score_cache_size": 0, **settings}
-    environment = {**os.environ, **variables, **{f"RERANKD_{key.upper()}": str(value) for key, value in values.items()}}
+    configured = {f"RERANKD_{key.upper()}": str(value) for key, value in values.items() if value is not None}
+    environment = {**os.environ, **variables, **configured}
     with tempfile.NamedTemporaryFile() as log:
         began = time.monotonic()
         command = [sys.executable, "-m", "rerankd", "serve", *flags]
