@@ -119,7 +119,7 @@ def test_a_large_body_is_read_in_another_process_and_gets_the_same_reply(start_s
     assert small.status == 200 and small.json == large.json == huge.json
     assert "is not JSON" in call(server, route, padded(2**21)[:-1]).message
 
-    helper = server.server._web._routes._large._process
+    helper = server.server._web._routes._large._child._process()
     helper.kill()
     helper.wait()
     assert call(server, route, padded(2**21), {"X-Request-Id": "r"}).json == small.json

@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 
 from rerankd.common.errors import ModelError
 from rerankd.models.chat_templates import rendered_pairs
+from rerankd.models.exporter import Exporter
 from rerankd.models.scripts import scripts_of_vocabulary
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,19 @@ class ModelFiles:
     @cached_property
     def facts(self) -> dict[str, Any]:
         """What only transformers can tell. It is cached because importing transformers takes seconds."""
-        return self.cached("facts.json", self._gather_facts, lambda path: dict(json.loads(path.read_bytes())))
+        return self.cached(
+            "facts.json",
+            lambda: self.exporter.run(ModelFiles._gather_facts, self),
+            lambda path: dict(json.loads(path.read_bytes())),
+        )
+
+    @cached_property
+    def exporter(self) -> Exporter:
+        return Exporter(self.name)
+
+    def close(self) -> None:
+        """Ends the process that exported it, if there was one."""
+        self.exporter.close()
 
     def tokenizer(self) -> Tokenizer:
         """A new tokenizer that neither pads nor truncates. Threads can share it while nobody reconfigures it."""

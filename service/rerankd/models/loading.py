@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
 from importlib.util import find_spec
@@ -10,6 +11,7 @@ from importlib.util import find_spec
 from tokenizers import Tokenizer
 
 from rerankd.common.errors import InputError, ModelError
+from rerankd.common.openmp import import_apart
 from rerankd.models import onnx_engine
 from rerankd.models.blueprint import why_no_blueprint
 from rerankd.models.embedder import SentenceEmbedder, read_settings
@@ -35,30 +37,32 @@ def load_reranker(
     name: str, engine: str = "auto", device: str = "auto", precision: str = "int8", asked: Asked = AS_PUBLISHED
 ) -> Reranker:
     _check_choices(engine, device, precision)
-    source = find(name)
-    encoder, output, logit, variant = pooled(source, asked) or decoder(source, asked) or classifier(source, asked)
-    parity = Parity(probe_pairs(encoder), partial(compare_logits, logit))
-    digest = source.facts["weights_digest"]
-    if variant:
-        digest = hashlib.sha256(repr((digest, variant)).encode()).hexdigest()[:12]
-    network = _network(Reference(source, output, parity), engine, device, precision)
-    return Reranker(name, digest, encoder, network, logit, source.facts["scripts"])
+    with closing(find(name)) as source:
+        encoder, output, logit, variant = pooled(source, asked) or decoder(source, asked) or classifier(source, asked)
+        parity = Parity(probe_pairs(encoder), partial(compare_logits, logit))
+        digest = source.facts["weights_digest"]
+        if variant:
+            digest = hashlib.sha256(repr((digest, variant)).encode()).hexdigest()[:12]
+        network = _network(Reference(source, output, parity), engine, device, precision)
+        return Reranker(name, digest, encoder, network, logit, source.facts["scripts"])
 
 
 def load_embedder(name: str, engine: str = "auto", device: str = "auto", precision: str = "int8") -> SentenceEmbedder:
     _check_choices(engine, device, precision)
-    source = find(name)
-    settings = read_settings(source)
-    encoder = Encoder(source.tokenizer(), settings.max_tokens, sides=1, token_types=source.facts["uses_token_types"])
-    parity = Parity([encoder.single(encoder.tokenise(text)) for text in PROBE_TEXTS], compare_states)
-    network = _network(Reference(source, settings.steps.output, parity), engine, device, precision)
-    return SentenceEmbedder(source, settings, encoder, network)
+    with closing(find(name)) as source:
+        settings = read_settings(source)
+        encoder = Encoder(
+            source.tokenizer(), settings.max_tokens, sides=1, token_types=source.facts["uses_token_types"]
+        )
+        parity = Parity([encoder.single(encoder.tokenise(text)) for text in PROBE_TEXTS], compare_states)
+        network = _network(Reference(source, settings.steps.output, parity), engine, device, precision)
+        return SentenceEmbedder(source, settings, encoder, network)
 
 
 def load_window(name: str) -> tuple[Tokenizer, int]:
     """A reranker's tokenizer and window, without loading its weights."""
-    source = find(name)
-    return source.tokenizer(), source.facts["max_tokens"]
+    with closing(find(name)) as source:
+        return source.tokenizer(), source.facts["max_tokens"]
 
 
 def _check_choices(engine: str, device: str, precision: str) -> None:
@@ -98,6 +102,8 @@ def _network(reference: Reference, engine: str, device: str, precision: str) -> 
             if precision != "fp32" or not why_no_blueprint(source.read_json("config.json"), reference.output):
                 notes.append(str(error))
     if network is None:
+        source.close()  # or the weights would be in memory twice
+        _import_torch(source.name, notes)
         from rerankd.models import torch_engine
 
         if device == "cuda" and precision != "fp32":
@@ -111,6 +117,14 @@ def _network(reference: Reference, engine: str, device: str, precision: str) -> 
     if info.note:
         log.warning("%s runs on %s in %s: %s", source.name, info.engine, info.precision, info.note)
     return network
+
+
+def _import_torch(name: str, notes: list[str]) -> None:
+    try:
+        import_apart("torch")
+    except ModelError as error:
+        causes = f" ({'; '.join(dict.fromkeys(notes))})" if notes else ""
+        raise ModelError(f"model {name} runs on torch{causes}, and {error}") from error
 
 
 def _in_half_precision(reference: Reference) -> Network:

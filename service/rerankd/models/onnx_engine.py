@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from rerankd.common.errors import ModelError
 from rerankd.models.blueprint import why_no_blueprint
 from rerankd.models.files import ReadOnlyCacheError
 from rerankd.models.network import EngineInfo, Floats
-from rerankd.models.reference import Reference
+from rerankd.models.reference import Original, Reference
 from rerankd.models.tokens import Encoded
 
 PRECISIONS = ("int8", "int7", "fp32")  # fastest first, safest last
@@ -75,24 +76,25 @@ def _variants(config: dict[str, Any], fastest: str) -> Iterator[tuple[str, bool]
 
 
 def _exported(reference: Reference, precision: str, smoothed: bool) -> OnnxNetwork:
-    def build() -> bytes:
-        from rerankd.models import onnx_graph
-
-        # A refusal is cached too, or a read-only cache could not start the model on torch.
-        if _graph_bytes(reference.network.module, precision) > _MAX_GRAPH_BYTES:
-            return _REFUSED + f"it is too large to export in {precision}".encode()
-        return onnx_graph.build(reference.blueprint(smoothed), precision)
-
     def read(path: Path) -> OnnxNetwork | str:
         with path.open("rb") as file:
             refused = file.read(len(_REFUSED)) == _REFUSED
             return file.read().decode() if refused else OnnxNetwork(path, precision)
 
     variant = f"{precision}-smoothed" if smoothed else precision
-    network = reference.source.cached(f"{reference.output}-{variant}.onnx", build, read)
+    network = reference.cached(f"{reference.output}-{variant}.onnx", partial(_graph, precision, smoothed), read)
     if isinstance(network, str):
         raise NotExportableError(network)
     return network
+
+
+def _graph(precision: str, smoothed: bool, original: Original) -> bytes:
+    from rerankd.models import onnx_graph
+
+    # A refusal is cached too, or a read-only cache could not start the model on torch.
+    if _graph_bytes(original.network.module, precision) > _MAX_GRAPH_BYTES:
+        return _REFUSED + f"it is too large to export in {precision}".encode()
+    return onnx_graph.build(original.blueprint(smoothed), precision)
 
 
 def _graph_bytes(module: Any, precision: str) -> float:

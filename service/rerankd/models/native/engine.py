@@ -16,7 +16,7 @@ from rerankd.models.blueprint import why_no_blueprint
 from rerankd.models.native.library import ModelStruct, NoKernelError, fastest
 from rerankd.models.native.packing import CACHE_LINE, pack
 from rerankd.models.network import EngineInfo, Floats, Output
-from rerankd.models.reference import Reference
+from rerankd.models.reference import Original, Reference
 from rerankd.models.tokens import Encoded
 
 _HEAD_SIZES = (32, 64, 96, 128)
@@ -101,14 +101,16 @@ def load(reference: Reference, library: ctypes.CDLL | None = None) -> NativeNetw
     if cause := why_unsuited(reference.source.read_json("config.json"), reference.output):
         raise NoKernelError(cause)
     read = partial(NativeNetwork, library=library or fastest())
-    network = reference.source.cached(
-        f"{reference.output}-native.bin", lambda: pack(reference.blueprint(smoothed=True)), read
-    )
+    network = reference.cached(f"{reference.output}-native.bin", _packed, read)
     error, failure = reference.check(network)
     if failure:
         raise NoKernelError(f"the native engine {failure}")
     network.info = replace(network.info, parity_error=error)
     return network
+
+
+def _packed(original: Original) -> bytes:
+    return pack(original.blueprint(smoothed=True))
 
 
 def _aligned(size: int) -> NDArray[np.uint8]:
