@@ -11,22 +11,11 @@ from rerankd.models.loading import load_embedder, load_reranker
 from rerankd.models.native import engine, library
 from rerankd.models.network import Output
 from rerankd.models.tokens import Encoded
+from tests.models.kernel.cases import SHAPE, inputs
 from tests.models.models import own_cache, run_python, save_model  # noqa: F401
 from tests.support.servers import FASTEST_ENGINE
 
-pytestmark = pytest.mark.skipif(FASTEST_ENGINE != "native", reason="the kernel needs Linux on x86-64, and a compiler")
-
-SHAPE = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 3, "max_position_embeddings": 260}
-# Each side of every tile, vector and chunk.
-LENGTHS = [*range(1, 20), 31, 32, 33, 34, 47, 63, 64, 65, 95, 96, 97, 103, 191, 192, 193, 257]
-
-
-def inputs(types=1):
-    random = np.random.default_rng(0)
-    return [
-        Encoded(random.integers(5, 90, length, np.int32), random.integers(0, types, length, np.int32), False)
-        for length in LENGTHS
-    ]
+pytestmark = pytest.mark.skipif(FASTEST_ENGINE != "native", reason="the kernel needs x86-64 or ARM64, and a compiler")
 
 
 def networks(folder):
@@ -140,9 +129,3 @@ def test_each_cause_of_missing_the_kernel_is_named(changes, cause):
     config = {"model_type": "modernbert", "hidden_size": 384, "intermediate_size": 1536, "num_attention_heads": 12}
     assert engine.why_unsuited(config, Output.LOGITS) == ""
     assert cause in engine.why_unsuited(config | changes, Output.LOGITS)
-
-
-def test_another_cpu_is_named(monkeypatch):
-    monkeypatch.setattr(library.platform, "machine", lambda: "aarch64")
-    with pytest.raises(ModelError, match="needs Linux on x86-64, and this is linux on aarch64"):
-        library.fastest()

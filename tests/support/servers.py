@@ -126,6 +126,4 @@ class ProcessServer(Connection):
         self.process.wait()
 
 
-FASTEST_ENGINE = (
-    "native" if sys.platform == "linux" and platform.machine() == "x86_64" and shutil.which("cc") else "onnx"
-)
+FASTEST_ENGINE = "native" if platform.machine() in ("x86_64", "aarch64", "arm64") and shutil.which("cc") else "onnx"

@@ -1,30 +1,22 @@
-"""Compiles the C files beside it into the cache, and loads the build that suits this CPU."""
+"""Loads the build of the kernel that suits this CPU, and compiles it into the cache if there is none."""
 
 import ctypes
-import hashlib
-import os
-import platform
-import shlex
-import shutil
-import subprocess
+import logging
 import sys
-import tempfile
 from ctypes import c_float, c_int, c_size_t, c_void_p
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
-from rerankd.common.errors import ModelError
 from rerankd.models.files import ReadOnlyCacheError, cache_root, cached, one_line
+from rerankd.models.native.compiler import INSTRUCTION_SETS, architecture, compile_kernel, find_compiler
+from rerankd.models.native.compiler import NoKernelError as NoKernelError
 
-_FOLDER = Path(__file__).parent
-_PREBUILT = _FOLDER / "prebuilt"
-# Fastest first.
-BUILDS = {"vnni": ["-mavx512bw", "-mavx512vnni"], "avx512": ["-mavx512bw"], "avx2": []}
-_FLAGS = ["-O2", "-std=gnu11", "-shared", "-fPIC", "-mavx2", "-mfma", "-ffp-contract=fast", "-fno-math-errno"]
+log = logging.getLogger(__name__)
 
-
-class NoKernelError(ModelError):
-    """The native engine cannot be used here, or for this model."""
+_PREBUILT = Path(__file__).parent / "prebuilt"
+_LEAST_CPU = {"x86_64": "AVX2 and FMA", "arm64": "the dot-product instructions of ARMv8.2"}
+# This architecture's, fastest first.
+BUILDS = {one.name: one for one in INSTRUCTION_SETS if one.architecture == architecture()}
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -64,26 +56,39 @@ class ModelStruct(ctypes.Structure):
     )
 
 
+@cache
 def fastest() -> ctypes.CDLL:
-    if sys.platform != "linux" or platform.machine() != "x86_64":
+    if sys.platform not in ("linux", "darwin") or architecture() not in _LEAST_CPU:
         raise NoKernelError(
-            f"the native engine needs Linux on x86-64, and this is {sys.platform} on {platform.machine()}"
+            f"the native engine needs Linux or macOS on x86-64 or ARM64, and this is {sys.platform} on {architecture()}"
         )
+    failure = None
     for name in BUILDS:
-        if (library := build(name)).supported():
+        try:
+            library = build(name)
+        except NoKernelError as error:
+            failure = error
+            continue
+        if library.supported():
+            if failure:
+                log.warning("the native engine is using its %s build, and may have a faster one: %s", name, failure)
             return library
-    raise NoKernelError("the native engine needs AVX2 and FMA, which this CPU lacks")
+        # This CPU could not have run the faster builds either.
+        failure = None
+    raise failure or NoKernelError(f"the native engine needs {_LEAST_CPU[architecture()]}, which this CPU lacks")
 
 
 @cache
 def build(name: str) -> ctypes.CDLL:
     """Any build loads on any CPU, and its `supported` says whether it can run there."""
-    filename = _filename(name)
+    filename = BUILDS[name].filename()
     try:
         if (_PREBUILT / filename).exists():
             library = _load(_PREBUILT / filename)
         else:
-            library = cached(cache_root() / "kernels" / filename, partial(_compiled, name), _load)
+            library = cached(
+                cache_root() / "kernels" / filename, lambda: compile_kernel(BUILDS[name], find_compiler()), _load
+            )
     except (OSError, ReadOnlyCacheError) as error:  # a cache that is read-only, or mounted with noexec
         raise NoKernelError(f"the native engine cannot be loaded: {one_line(error)}") from error
     check_mirrors(library, Norm=_Norm, Linear=_Linear, Layer=_Layer, Dense=_Dense, Model=ModelStruct)
@@ -95,14 +100,16 @@ def build(name: str) -> ctypes.CDLL:
 
 def prebuild() -> list[Path]:
     """Compiles every build for this architecture into the package, where it needs neither a compiler nor the cache."""
+    compiler = find_compiler()
     _PREBUILT.mkdir(exist_ok=True)
-    paths = {name: _PREBUILT / _filename(name) for name in BUILDS}
-    for name, path in paths.items():
+    paths = []
+    for instructions in BUILDS.values():
+        path = _PREBUILT / instructions.filename()
         # A process that has the old file loaded would crash if it were overwritten in place.
         unfinished = path.with_suffix(".partial")
-        unfinished.write_bytes(_compiled(name))
-        unfinished.replace(path)
-    return list(paths.values())
+        unfinished.write_bytes(compile_kernel(instructions, compiler))
+        paths.append(unfinished.replace(path))
+    return paths
 
 
 def check_mirrors(library: ctypes.CDLL, **mirrors: type[ctypes.Structure]) -> None:
@@ -115,25 +122,5 @@ def check_mirrors(library: ctypes.CDLL, **mirrors: type[ctypes.Structure]) -> No
             )
 
 
-def _filename(name: str) -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.[ch]")))
-    digest = hashlib.sha256(sources + repr([*_FLAGS, *BUILDS[name]]).encode()).hexdigest()[:12]
-    return f"{name}-{digest}.so"
-
-
 def _load(path: Path) -> ctypes.CDLL:
     return ctypes.CDLL(str(path))
-
-
-def _compiled(name: str) -> bytes:
-    flags = [*_FLAGS, *BUILDS[name]]
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    if not shutil.which(compiler[0]):
-        raise NoKernelError(f"the faster native engine needs a C compiler once, and {compiler[0]} was not found")
-    with tempfile.TemporaryDirectory() as scratch:
-        out = Path(scratch, "kernel.so")
-        sources = sorted(_FOLDER.glob("*.c"))
-        done = subprocess.run([*compiler, *flags, *sources, "-o", out, "-lm"], capture_output=True, text=True)
-        if done.returncode:
-            raise NoKernelError(f"{compiler[0]} could not compile the native engine: {done.stderr.strip()[:200]}")
-        return out.read_bytes()

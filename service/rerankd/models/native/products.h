@@ -1,6 +1,6 @@
 /* Activations times 8-bit weights, a tile at a time. */
 #pragma once
-#include "model.h"
+#include "block.h"
 
 /* A smoothed activation becomes low + step * byte, with a low and a step for each row. */
 static void quantise(const Linear *linear, const float *x, int stride, int rows, Scratch *s) {
@@ -16,13 +16,13 @@ static void quantise(const Linear *linear, const float *x, int stride, int rows,
         /* Zero stays exact, since most of what follows a GELU is near it. */
         float zero = nearbyintf(-low / step);
         s->steps[row] = step, s->lows[row] = -zero * step;
-        /* As [rows / TILE_ROWS][inputs / BLOCK][TILE_ROWS][BLOCK], which a tile reads straight through. */
-        uint8_t *bytes = s->bytes + row / TILE_ROWS * TILE_ROWS * inputs + row % TILE_ROWS * BLOCK;
+        /* As [rows / TILE_ROWS][inputs / DEPTH][TILE_ROWS][DEPTH], which a tile reads straight through. */
+        uint8_t *bytes = s->bytes + row / TILE_ROWS * TILE_ROWS * inputs + row % TILE_ROWS * DEPTH;
         for (int j = 0; j < inputs; j += BLOCK) {
             Ints levels[BLOCK / LANES];
             EACH(v, BLOCK / LANES)
                 levels[v] = rounded(least(AT(x + j + v * LANES) * AT(smooth + j + v * LANES) * (1 / step) + zero, all(LEVELS)));
-            store_block(bytes + j * TILE_ROWS, levels);
+            store_levels(bytes + j * TILE_ROWS, levels);
         }
     }
 }
@@ -32,25 +32,15 @@ INLINE void multiply_tile(const Linear *linear, const Scratch *s, int row, int r
     const long inputs = linear->inputs;
     const uint8_t *a = s->bytes + row * inputs;
     const int8_t *w = linear->weights + column * inputs;
-    Ints sums[TILE_ROWS][TILE_VECTORS];
+    Sums sums;
     EACH(r, tile_rows) EACH(v, TILE_VECTORS) sums[r][v] = (Ints){0};
     for (const uint8_t *end = a + TILE_ROWS * inputs; a < end; a += TILE_ROWS * BLOCK, w += BLOCK * STRIP) {
         EACH(line, (BLOCK * TILE / 8 + 63) / 64) __builtin_prefetch(ahead + 64 * line, 0, 2);
         ahead += BLOCK * TILE / 8;
-        Ints blocks[TILE_ROWS][TILE_VECTORS];
-        EACH(k, BLOCK / 4) {
-            Ints weights[TILE_VECTORS];
-            EACH(v, TILE_VECTORS) weights[v] = INTS_AT(w + v * LANES / STRIP * STRIP * inputs + (k * STRIP + v * LANES % STRIP) * 4);
-            EACH(r, tile_rows) {
-                Ints four = word_at(a + r * BLOCK + 4 * k);
-                EACH(v, TILE_VECTORS)
-                    blocks[r][v] = k ? more_bytes(blocks[r][v], four, weights[v]) : first_bytes(sums[r][v], four, weights[v]);
-            }
-        }
-        EACH(r, tile_rows) EACH(v, TILE_VECTORS) sums[r][v] = end_block(sums[r][v], blocks[r][v]);
+        multiply_block(sums, a, w, inputs, tile_rows);
     }
-    Ints done[TILE_ROWS][TILE_VECTORS];
-    EACH(r, tile_rows) EACH(v, TILE_VECTORS) done[r][v] = sums[r][v];
+    Sums done;
+    EACH(r, tile_rows) EACH(v, TILE_VECTORS) done[r][v] = row_sums(sums, r, v);
     const float *scale = linear->scale + column, *sum = linear->sum + column, *bias = linear->bias + column;
     for (int r = 0; r < smaller(tile_rows, rows - row); r++) {
         float step = s->steps[row + r], low = s->lows[row + r], *to = out + (long)(row + r) * stride;

@@ -1,25 +1,25 @@
 /* Vectors, and the few operations on them that differ between instruction sets. */
 #pragma once
-#include <immintrin.h>
 #include <math.h>
 #include <stdint.h>
 
-#ifdef __AVX512F__
+#if defined(__aarch64__)
+#define LANES 4
+#elif defined(__AVX512F__)
 #define LANES 16
-#define TILE_ROWS 6
-#define TILE_VECTORS 4
-#define SIMD(name) _mm512_##name
-typedef __m512i Raw;
 #else
 #define LANES 8
-#define TILE_ROWS 4
-#define TILE_VECTORS 2
-#define SIMD(name) _mm256_##name
-typedef __m256i Raw;
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define EACH(name, count) _Pragma("GCC unroll 8") for (int name = 0; name < (count); name++)
+/* A tile stays in registers only if its loops are unrolled. Given GCC's pragma, clang unrolls them by 8 before it knows
+ * their counts, and leaves the sums in memory. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 8")
+#endif
+#define EACH(name, count) UNROLLED for (int name = 0; name < (count); name++)
 #define AT(pointer) (*(Floats *)(pointer))
 #define INTS_AT(pointer) (*(Ints *)(pointer))
 
@@ -28,58 +28,30 @@ typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(1), may_alia
 typedef int16_t Shorts __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
 typedef int32_t Word __attribute__((may_alias));
 
-/* dot_shorts adds to every lane the dot product of its two shorts. A lane's bytes are summed a block at a time:
- * first_bytes takes the block's first four, more_bytes each further four, and end_block gives the new sum. */
-#ifdef __AVX512VNNI__
-#define LEVELS 255
-/* Given the intrinsics, GCC copies each sum to another register and back. */
-INLINE Ints dot_shorts(Ints sum, Ints a, Ints b) { __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b)); return sum; }
-INLINE Ints more_bytes(Ints block, Ints a, Ints b) { __asm__("vpdpbusd %2, %1, %0" : "+v"(block) : "v"(a), "v"(b)); return block; }
-INLINE Ints first_bytes(Ints sum, Ints a, Ints b) { return more_bytes(sum, a, b); }
-INLINE Ints end_block(Ints sum, Ints block) { return block; }
+/* Each architecture's header gives the tile's size, the largest quantised activation (LEVELS), and these:
+ *
+ *   all, word_at      a float, or four bytes from memory, in every lane
+ *   most, least       of two vectors, lane by lane; what a NaN gives differs between architectures
+ *   sum_of, most_of   of one vector's lanes
+ *   rounded, floats   to the nearest integers, with ties to even, and back; the values must fit in 32 bits
+ *   store_shorts      a vector as shorts, saturated
+ *   store_block       16 integers of at most LEVELS as bytes, with 0 for a negative one
+ *   dot_shorts        adds to every lane the dot product of its two shorts in `b` and the two in `a`
+ *   first_bytes, more_bytes, end_block
+ *                     do the same for a block of unsigned bytes in `a` and signed ones in `b`: first_bytes takes the
+ *                     block's first four, more_bytes each further four, and end_block gives the new sum
+ *
+ * In those products, `a` must come from word_at. */
+#ifdef __aarch64__
+#include "simd_arm.h"
 #else
-/* Widening costs as much as multiplying, so a block is summed in 16 bits and widened once. With 7-bit activations,
- * packing.py can scale the weights so that this never overflows. */
-#define LEVELS 127
-INLINE Ints dot_shorts(Ints sum, Ints a, Ints b) {
-    __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(SIMD(madd_epi16)((Raw)a, (Raw)b)));
-    return sum;
-}
-INLINE Ints more_bytes(Ints block, Ints a, Ints b) {
-    __asm__("vpaddw %1, %0, %0" : "+v"(block) : "v"(SIMD(maddubs_epi16)((Raw)a, (Raw)b)));
-    return block;
-}
-INLINE Ints first_bytes(Ints sum, Ints a, Ints b) { return (Ints)SIMD(maddubs_epi16)((Raw)a, (Raw)b); }
-INLINE Ints end_block(Ints sum, Ints block) { return sum + (Ints)SIMD(madd_epi16)((Raw)block, SIMD(set1_epi16)(1)); }
+#include "simd_x86.h"
 #endif
 
-INLINE Floats all(float value) { return SIMD(set1_ps)(value); }
-INLINE Ints word_at(const void *pointer) { return (Ints)SIMD(set1_epi32)(*(const Word *)pointer); }
-INLINE Floats most(Floats a, Floats b) { return SIMD(max_ps)(a, b); }
-INLINE Floats least(Floats a, Floats b) { return SIMD(min_ps)(a, b); }
-INLINE Ints rounded(Floats x) { return (Ints)SIMD(cvtps_epi32)(x); }
-INLINE Floats floats(Ints x) { return SIMD(cvtepi32_ps)((Raw)x); }
 INLINE Floats from_bfloat16(const uint16_t *at) { return (Floats)(__builtin_convertvector(*(const Shorts *)at, Ints) * 65536); }
 INLINE int smaller(int a, int b) { return a < b ? a : b; }
 INLINE int larger(int a, int b) { return a > b ? a : b; }
 INLINE int rounded_up(int value, int step) { return (value + step - 1) / step * step; }
-
-#ifdef __AVX512F__
-INLINE float sum_of(Floats x) { return _mm512_reduce_add_ps(x); }
-INLINE float most_of(Floats x) { return _mm512_reduce_max_ps(x); }
-INLINE void store_shorts(int16_t *to, Ints x) { *(Shorts *)to = (Shorts)_mm512_cvtsepi32_epi16((Raw)x); }
-INLINE void store_block(uint8_t *to, const Ints *x) {
-    _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8(_mm512_max_epi32((Raw)x[0], _mm512_setzero_si512())));
-}
-#else
-#define FOLD(x, op) ({ __m128 v = op(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1)); \
-    v = op(v, _mm_movehl_ps(v, v)); op(v, _mm_movehdup_ps(v))[0]; })
-INLINE float sum_of(Floats x) { return FOLD(x, _mm_add_ps); }
-INLINE float most_of(Floats x) { return FOLD(x, _mm_max_ps); }
-INLINE __m128i packed(Ints x) { return _mm_packs_epi32(_mm256_castsi256_si128((Raw)x), _mm256_extracti128_si256((Raw)x, 1)); }
-INLINE void store_shorts(int16_t *to, Ints x) { *(Shorts *)to = (Shorts)packed(x); }
-INLINE void store_block(uint8_t *to, const Ints *x) { _mm_storeu_si128((__m128i *)to, _mm_packus_epi16(packed(x[0]), packed(x[1]))); }
-#endif
 
 /* Within 0.0002, by an odd polynomial for the normal distribution between -4 and 4. */
 INLINE Floats gelu(Floats x) {
