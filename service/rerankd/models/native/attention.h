@@ -1,6 +1,69 @@
-/* Self-attention, in 16-bit integers. */
+/* Self-attention in integers, over a span of keys at a time, with a running softmax (Milakov and Gimelshein, 2018).
+ *
+ * A vector holds one key's scores for LANES queries, so that the softmax never has to reduce across lanes.
+ */
 #pragma once
 #include "model.h"
+
+#define SPAN 32                           /* Keys whose shares have one scale. With more, small shares round to nothing. */
+#define KEYS 8                            /* Keys that are scored together. */
+#define QUERIES (LANES == 16 ? 8 : 4)     /* Queries whose values are summed together. */
+#define MAX_HEAD_SIZE 128
+#define MASKED -1e30f
+#define OCTAVE 0x1p23f                    /* Scores are base-2 logarithms, in the units of a float's bits. */
+
+/* The first factor of a product is unsigned, and the second is signed. */
+#if LEVELS == 255
+#define PER_WORD 4
+#define KEY_LEVELS 255
+#define SHARE_LEVELS 255
+#define SIGNED_LEVELS 127
+INLINE Ints dot(Ints sum, Ints a, Ints b) { return more_bytes(sum, a, b); }
+INLINE void store_key(Word *to, const Ints *levels) { store_block((uint8_t *)to, levels); }
+#else
+/* Where bytes cannot be summed in 32 bits, shorts are about as fast. A head's sum just fits. */
+#define PER_WORD 2
+#define KEY_LEVELS 4095
+#define SHARE_LEVELS 8191
+#define SIGNED_LEVELS 4095
+INLINE Ints dot(Ints sum, Ints a, Ints b) { return dot_shorts(sum, a, b); }
+INLINE void store_key(Word *to, const Ints *levels) { EACH(v, BLOCK / LANES) store_shorts((int16_t *)to + v * LANES, levels[v]); }
+#endif
+#define BITS (32 / PER_WORD)
+
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+
+#if LANES == 16
+#define ZIPPED(i) i, i + 16, i + 1, i + 17, i + 2, i + 18, i + 3, i + 19, i + 4, i + 20, i + 5, i + 21, i + 6, i + 22, i + 7, i + 23
+#elif LANES == 8
+#define ZIPPED(i) i, i + 8, i + 1, i + 9, i + 2, i + 10, i + 3, i + 11
+#else
+#define ZIPPED(i) i, i + 4, i + 1, i + 5
+#endif
+#ifdef __clang__
+#define ZIP(a, b, from) __builtin_shufflevector(a, b, ZIPPED(from))
+#else
+#define ZIP(a, b, from) __builtin_shuffle(a, b, (Ints){ZIPPED(from)})
+#endif
+
+/* Of LANES vectors. */
+INLINE void transpose(Floats *x) {
+    EACH(pass, __builtin_ctz(LANES)) {
+        Floats zipped[LANES];
+        EACH(i, LANES / 2) {
+            zipped[2 * i] = ZIP(x[i], x[i + LANES / 2], 0);
+            zipped[2 * i + 1] = ZIP(x[i], x[i + LANES / 2], LANES / 2);
+        }
+        EACH(i, LANES / 2) EACH(half, 2) x[2 * i + half] = zipped[2 * i + half];
+    }
+}
+
+/* A word in each lane, from that lane of PER_WORD vectors. */
+INLINE Ints interleaved(const Ints *levels, int is_signed) {
+    Bits words = {0};
+    EACH(i, PER_WORD) words |= (is_signed ? (Bits)levels[i] & ((1 << BITS) - 1) : (Bits)levels[i]) << i * BITS;
+    return (Ints)words;
+}
 
 /* `rotary` holds, for each position, the cosines and then the sines. */
 static void rotate(float *x, int stride, int rows, int width, int size, const float *rotary) {
@@ -13,73 +76,191 @@ static void rotate(float *x, int stride, int rows, int width, int size, const fl
             }
 }
 
-static float largest(const float *x, int stride, int rows, int size) {
-    Floats highs = all(1e-10f), lows = {0};
-    for (int row = 0; row < rows; row++, x += stride)
-        for (int j = 0; j < size; j += LANES) __builtin_prefetch(x + 8 * stride + j), highs = most(highs, AT(x + j)), lows = least(lows, AT(x + j));
-    return most_of(most(highs, -lows));
+/* Widens each channel's range to take in `rows` more keys and values. */
+static void widen_ranges(const float *x, long stride, int rows, int channels, Scratch *s) {
+    for (int j = 0; j < channels; j += 4 * LANES) {
+        Floats lows[4], highs[4];
+        EACH(v, 4) lows[v] = AT(s->channel_lows + j + v * LANES), highs[v] = AT(s->channel_highs + j + v * LANES);
+        for (int row = 0; row < rows; row++) EACH(v, 4) {
+            Floats value = AT(x + row * stride + j + v * LANES);
+            lows[v] = least(lows[v], value), highs[v] = most(highs[v], value);
+        }
+        EACH(v, 4) AT(s->channel_lows + j + v * LANES) = lows[v], AT(s->channel_highs + j + v * LANES) = highs[v];
+    }
 }
 
-/* TILE_ROWS rows of `a` times KEYS columns of `b`, which holds `pairs` pairs of rows, interleaved. */
-INLINE void multiply_shorts(const int16_t *a, long a_stride, const Word *b, long b_stride, int pairs, float scale,
-                            float *out, long stride, int rows) {
-    Ints sums[TILE_ROWS][2];
-    EACH(r, TILE_ROWS) EACH(v, 2) sums[r][v] = (Ints){0};
-#pragma GCC unroll 4
-    for (long k = 0; k < pairs; k++) {
-        Ints left = INTS_AT(b + k * b_stride), right = INTS_AT(b + k * b_stride + LANES);
-        EACH(r, TILE_ROWS) {
-            Ints two = word_at(a + r * a_stride + 2 * k);
-            sums[r][0] = dot_shorts(sums[r][0], two, left), sums[r][1] = dot_shorts(sums[r][1], two, right);
+INLINE Floats range_of(const Scratch *s, int channel) {
+    return AT(s->channel_highs + channel) - AT(s->channel_lows + channel) + 1e-20f;
+}
+
+/* One head's keys as [token][size], and its values as [token / PER_WORD][size][PER_WORD]. Each channel has its own
+ * range. The last token is repeated to fill a tile. */
+INLINE void quantise_head(int head, int width, int size, int count, Scratch *s) {
+    const long stride = QKV_STRIDE(width);
+    const float *keys = s->qkv + width + head, *values = keys + width;
+    Floats key_lows[MAX_HEAD_SIZE / LANES], key_scales[MAX_HEAD_SIZE / LANES];
+    Floats value_lows[MAX_HEAD_SIZE / LANES], value_scales[MAX_HEAD_SIZE / LANES];
+    for (int j = 0; j < size; j += LANES) {
+        key_lows[j / LANES] = AT(s->channel_lows + head + j);
+        key_scales[j / LANES] = KEY_LEVELS / range_of(s, head + j);
+        value_lows[j / LANES] = AT(s->channel_lows + width + head + j);
+        value_scales[j / LANES] = 2 * SIGNED_LEVELS / range_of(s, width + head + j);
+    }
+    Word *key_words = s->keys, *value_words = s->values;
+    for (int token = 0; token < rounded_up(count, KEYS); token += PER_WORD)
+        for (int j = 0; j < size; j += BLOCK) {
+            Ints key_levels[BLOCK / LANES], value_levels[BLOCK / LANES][PER_WORD];
+            EACH(i, PER_WORD) {
+                long at = smaller(token + i, count - 1) * stride + j;
+                __builtin_prefetch(keys + at + 12 * stride), __builtin_prefetch(values + at + 12 * stride);
+                EACH(v, BLOCK / LANES) {
+                    int part = j / LANES + v;
+                    key_levels[v] = rounded((AT(keys + at + v * LANES) - key_lows[part]) * key_scales[part]);
+                    value_levels[v][i] = rounded((AT(values + at + v * LANES) - value_lows[part]) * value_scales[part] - SIGNED_LEVELS);
+                }
+                store_key(key_words + ((token + i) * size + j) / PER_WORD, key_levels);
+            }
+            EACH(v, BLOCK / LANES) INTS_AT(value_words + token / PER_WORD * size + j + v * LANES) = interleaved(value_levels[v], 1);
+        }
+}
+
+/* Turns `rows` queries into one for each lane, and returns what a lane's products must be multiplied by to be scores.
+ * The keys' steps go into the queries. Their lows add the same to all of a query's scores, which a softmax ignores. */
+INLINE Floats quantise_queries(const float *q, long stride, int rows, int head, int size, const Scratch *s, Ints *words) {
+    Floats channels[MAX_HEAD_SIZE], high = all(1e-20f);
+    for (int j = 0; j < size; j += LANES) {
+        Floats x[LANES], range = range_of(s, head + j);
+        EACH(pair, LANES / 2) EACH(half, 2) {
+            const float *query = q + smaller(2 * pair + half, rows - 1) * stride + j;
+            __builtin_prefetch(query + LANES * stride, 0, 2);
+            x[2 * pair + half] = AT(query) * range;
+        }
+        transpose(x);
+        EACH(pair, LANES / 2) {
+            Floats a = channels[j + 2 * pair] = x[2 * pair], b = channels[j + 2 * pair + 1] = x[2 * pair + 1];
+            high = most(high, most(most(a, b), -least(a, b)));
         }
     }
-    EACH(r, TILE_ROWS) if (r < rows) EACH(v, 2) AT(out + r * stride + v * LANES) = floats(sums[r][v]) * scale;
+    Floats scale = SIGNED_LEVELS / high;
+    for (int j = 0; j < size; j += PER_WORD) {
+        Ints levels[PER_WORD];
+        EACH(i, PER_WORD) levels[i] = rounded(channels[j + i] * scale);
+        words[j / PER_WORD] = interleaved(levels, 1);
+    }
+    return high * (OCTAVE * (float)M_LOG2E / SIGNED_LEVELS / KEY_LEVELS / sqrtf(size));
 }
 
-/* Shares of 32767 for the scores from `from` to `to`, and none for the others from `start` to `end`. */
-INLINE void softmax(float *scores, int16_t *shares, int start, int from, int to, int end) {
-    Floats kept = AT(scores + from);
-    for (int j = start; j < from; j += LANES) AT(scores + j) = all(-1e30f), AT(scores + from) = kept;
-    for (int j = to; j < end; j += LANES) AT(scores + j) = all(-1e30f);
-    Floats highs = all(-1e30f), sum = {0};
-    for (int j = start; j < end; j += LANES) highs = most(highs, AT(scores + j));
-    float high = most_of(highs);
-    for (int j = start; j < end; j += LANES) sum += AT(scores + j) = power_of_two(AT(scores + j) - high);
-    float scale = 32767 / sum_of(sum);
-    for (int j = start; j < end; j += LANES) store_shorts(shares + j, rounded(AT(scores + j) * scale));
+/* Returns each query's highest score. */
+INLINE Floats score_keys(const Word *keys, int count, const Ints *queries, int size, Floats scale, Floats *scores) {
+    const int words = size / PER_WORD;
+    Floats highs[2] = {all(MASKED), all(MASKED)};
+    for (int key = 0; key < count; key += KEYS, keys += KEYS * words) {
+        Ints sums[KEYS];
+        EACH(k, KEYS) sums[k] = (Ints){0};
+        for (int word = 0; word < words; word += 8)
+            EACH(w, 8) EACH(k, KEYS) sums[k] = dot(sums[k], word_at(keys + k * words + word + w), queries[word + w]);
+        EACH(k, KEYS) {
+            scores[key + k] = floats(sums[k]) * scale;
+            highs[k % 2] = most(highs[k % 2], scores[key + k]);
+        }
+    }
+    return most(highs[0], highs[1]);
 }
 
-/* One head, for the first `rows` of `count` tokens. Its result replaces its queries. */
-static void attend(float *q, int width, int size, int rows, int count, int reach, Scratch *s) {
-    const long stride = QKV_STRIDE(width), padded = rounded_up(count, KEYS) + LANES;
-    const float *k = q + width, *v = k + width;
-    /* With 12 bits each, a sum of 128 products fits. */
-    float q_scale = 4095 / largest(q, stride, rows, size), k_scale = 4095 / largest(k, stride, count, size);
-    float v_scale = 32767 / largest(v, stride, count, size);
-    for (int token = 0; token < count; token++) {
-        Word pairs[64], *keys = s->keys + token / KEYS * KEYS * size / 2 + token % KEYS;
-        const float *value = v + token * stride, *next = token + 1 < count ? value + stride : value;
+/* Hides the keys that are out of a query's reach, and returns its highest score among the rest. The first key is
+ * `offset` tokens after the first query. */
+INLINE Floats mask_window(Floats *scores, int count, int offset, int reach) {
+    Floats high = all(MASKED);
+    Ints distance;
+    for (int lane = 0; lane < LANES; lane++) distance[lane] = offset - lane;
+    for (int key = 0; key < count; key++, distance += 1) {
+        Ints hidden = (distance > reach) | (distance < -reach);
+        scores[key] = (Floats)(((Ints)scores[key] & ~hidden) | ((Ints)all(MASKED) & hidden));
+        high = most(high, scores[key]);
+    }
+    return high;
+}
+
+/* Just under SHARE_LEVELS times 2 to the power of a score that is at most 0, within 0.2%. */
+INLINE Ints share_of(Floats score) {
+    const float top = SHARE_LEVELS / 1.002f;
+    Ints bits = rounded(most(score, all(-30 * OCTAVE)));
+    Floats mantissa = (Floats)((bits & 0x007fffff) | 0x3f800000);
+    Floats power = (0.33718944f * top * mantissa - 0.01674260f * top) * mantissa + 0.68127793f * top;
+    return rounded((Floats)((Ints)power + (bits & ~0x007fffff)));
+}
+
+/* Returns the sum of each query's shares. */
+INLINE Floats share_out(const Floats *scores, int count, Floats high, Ints *shares) {
+    const Ints ones = (Ints){0} + (PER_WORD == 4 ? 0x01010101 : 0x00010001);
+    Ints sum = {0};
+    for (int key = 0; key < count; key += PER_WORD) {
+        Ints levels[PER_WORD];
+        EACH(i, PER_WORD) levels[i] = share_of(scores[key + i] - high);
+        shares[key / PER_WORD] = interleaved(levels, 0);
+        sum = PER_WORD == 4 ? dot(sum, shares[key / PER_WORD], ones) : dot(sum, ones, shares[key / PER_WORD]);
+    }
+    return floats(sum);
+}
+
+/* Each query's row of `sums` becomes `kept` times itself, plus `weight` times its shares of `count` values. */
+INLINE void add_values(const Word *shares, const Word *values, int count, int rows, int size, const float *kept,
+                       const float *weight, float *sums, int is_first) {
+    for (int row = 0; row < rows; row += QUERIES)
+        for (int j = 0; j < size; j += 2 * LANES) {
+            Ints products[QUERIES][2];
+            EACH(r, QUERIES) EACH(v, 2) products[r][v] = (Ints){0};
+            for (long word = 0; word < (count + PER_WORD - 1) / PER_WORD; word++) {
+                Ints left = INTS_AT(values + word * size + j), right = INTS_AT(values + word * size + j + LANES);
+                EACH(r, QUERIES) {
+                    Ints share = word_at(shares + word * LANES + row + r);
+                    products[r][0] = dot(products[r][0], share, left);
+                    products[r][1] = dot(products[r][1], share, right);
+                }
+            }
+            EACH(r, QUERIES) EACH(v, 2) {
+                float *sum = sums + (row + r) * size + j + v * LANES;
+                Floats added = floats(products[r][v]) * weight[row + r];
+                if (!is_first) added += AT(sum) * kept[row + r];
+                AT(sum) = added;
+            }
+        }
+}
+
+INLINE void attend_head(int head, int width, const int size, int rows, int count, int reach, Scratch *s) {
+    const long stride = QKV_STRIDE(width);
+    quantise_head(head, width, size, count, s);
+    for (int row = 0; row < rows; row += LANES) {
+        const int here = smaller(LANES, rows - row);
+        const int start = larger(row - reach, 0) / KEYS * KEYS, end = smaller(row + here + reach, count);
+        float *q = s->qkv + row * stride + head;
+        _Alignas(64) Ints queries[MAX_HEAD_SIZE / PER_WORD], shares[SPAN / PER_WORD];
+        _Alignas(64) Floats scores[SPAN], sums[MAX_HEAD_SIZE];
+        Floats scale = quantise_queries(q, stride, here, head, size, s, queries), highest = all(MASKED), total = {0};
+        for (int key = start; key < end; key += SPAN) {
+            const int keys = smaller(SPAN, end - key), padded = rounded_up(keys, PER_WORD);
+            Floats high = score_keys(s->keys + key * size / PER_WORD, keys, queries, size, scale, scores);
+            if (reach < count) high = mask_window(scores, keys, key - row, reach);
+            for (int k = keys; k < padded; k++) scores[k] = all(MASKED);
+            Floats sum = share_out(scores, padded, high, shares), raised = most(highest, high);
+            Floats kept = power_of_two((highest - raised) / OCTAVE), weight = power_of_two((high - raised) / OCTAVE);
+            highest = raised, total = total * kept + sum * weight;
+            add_values((Word *)shares, s->values + key / PER_WORD * size, keys, here, size, (float *)&kept, (float *)&weight,
+                       (float *)sums, key == start);
+        }
+        Floats reciprocal = 1 / total;
         for (int j = 0; j < size; j += LANES) {
-            if (token < rows) store_shorts(s->queries + token * size + j, rounded(AT(q + token * stride + j) * q_scale));
-            store_shorts((int16_t *)pairs + j, rounded(AT(k + token * stride + j) * k_scale));
-            if (token % 2 == 0)
-                INTS_AT(s->values + token / 2 * size + j) =
-                    (rounded(AT(value + j) * v_scale) & 0xffff) | rounded(AT(next + j) * v_scale) * 65536;
+            Floats half = range_of(s, width + head + j) / 2, middle = AT(s->channel_lows + width + head + j) + half;
+            Floats step = half * (1.0f / SIGNED_LEVELS);
+            for (int r = 0; r < here; r++) AT(q + r * stride + j) = sums[(r * size + j) / LANES] * reciprocal[r] * step + middle;
         }
-        for (int j = 0; j < size / 2; j++) keys[j * KEYS] = pairs[j];
     }
-    float score_scale = (float)M_LOG2E / sqrtf(size) / q_scale / k_scale;
-    for (int row = 0; row < rows; row += TILE_ROWS) {
-        int here = smaller(TILE_ROWS, rows - row);
-        int start = larger(row - reach, 0) / KEYS * KEYS, end = smaller(row + here + reach, count);
-        for (int key = start; key < end; key += KEYS)
-            multiply_shorts(s->queries + row * size, size, s->keys + key * size / 2, KEYS, size / 2, score_scale,
-                            s->scores + key, padded, TILE_ROWS);
-        for (int r = 0; r < here; r++)
-            softmax(s->scores + r * padded, s->shares + r * padded, start, larger(row + r - reach, 0),
-                    smaller(row + r + reach + 1, count), rounded_up(end, LANES));
-        for (int j = 0; j < size; j += KEYS)
-            multiply_shorts(s->shares + start, padded, s->values + start / 2 * size + j, size, (end - start + 1) / 2,
-                            1 / (32767 * v_scale), q + row * stride + j, stride, here);
-    }
+}
+
+/* For the first `rows` of `count` tokens, once the ranges are known. The results replace the queries. */
+static __attribute__((noinline)) void attend(int width, int size, int rows, int count, int reach, Scratch *s) {
+    for (int head = 0; head < width; head += size)
+        if (size == 32) attend_head(head, width, 32, rows, count, reach, s);
+        else if (size == 64) attend_head(head, width, 64, rows, count, reach, s);
+        else attend_head(head, width, size, rows, count, reach, s);
 }

@@ -1,11 +1,12 @@
 /* One unpadded input through a BERT or ModernBERT encoder, on one thread.
  *
- * Weights are 8-bit, and each token's activations are quantised by themselves. Attention is in 16-bit integers, and
+ * Weights are 8-bit, and each token's activations are quantised by themselves. Attention is in integers too, and
  * everything else is in fp32. library.py compiles this once for each instruction set, and mirrors the structs.
  */
 #include <string.h>
 
 #include "attention.h"
+#include "first_token.h"
 #include "products.h"
 
 static void normalise(const float *from, float *to, int rows, int width, Norm norm, float epsilon) {
@@ -30,10 +31,15 @@ static int tokens_needed(const Model *m, int layer, int count) {
     return needed;
 }
 
-/* Reads the states of `count` tokens, and updates the first `rows`. */
-static void run_layer(const Model *m, const Layer *layer, int count, int rows, Scratch *s) {
-    const int width = m->width, size = width / m->heads, hidden = layer->down.inputs, stride = QKV_STRIDE(width);
-    const int chunk = rounded_up((count - 1) / ((count - 1) / CHUNK + 1) + 1, TILE_ROWS);
+/* Equal chunks, so that the last is not a few tokens for which all the weights are read again. */
+static int chunk_for(int count) { return rounded_up((count - 1) / ((count - 1) / CHUNK + 1) + 1, TILE_ROWS); }
+
+/* What the first `rows` of `count` tokens gather from them all, in their rows of `qkv`. */
+static void run_attention(const Model *m, const Layer *layer, int count, int rows, Scratch *s) {
+    const int width = m->width, size = width / m->heads, stride = QKV_STRIDE(width), chunk = chunk_for(count);
+    /* A rotation differs for each key, so it cannot be folded into the query. */
+    if (rows == 1 && !layer->rotary && !m->pre_norm) return attend_first(&layer->qkv, width, size, count, s);
+    for (int j = 0; j < 2 * width; j += LANES) AT(s->channel_lows + j) = all(INFINITY), AT(s->channel_highs + j) = all(-INFINITY);
     for (long start = 0; start < count; start += chunk) {
         int here = smaller(chunk, count - start);
         float *x = s->x + start * width, *qkv = s->qkv + start * stride;
@@ -41,12 +47,19 @@ static void run_layer(const Model *m, const Layer *layer, int count, int rows, S
         quantise(&layer->qkv, m->pre_norm ? s->normed : x, width, here, s);
         multiply(&layer->qkv, s, smaller(here, rows - start), 0, width, qkv, stride, STORE);
         multiply(&layer->qkv, s, here, width, 2 * width, qkv + width, stride, STORE);
+        if (layer->rotary) {
+            rotate(qkv, stride, smaller(here, rows - start), width, size, layer->rotary + start * size);
+            rotate(qkv + width, stride, here, width, size, layer->rotary + start * size);
+        }
+        widen_ranges(qkv + width, stride, here, 2 * width, s);
     }
-    if (layer->rotary) {
-        rotate(s->qkv, stride, rows, width, size, layer->rotary);
-        rotate(s->qkv + width, stride, count, width, size, layer->rotary);
-    }
-    for (int head = 0; head < width; head += size) attend(s->qkv + head, width, size, rows, count, layer->reach, s);
+    attend(width, size, rows, count, layer->reach, s);
+}
+
+/* Reads the states of `count` tokens, and updates the first `rows`. */
+static void run_layer(const Model *m, const Layer *layer, int count, int rows, Scratch *s) {
+    const int width = m->width, hidden = layer->down.inputs, stride = QKV_STRIDE(width), chunk = chunk_for(rows);
+    run_attention(m, layer, count, rows, s);
     for (long start = 0; start < rows; start += chunk) {
         int here = smaller(chunk, rows - start);
         float *x = s->x + start * width, *normed = m->pre_norm ? s->normed : x;
@@ -89,12 +102,12 @@ static void run_head(const Model *m, float *x, int rows, float *spare, float *ou
 
 /* Divides `memory` between the arrays, and returns the bytes that they take. A tile may read past its last row. */
 static size_t lay_out(const Model *m, size_t count, char *memory, Scratch *s) {
-    size_t used = -(uintptr_t)memory % 64, width = m->width, size = width / m->heads, padded = count + KEYS + LANES;
+    size_t used = -(uintptr_t)memory % 64, width = m->width, size = width / m->heads, padded = count + KEYS;
     size_t widest = larger(m->layers[0].down.inputs, width) + STRIP;
 #define TAKE(name, items) (s->name = (void *)(memory + used), used += ((items) * sizeof(*s->name) + 63) / 64 * 64)
     TAKE(x, count * width), TAKE(qkv, count * QKV_STRIDE(width)), TAKE(normed, CHUNK * width), TAKE(hidden, CHUNK * widest);
-    TAKE(bytes, (CHUNK + TILE_ROWS) * widest), TAKE(queries, padded * size), TAKE(keys, padded * size / 2);
-    TAKE(values, padded * size / 2), TAKE(scores, TILE_ROWS * padded), TAKE(shares, TILE_ROWS * padded);
+    TAKE(bytes, (CHUNK + TILE_ROWS) * widest), TAKE(channel_lows, 2 * width), TAKE(channel_highs, 2 * width);
+    TAKE(keys, padded * size / PER_WORD), TAKE(values, padded * size / PER_WORD);
     return used;
 }
 

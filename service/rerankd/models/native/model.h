@@ -6,7 +6,6 @@
 #define TILE (TILE_VECTORS * LANES)
 #define STRIP 16           /* Weights are stored as [outputs / STRIP][inputs / 4][STRIP][4]. */
 #define BLOCK 16           /* Inputs that a tile takes at a time. */
-#define KEYS (2 * LANES)   /* Attention's tile is TILE_ROWS by KEYS. */
 #define CHUNK 96           /* Tokens that go through a layer's products together, so that they stay in the cache. */
 #define QKV_STRIDE(width) (3 * (width) + STRIP) /* Or one head's rows would all fall in a few of the cache's sets. */
 typedef struct { const float *gain, *bias; } Norm;  /* With no gain, it does nothing. */
@@ -26,9 +25,9 @@ typedef struct {
 MIRRORED(Norm); MIRRORED(Linear); MIRRORED(Layer); MIRRORED(Dense); MIRRORED(Model);
 
 typedef struct {
-    float *x, *qkv, *normed, *hidden, *scores, steps[CHUNK + TILE_ROWS], lows[CHUNK + TILE_ROWS];
+    float *x, *qkv, *normed, *hidden, steps[CHUNK + TILE_ROWS], lows[CHUNK + TILE_ROWS];
     uint8_t *bytes;
-    int16_t *queries, *shares;
+    float *channel_lows, *channel_highs; /* Of the keys, and then of the values. */
     Word *keys, *values;
 } Scratch;
 
