@@ -11,7 +11,7 @@ FROM base AS build
 ENV PIP_NO_CACHE_DIR=1
 ARG CUDA=false
 ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
-# torch goes in first, at the tested release. PyPI's build is the one for CUDA.
+# torch goes in first, at the tested release. PyPI's build is the one for CUDA, on ARM too.
 RUN python -m venv /opt/rerankd && case "$CUDA" in \
         true) pip install torch==2.13.0 ;; \
         false) pip install --no-deps --index-url "$TORCH_CPU_INDEX" torch==2.13.0 ;; \
@@ -30,7 +30,7 @@ ARG MODELS=english
 ARG RERANKERS=""
 ARG EMBEDDERS=""
 COPY service/deploy/bake_models.py service/deploy/not-for-serving.txt ./
-# The native engine is compiled here, so that the image that serves needs no compiler.
+# The native engine is compiled here, into /opt/rerankd, so that the image that serves needs no compiler.
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 RUN mkdir -p /var/cache/rerankd && case "$BAKE_MODELS" in \
         true) python bake_models.py --models $MODELS --rerankers $RERANKERS --embedders $EMBEDDERS ;; \

@@ -3,14 +3,12 @@
 import argparse
 import os
 import sys
-from contextlib import suppress
 
 from rerankd.common.errors import RerankdError
 from rerankd.models import defaults
 from rerankd.models.files import cache_root, find
-from rerankd.models.loading import load_embedder, load_reranker
-from rerankd.models.native.library import BUILDS, NoKernelError, build
-from rerankd.models.onnx_engine import PRECISIONS
+from rerankd.models.loading import bake_embedder, bake_reranker
+from rerankd.models.native.library import prebuild
 
 
 def main() -> None:
@@ -21,26 +19,20 @@ def main() -> None:
     parser.add_argument("--kernels-only", action="store_true", help="compile the native engine, and fetch no model")
     given = parser.parse_args()
     preset = defaults.PRESETS[given.models]
-    for kernel in BUILDS:
-        with suppress(NoKernelError):  # loading a model then says why
-            build(kernel)
+    prebuild()  # into the package, since users mount a folder over the cache
     if given.kernels_only:
         return
-    for load, names in (
-        (load_reranker, given.rerankers or [preset.cheap_model, preset.strong_model]),
+    for bake, names in (
+        (bake_reranker, given.rerankers or [preset.cheap_model, preset.strong_model]),
         # An index or a memory keeps the embedder that made it, and a baked image cannot fetch or export another.
-        (load_embedder, given.embedders or [preset.embedding_model, preset.earlier_embedding_model]),
+        (bake_embedder, given.embedders or [preset.embedding_model, preset.earlier_embedding_model]),
     ):
         for name in names:
             # An export is found by its model's file times, and a reproducible build sets back any later than its own.
             for path in find(name).folder.iterdir():
                 os.utime(path, (0, 0))
-            # The CPU that serves may fail the parity check at a precision that this one passes.
-            if load(name, device="cpu").network.info.engine == "torch":
+            if not bake(name):
                 (cache_root() / "needs-torch").touch()
-            else:
-                for precision in PRECISIONS:
-                    load(name, "onnx", "cpu", precision)
             print(f"baked {name}")
 
 

@@ -17,15 +17,23 @@ import pytest
 import yaml
 
 from rerankd.models.defaults import EMBEDDING_MODEL
-from rerankd.models.network import EngineInfo
 from rerankd.models.onnx_engine import PRECISIONS
 from tests.deploy.files import GRAFANA, PROMETHEUS, ROOT
-from tests.models.models import save_embedder, save_model
+from tests.models.models import save_model
 from tests.support.certificates import Certificates
 from tests.support.faults import Gate
+from tests.support.servers import FASTEST_ENGINE
 from tests.support.waiting import PATIENCE_S, wait_until
 
 DEPLOY = ROOT / "service/deploy"
+BAKE = DEPLOY / "bake_models.py"
+# As on a CPU without AVX2.
+NO_KERNEL = (
+    "from rerankd.models.native import library; from types import SimpleNamespace; "
+    "library.build = lambda name: SimpleNamespace(supported=lambda: False)"
+)
+# A random model's logits lie close together.
+LOOSE_PARITY = "from rerankd.models import parity; parity._MAX_SHARE_OF_SPREAD = 0.2"
 
 
 def python(*arguments, **variables):
@@ -40,38 +48,84 @@ def test_all_that_the_dockerfile_copies_is_in_its_context():
     assert all((ROOT / source).exists() for source in sources)
 
 
-def test_baked_models_load_at_every_precision_with_no_export(tmp_path):
-    reranker, embedder = save_model(tmp_path / "reranker"), save_embedder(tmp_path / "embedder")
-    cache = {"RERANKD_CACHE_DIR": str(tmp_path / "cache")}
-    baked = python(DEPLOY / "bake_models.py", "--rerankers", reranker, "--embedders", embedder, **cache)
-    assert baked.returncode == 0, baked.stderr
+@pytest.fixture(scope="module")
+def baked(tmp_path_factory):
+    """An embedder and a reranker, baked on a CPU that no kernel suits, and how to run Python in that image."""
+    image = tmp_path_factory.mktemp("image")
+    shutil.copytree(ROOT / "service/rerankd", image / "packages/rerankd", ignore=shutil.ignore_patterns("prebuilt"))
+    shape = {"hidden_size": 128, "intermediate_size": 192, "noise": 0.06}
+    models = save_model(image / "embedder", labels=None, **shape), save_model(image / "reranker", **shape)
+    variables = {
+        "PYTHONPATH": os.pathsep.join([str(image / "packages"), *sys.path]),
+        "RERANKD_CACHE_DIR": str(image / "cache"),
+    }
+    bake = f"import runpy, torch; {LOOSE_PARITY}; {NO_KERNEL}; runpy.run_path({str(BAKE)!r}, run_name='__main__')"
+    done = python("-c", bake, "--embedders", models[0], "--rerankers", models[1], **variables)
+    assert done.returncode == 0, done.stderr
     # As a reproducible build does.
-    for path in (*Path(reranker).iterdir(), *Path(embedder).iterdir()):
+    for path in (path for model in models for path in Path(model).iterdir()):
         os.utime(path, (0, min(path.stat().st_mtime, 1)))
-    script = f"""
-import sys
-sys.modules["torch"] = sys.modules["transformers"] = None
+
+    def serve(script, **changes):
+        opening = f"import sys; sys.modules['torch'] = sys.modules['transformers'] = None; {LOOSE_PARITY}"
+        done = python("-c", f"{opening}\n{script}", *models, **variables | {"CC": "no-compiler"} | changes)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.split()
+
+    return serve
+
+
+LOAD_BOTH = """
 from rerankd.models.loading import load_embedder, load_reranker
-for load, model in ((load_embedder, {embedder!r}), (load_reranker, {reranker!r})):
-    for precision in {PRECISIONS}:
-        load(model, "onnx", "cpu", precision)
+for load, model in zip((load_embedder, load_reranker), sys.argv[1:]):
+    print(load(model, device="cpu").network.info.engine)
 """
-    loaded = python("-c", script, **cache)
-    assert loaded.returncode == 0, loaded.stderr
+
+
+def test_baked_models_load_at_every_precision_with_no_export(baked):
+    script = f"""
+from rerankd.models.loading import load_embedder, load_reranker
+for load, model in zip((load_embedder, load_reranker), sys.argv[1:]):
+    for precision in {PRECISIONS}:
+        print(load(model, "onnx", "cpu", precision).network.info.engine)
+"""
+    assert baked(script) == ["onnx"] * 6
+
+
+def test_a_baked_image_uses_the_best_engine_of_the_cpu_that_serves(baked):
+    assert baked(LOAD_BOTH) == [FASTEST_ENGINE] * 2
+    assert baked(f"{NO_KERNEL}\n{LOAD_BOTH}") == ["onnx"] * 2
+
+
+def test_an_export_that_was_not_baked_is_passed_over(baked):
+    """A CPU on which int8 is too far off would try it smoothed, and the cache is writable."""
+    only_fp32 = """
+from rerankd.models.loading import Reference, load_reranker
+Reference.check = lambda self, network: (0, "" if network.info.precision == "fp32" else "failed")
+print(load_reranker(sys.argv[2], device="cpu").network.info.precision)
+"""
+    assert baked(only_fp32) == ["fp32"]
+
+
+@pytest.mark.skipif(FASTEST_ENGINE != "native", reason="no kernel suits this CPU")
+def test_the_kernels_survive_a_folder_that_is_mounted_over_the_cache(baked, tmp_path):
+    baked("from rerankd.models.native.library import fastest; fastest()", RERANKD_CACHE_DIR=str(tmp_path))
+    assert not any(tmp_path.iterdir())
 
 
 def test_the_embedder_of_a_released_index_is_baked_too(tmp_path, monkeypatch):
     baked = set()
 
-    def load(name, *choices, **named):
+    def bake(name):
         baked.add(name)
-        return SimpleNamespace(network=SimpleNamespace(info=EngineInfo("native", "int8", "cpu")))
+        return True
 
-    monkeypatch.setattr("rerankd.models.loading.load_embedder", load)
-    monkeypatch.setattr("rerankd.models.loading.load_reranker", load)
+    monkeypatch.setattr("rerankd.models.loading.bake_embedder", bake)
+    monkeypatch.setattr("rerankd.models.loading.bake_reranker", bake)
+    monkeypatch.setattr("rerankd.models.native.library.prebuild", list)
     monkeypatch.setattr("rerankd.models.files.find", lambda name: SimpleNamespace(folder=tmp_path))
     monkeypatch.setattr(sys, "argv", ["bake_models.py"])
-    runpy.run_path(str(DEPLOY / "bake_models.py"), run_name="__main__")
+    runpy.run_path(str(BAKE), run_name="__main__")
     manifest = ROOT / "tests/formats/version-2/deployed/index/generations/000001/manifest.json"
     assert {EMBEDDING_MODEL, json.loads(manifest.read_text())["dense"]["model"]} <= baked
 

@@ -29,7 +29,11 @@ _LFS_POINTER = b"version https://git-lfs"
 T = TypeVar("T")
 
 
-class ReadOnlyCacheError(ModelError):
+class CannotBuildError(ModelError):
+    """Something is missing from the cache, and this installation cannot add it."""
+
+
+class ReadOnlyCacheError(CannotBuildError):
     """Something has to be built, and the cache cannot take it."""
 
 

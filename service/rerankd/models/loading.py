@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
 from importlib.util import find_spec
+from pathlib import Path
 
 from tokenizers import Tokenizer
 
@@ -14,12 +15,12 @@ from rerankd.common.errors import InputError, ModelError
 from rerankd.common.openmp import import_apart
 from rerankd.models import onnx_engine
 from rerankd.models.blueprint import why_no_blueprint
-from rerankd.models.embedder import SentenceEmbedder, read_settings
+from rerankd.models.embedder import EmbeddingSettings, SentenceEmbedder, read_settings
 from rerankd.models.families.classifier import classifier
 from rerankd.models.families.decoder import decoder
-from rerankd.models.families.family import AS_PUBLISHED, Asked
+from rerankd.models.families.family import AS_PUBLISHED, Asked, Family
 from rerankd.models.families.pooled import pooled
-from rerankd.models.files import find
+from rerankd.models.files import ModelFiles, find
 from rerankd.models.native import engine as native_engine
 from rerankd.models.network import Network
 from rerankd.models.parity import PROBE_TEXTS, Parity, compare_logits, compare_states
@@ -38,24 +39,20 @@ def load_reranker(
 ) -> Reranker:
     _check_choices(engine, device, precision)
     with closing(find(name)) as source:
-        encoder, output, logit, variant = pooled(source, asked) or decoder(source, asked) or classifier(source, asked)
-        parity = Parity(probe_pairs(encoder), partial(compare_logits, logit))
+        family = _family(source, asked)
         digest = source.facts["weights_digest"]
-        if variant:
-            digest = hashlib.sha256(repr((digest, variant)).encode()).hexdigest()[:12]
-        network = _network(Reference(source, output, parity), engine, device, precision)
-        return Reranker(name, digest, encoder, network, logit, source.facts["scripts"])
+        if family.variant:
+            digest = hashlib.sha256(repr((digest, family.variant)).encode()).hexdigest()[:12]
+        network = _network(_reranker_reference(source, family), engine, device, precision)
+        return Reranker(name, digest, family.encoder, network, family.logit, source.facts["scripts"])
 
 
 def load_embedder(name: str, engine: str = "auto", device: str = "auto", precision: str = "int8") -> SentenceEmbedder:
     _check_choices(engine, device, precision)
     with closing(find(name)) as source:
         settings = read_settings(source)
-        encoder = Encoder(
-            source.tokenizer(), settings.max_tokens, sides=1, token_types=source.facts["uses_token_types"]
-        )
-        parity = Parity([encoder.single(encoder.tokenise(text)) for text in PROBE_TEXTS], compare_states)
-        network = _network(Reference(source, settings.steps.output, parity), engine, device, precision)
+        encoder = _text_encoder(source, settings)
+        network = _network(_embedder_reference(source, settings, encoder), engine, device, precision)
         return SentenceEmbedder(source, settings, encoder, network)
 
 
@@ -63,6 +60,47 @@ def load_window(name: str) -> tuple[Tokenizer, int]:
     """A reranker's tokenizer and window, without loading its weights."""
     with closing(find(name)) as source:
         return source.tokenizer(), source.facts["max_tokens"]
+
+
+def bake_reranker(name: str) -> bool:
+    """Exports it for every CPU, and says whether it then runs without torch."""
+    with closing(find(name)) as source:
+        return _bake(_reranker_reference(source, _family(source, AS_PUBLISHED)))
+
+
+def bake_embedder(name: str) -> bool:
+    """Exports it for every CPU, and says whether it then runs without torch."""
+    with closing(find(name)) as source:
+        settings = read_settings(source)
+        return _bake(_embedder_reference(source, settings, _text_encoder(source, settings)))
+
+
+def _bake(reference: Reference) -> bool:
+    """The CPU that serves may have a kernel that this one lacks, or fail a parity check that this one passes."""
+    if not native_engine.why_unsuited(reference.source.read_json("config.json"), reference.output):
+        native_engine.export(reference, Path)
+    if _network(reference, "auto", "cpu", "int8").info.engine == "torch":
+        return False
+    for precision in onnx_engine.PRECISIONS:
+        _network(reference, "onnx", "cpu", precision)
+    return True
+
+
+def _family(source: ModelFiles, asked: Asked) -> Family:
+    return pooled(source, asked) or decoder(source, asked) or classifier(source, asked)
+
+
+def _reranker_reference(source: ModelFiles, family: Family) -> Reference:
+    return Reference(source, family.output, Parity(probe_pairs(family.encoder), partial(compare_logits, family.logit)))
+
+
+def _text_encoder(source: ModelFiles, settings: EmbeddingSettings) -> Encoder:
+    return Encoder(source.tokenizer(), settings.max_tokens, sides=1, token_types=source.facts["uses_token_types"])
+
+
+def _embedder_reference(source: ModelFiles, settings: EmbeddingSettings, encoder: Encoder) -> Reference:
+    probes = [encoder.single(encoder.tokenise(text)) for text in PROBE_TEXTS]
+    return Reference(source, settings.steps.output, Parity(probes, compare_states))
 
 
 def _check_choices(engine: str, device: str, precision: str) -> None:

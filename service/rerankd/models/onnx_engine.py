@@ -10,7 +10,7 @@ import onnxruntime
 
 from rerankd.common.errors import ModelError
 from rerankd.models.blueprint import why_no_blueprint
-from rerankd.models.files import ReadOnlyCacheError
+from rerankd.models.files import CannotBuildError
 from rerankd.models.network import EngineInfo, Floats
 from rerankd.models.reference import Original, Reference
 from rerankd.models.tokens import Encoded
@@ -52,7 +52,7 @@ def load(reference: Reference, fastest: str = "int8") -> OnnxNetwork:
     for precision, smoothed in _variants(config, fastest):
         try:
             network = _exported(reference, precision, smoothed)
-        except ReadOnlyCacheError:
+        except CannotBuildError:
             if smoothed and failures:  # it was baked on a CPU that had no need of this
                 continue
             raise

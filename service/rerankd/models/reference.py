@@ -5,13 +5,14 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from rerankd.models.blueprint import Blueprint, blueprint_of, smooth
-from rerankd.models.files import ModelFiles
+from rerankd.models.files import CannotBuildError, ModelFiles
 from rerankd.models.network import Floats, Network, Output
 from rerankd.models.parity import Parity
 from rerankd.models.tokens import Encoded
@@ -78,6 +79,11 @@ class Reference:
         """`build` may run in another process, so it must be something that pickle can send."""
 
         def export() -> bytes:
+            if not find_spec("torch"):
+                raise CannotBuildError(
+                    f"model {self.source.name} has not been exported as {filename}, and torch is not installed to do "
+                    "it; bake it into the image"
+                )
             if not self._loaded:
                 # First, so that a model which cannot be loaded gives its error and no other line.
                 self.source.exporter.run(Original.load, self.original)

@@ -3,11 +3,11 @@
 import ctypes
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ from rerankd.models.native.packing import CACHE_LINE, pack
 from rerankd.models.network import EngineInfo, Floats, Output
 from rerankd.models.reference import Original, Reference
 from rerankd.models.tokens import Encoded
+
+T = TypeVar("T")
 
 _HEAD_SIZES = (32, 64, 96, 128)
 
@@ -101,12 +103,17 @@ def load(reference: Reference, library: ctypes.CDLL | None = None) -> NativeNetw
     if cause := why_unsuited(reference.source.read_json("config.json"), reference.output):
         raise NoKernelError(cause)
     read = partial(NativeNetwork, library=library or fastest())
-    network = reference.cached(f"{reference.output}-native.bin", _packed, read)
+    network = export(reference, read)
     error, failure = reference.check(network)
     if failure:
         raise NoKernelError(f"the native engine {failure}")
     network.info = replace(network.info, parity_error=error)
     return network
+
+
+def export(reference: Reference, read: Callable[[Path], T]) -> T:
+    """Packing a model needs no kernel, so any CPU can do it."""
+    return reference.cached(f"{reference.output}-native.bin", _packed, read)
 
 
 def _packed(original: Original) -> bytes:
