@@ -4,6 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rerankd.common.platforms import check_platform
 from rerankd.common.version import VERSION
 
 if TYPE_CHECKING:
@@ -24,4 +25,5 @@ def __getattr__(name: str) -> Any:
     """The engine takes a second to import, which commands that do not need it should not pay."""
     if name not in ("AsyncEngine", "Engine"):
         raise AttributeError(f"module 'rerankd' has no attribute {name!r}")
+    check_platform()
     return getattr(import_module("rerankd.engine.engines"), name)

@@ -85,7 +85,9 @@ def finetune(
     settings = load_config(config, prior_weight=prior_weight)
     check_free(out, overwrite)
     for path in filter(None, (rows, records, qrels, index, corpus, config)):
-        if path.resolve().is_relative_to(out.resolve()):
+        # Not by name, since a file system may ignore case.
+        places = (path.resolve(), *path.resolve().parents)
+        if out.exists() and any(place.exists() and place.samefile(out) for place in places):
             raise InputError(f"{path} is inside --out {out}, which would be replaced")
 
     training_rows = read_rows(rows)

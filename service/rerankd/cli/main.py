@@ -27,6 +27,7 @@ from rerankd.cli.sweep import sweep
 from rerankd.cli.tune import tune
 from rerankd.cli.write import write
 from rerankd.common.errors import RerankdError
+from rerankd.common.platforms import check_platform
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -54,6 +55,7 @@ def _root(
     ] = False,
 ) -> None:
     """Hybrid search and cascade reranking over gRPC, as deep as the latency budget allows."""
+    check_platform()
 
 
 def main() -> None:

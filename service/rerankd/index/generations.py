@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from rerankd.common.disk import sync
 from rerankd.common.errors import BadIndexError
 from rerankd.index.manifest import Manifest, NewerFormatError, damaged, read_manifest
 
@@ -158,16 +159,8 @@ def _claim(path: Path) -> None:
     if path.exists() and not path.is_dir():
         raise BadIndexError(f"{path} is a file; an index needs a new or empty folder")
     path.mkdir(parents=True, exist_ok=True)
-    names = set(os.listdir(path)) - {"lost+found"}  # which a freshly mounted volume has
+    names = set(os.listdir(path)) - {"lost+found", ".DS_Store"}  # from a freshly mounted volume, and from Finder
     if _MARKER not in names:
         if names and not kept_manifest(path, quietly=True):
             raise BadIndexError(f"{path} is not empty and is not a rerankd index; choose a new or empty folder")
         (path / _MARKER).write_text("This folder belongs to `rerankd index`.\n")
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
+from rerankd.common.disk import flush, sync
 from rerankd.common.errors import BadIndexError, InputError
-from rerankd.index.generations import sync
 from rerankd.index.manifest import NewerFormatError
 from rerankd.index.protocols import Written
 
@@ -92,7 +92,7 @@ def append(folder: Path, end: int, batch: Sequence[Written]) -> int:
             done = 0
             while done < len(data):
                 done += file.write(data[done:])
-            os.fsync(file.fileno())
+            flush(file.fileno())
             if not end:
                 sync(folder)
         except OSError:

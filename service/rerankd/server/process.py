@@ -15,6 +15,7 @@ from rerankd.server.server import Server
 
 # How long a busy thread may keep the interpreter from the event loop. The default, 5 ms, adds up along a request.
 _SWITCH_INTERVAL_S = 0.0005
+_MACOS_OPEN_MAX = 10_240
 
 
 def tune_interpreter() -> None:
@@ -23,9 +24,17 @@ def tune_interpreter() -> None:
     gc.freeze()
 
 
+def _allow_more_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    except (ValueError, OSError):  # macOS starts at 256, and reports a hard limit that it may not grant
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, _MACOS_OPEN_MAX), hard))
+
+
 async def serve_until_signalled(config: Config, config_file: ConfigFile | None) -> None:
-    with suppress(ValueError, OSError):  # macOS reports a hard limit that it will not grant
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    _allow_more_open_files()
     server = Server(config, config_file=config_file)
     signalled = asyncio.Event()
     starting = asyncio.create_task(server.start())

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import faiss
 import numpy as np
 
+from rerankd.common.openmp import import_apart
 from rerankd.index.embedded.metadata import Mask
 from rerankd.index.embedded.rows import ScoredRows
 from rerankd.index.progress import Advance
@@ -26,6 +26,18 @@ _MIN_EF_SEARCH = 256
 _ROWS_PER_EF = 32
 _ROWS_PER_ADD = 16_384
 _ROWS_PER_READ = 4096
+
+
+class _LazyFaiss:
+    """It is imported at its first use, so that on macOS a process with no vectors is free to load torch."""
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(import_apart("faiss"), name)
+        setattr(self, name, value)
+        return value
+
+
+faiss = _LazyFaiss()
 
 
 def write_dense(path: Path, rows_path: Path, dimension: int, exact: bool, workers: int, advance: Advance) -> None:

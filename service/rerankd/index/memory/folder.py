@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
@@ -15,6 +14,7 @@ import msgspec
 import numpy as np
 from pydantic import TypeAdapter
 
+from rerankd.common.disk import sync
 from rerankd.common.errors import BadMemoryError, InputError, ModelError
 from rerankd.index.embedded.neighbours import Neighbours, read_dense, write_dense
 from rerankd.index.manifest import DenseSpec, checksum_files, sealed
@@ -217,8 +217,7 @@ def _write(
         manifest = MemoryManifest(FORMAT_VERSION, version, spec, checksum_files(draft))
         (draft / _MANIFEST).write_text(json.dumps(sealed(asdict(manifest)), indent=1) + "\n")
         for path in draft.iterdir():
-            with path.open("rb") as written:
-                os.fsync(written.fileno())
+            sync(path)
         if folder.exists():
             folder.rename(Path(scratch, "replaced"))
         draft.rename(folder)

@@ -9,6 +9,7 @@ import msgspec
 
 from rerankd.common.cores import usable_cores
 from rerankd.common.errors import InputError, NotConfiguredError
+from rerankd.common.openmp import import_apart
 from rerankd.config.settings import Config
 from rerankd.models.families.prompts import TemplateEncoder
 from rerankd.models.loading import load_reranker
@@ -71,6 +72,7 @@ def run_finetune(
     workers = worker_count(config, base)
 
     with drafting(out, overwrite) as draft:
+        import_apart("torch")
         from rerankd.offline.training.trainer import train
 
         before = score(base, held, workers)

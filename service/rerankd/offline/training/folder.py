@@ -1,11 +1,11 @@
 """The trained model's folder, which appears whole or not at all."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from rerankd.common.disk import sync
 from rerankd.common.errors import InputError
 
 REPORT_FILE = "finetune.json"
@@ -34,8 +34,7 @@ def drafting(out: Path, overwrite: bool) -> Iterator[Path]:
         # safetensors makes its file private, and the server may run as another user.
         for path in filter(Path.is_file, draft.rglob("*")):
             path.chmod(draft.stat().st_mode & 0o666)
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
+            sync(path)
         # Training takes long enough for something else to have appeared there.
         check_free(out, overwrite)
         try:
