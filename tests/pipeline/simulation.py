@@ -23,8 +23,9 @@ from rerankd.index.protocols import Passage
 from rerankd.pipeline import cascade, cutting, first_stage, load, outcome, pace, pipeline, sources, turnstile
 from rerankd.pipeline.request import GivenDocument, Request
 from rerankd.ranking.fusion import ArmHits, ArmName
-from rerankd.scoring import pairs, scheduler
+from rerankd.scoring import pairs, scheduler, stage
 from rerankd.scoring.cost import CostModel
+from rerankd.scoring.queue import FairQueue
 
 WORKERS = 2
 # A pair's mean cost for each of its tokens: 1 ms and 15 ms at 100 tokens.
@@ -81,7 +82,7 @@ class Loop(asyncio.SelectorEventLoop):
 class Model:
     """A word is a token. `took_s` is how long its next pair is to take."""
 
-    spread = 1.0
+    spread, native = 1.0, None
 
     def __init__(self, name, token_s, clock):
         self.name = self.identity = self.weights_digest = name
@@ -105,6 +106,7 @@ class Scheduler(scheduler.Scheduler):
     def __init__(self, clock, noise, fair):
         super().__init__(0, fair)
         self.workers, self._clock, self._noise, self._woken = WORKERS, clock, noise, asyncio.Event()
+        self._queue = FairQueue(fair, WORKERS)
         self._changed.notify = lambda count: self._woken.set()
 
     async def work(self):
@@ -114,7 +116,7 @@ class Scheduler(scheduler.Scheduler):
                 self._woken.clear()
                 await self._woken.wait()
                 continue
-            [(job, position)] = batch
+            [(job, [position])] = batch
             tokens = job.owner.pairs.texts.sizes[job.owner.candidates[position]] // 5
             took_s = tokens * job.model.model.token_s * self._noise(start)
             await asyncio.sleep(took_s)
@@ -171,7 +173,8 @@ def simulate(monkeypatch, sent_s, call="rerank", slowdown=lambda time_s: 1.0, se
     clock, draws = Clock(), random.Random(seed)
     for module in (cascade, cutting, first_stage, load, outcome, pace, pipeline, sources, turnstile, pairs, scheduler):
         monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(scheduler, "work_clock", lambda model: clock.monotonic)
+    for module in (scheduler, stage):
+        monkeypatch.setattr(module, "work_clock", lambda model: clock.monotonic)
     config, began = Config(score_cache_size=0, **settings), clock.now
 
     def noise(now):

@@ -1,7 +1,10 @@
 """The GPU's way of working, on a CPU: padded batches that are shared by requests, and a cost for each batch."""
 
 import copy
+import math
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +13,10 @@ import pytest
 from rerankd.models import defaults, loading
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.planner import Capacity, Costs, choose
+from rerankd.scoring import scheduler, stage
 from rerankd.scoring.cost import CostModel
+from rerankd.scoring.pairs import Pairs, Scorer, Texts
+from tests.pipeline.simulation import Clock, Model
 from tests.support.faults import FaultyNetwork
 from tests.support.waiting import PATIENCE_S, wait_until
 
@@ -45,11 +51,18 @@ def test_requests_share_capped_batches_and_each_gets_its_own_scores(start_server
     assert found == [pytest.approx(logits(query, reference), abs=1e-4) for query in queries]
 
 
-def test_a_batch_s_own_cost_is_not_charged_to_its_pairs():
-    model = CostModel([0, 512], [0.001, 0.001], tokenise_s_per_byte=1e-12, batch_s=0.02)
-    for step in range(200):
-        model.saw_batch([100] * 10, work_s=0.02 + 10 * 0.002, wall_s=0.04, now=step / 100)
-    assert model.predict_s(np.array([400.0]), now=2) == pytest.approx([0.002], rel=0.01)
+async def test_a_batch_s_own_cost_is_not_charged_to_its_pairs(monkeypatch):
+    clock = Clock()
+    for module in (scheduler, stage):
+        monkeypatch.setattr(module, "work_clock", lambda model: clock.monotonic)
+    model = Model("batching", 0.0, clock)
+    model.network.batch_tokens, model.took_s = 10_000, 0.02 + 10 * 0.002
+    scorer = Scorer(model, CostModel([0, 512], [0.001, 0.001], tokenise_s_per_byte=1e-12, batch_s=0.02))
+    with closing(scheduler.Scheduler(1)) as workers:
+        for _ in range(50):
+            pairs = Pairs(scorer, Texts("query", ["word " * 80] * 10, 512, None), 10, time.monotonic())
+            await workers.score(pairs, range(10), stage.Claim(), math.inf)
+    assert scorer.cost.predict_s(np.array([400.0]), time.monotonic()) == pytest.approx([0.002], rel=0.01)
 
 
 def test_each_stage_that_runs_pays_for_a_batch():

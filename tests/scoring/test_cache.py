@@ -1,9 +1,11 @@
 import math
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from rerankd.scoring.cache import Caches, Lru, Scored
 from rerankd.scoring.cost import CostModel
 from rerankd.scoring.pairs import Pairs, Scorer, Texts
+from tests.support.waiting import PATIENCE_S, wait_until
 
 DOCUMENTS = ["Refunds take five days.", "Invoices are sent monthly.", "Guests are free."]
 
@@ -14,10 +16,9 @@ def calls(faults):
 
 def test_the_least_recently_used_goes_first():
     cache = Lru(2)
-    cache.put("a", 1)
-    cache.put("b", 2)
+    cache.put_all([("a", 1), ("b", 2)])
     cache.get_all(["a"])
-    cache.put("c", 3)
+    cache.put_all([("c", 3)])
     assert cache.get_all("abc") == [1, None, 3]
 
 
@@ -68,10 +69,47 @@ def test_a_failure_is_not_cached(start_faulty_server):
     assert server.client.rerank("refund", DOCUMENTS).report.strong_count == 3
 
 
+def beside_a_held_request(start_faulty_server, held_options, *options):
+    """The others' replies, once each has reached the server while the first one's strong model was held."""
+    server, faults = start_faulty_server(score_cache_size=100, workers=1)
+    gate = faults.strong.block()
+    with ThreadPoolExecutor(len(options) + 1) as pool:
+        pool.submit(server.client.rerank, "refund", DOCUMENTS, **held_options)
+        gate.wait_until_reached()
+        others = [pool.submit(server.client.rerank, "refund", DOCUMENTS, **one) for one in options]
+        wait_until(lambda: server.runtime.pipeline.load.in_flight == len(options) + 1)
+        time.sleep(0.05)
+        gate.open()
+        return faults, [one.result(PATIENCE_S) for one in others]
+
+
+def test_identical_requests_in_flight_score_each_pair_once(start_faulty_server):
+    faults, replies = beside_a_held_request(start_faulty_server, {}, *[{}] * 5)
+    assert calls(faults) == (3, 3)
+    assert {(one.report.strong_count, one.report.cached_count) for one in replies} == {(3, 6)}
+
+
+def test_a_request_follows_neither_a_shallower_one_nor_one_that_bypasses_the_cache(start_faulty_server):
+    for held_options in ({"strong_k": 1}, {"bypass_cache": True}):
+        _, [reply] = beside_a_held_request(start_faulty_server, held_options, {})
+        assert reply.report.strong_count == 3 and reply.report.cached_count <= 3
+
+
+def test_a_request_that_follows_a_stuck_one_still_answers_within_its_budget(start_faulty_server):
+    server, faults = start_faulty_server(score_cache_size=100)
+    gate = faults.strong.block()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(server.client.rerank, "refund", DOCUMENTS)
+        gate.wait_until_reached()
+        report = server.client.rerank("refund", DOCUMENTS, budget_ms=300).report
+        assert gate.holding and (report.cheap_count, report.strong_count) == (3, 0) and report.degradations
+        gate.open()
+
+
 def test_passages_that_there_was_no_time_to_hash_are_scored_but_not_cached(cheap_model):
     scorer, caches = Scorer(cheap_model, CostModel([8, 512], [1e-4, 1e-2], 1e-7)), Caches(100)
     for hash_until, cached_count in ((-math.inf, 0), (math.inf, 1)):
         pairs = Pairs(scorer, Texts("otter", ["walrus"], 512, caches, hash_until), 1, now=0)
         assert len(pairs.texts.tokenise(cheap_model.encoder, 0).ids)
-        pairs.record(0, Scored(1.0, 5, False, 0.001))
+        pairs.record([0], [Scored(1.0, 5, False, 0.001)])
         assert (pairs.results[0].logit, len(caches.scores), len(caches.tokens)) == (1.0, cached_count, cached_count)

@@ -13,7 +13,7 @@ def model():
 def run(cost, factor, start, seconds):
     """Pairs of 110 tokens, each taking `factor` times the curve's 11 ms."""
     for now in np.arange(start, start + seconds, 0.011 * factor):
-        cost.saw_batch([110], 0.011 * factor, 0.011 * factor, now)
+        cost.saw_pairs([110], [0.011 * factor], 0.011 * factor, now)
 
 
 def test_cost_follows_length_up_to_the_window():
@@ -34,7 +34,7 @@ def test_one_stalled_pair_changes_little():
     cost = model()
     run(cost, 1, 0, 2)
     before = cost.predict_s(SIZES, 2)
-    cost.saw_batch([110], 30, 30, 2)
+    cost.saw_pairs([110], [30], 30, 2)
     assert cost.predict_s(SIZES, 2) < 1.15 * before
 
 

@@ -7,26 +7,26 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rerankd.scoring.queue import FairQueue, Job
+from rerankd.scoring.queue import MAX_RUN_S, FairQueue, Job
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 
 
 class Simulation:
     def __init__(self, workers=1, fair=True):
-        self.queue, self.idle, self.now = FairQueue(fair), workers, 0.0
+        self.queue, self.idle, self.now = FairQueue(fair, workers), workers, 0.0
         self.events, self.batches, self.done = [], [], {}
         self.done_calls = Counter()
 
     def at(self, when, action):
         heapq.heappush(self.events, (when, id(action), action))
 
-    def add(self, name, when, costs_s, deadline=math.inf, model="m", batch_tokens=0):
+    def add(self, name, when, costs_s, deadline=math.inf, model="m", batch_tokens=0, in_runs=False):
         def on_done():
             self.done[name] = self.now
             self.done_calls[name] += 1
 
-        job = Job(name, model, costs_s, [10] * len(costs_s), deadline, on_done, batch_tokens)
+        job = Job(name, model, costs_s, [10] * len(costs_s), deadline, on_done, batch_tokens, in_runs=in_runs)
         self.at(when, lambda: self.queue.add(job))
         return job
 
@@ -36,7 +36,7 @@ class Simulation:
             action()
             while self.idle and (batch := self.queue.take(self.now)):
                 self.idle -= 1
-                end = self.now + sum(job.costs_s[position] for job, position in batch)
+                end = self.now + sum(job.costs_s[position] for job, positions in batch for position in positions)
                 self.batches.append((self.now, end, batch))
                 self.at(end, lambda batch=batch: self.finish(batch))
         return self
@@ -46,16 +46,17 @@ class Simulation:
         self.queue.finish(batch)
 
     def starts(self, job):
-        return [(start, end, position) for start, end, batch in self.batches for one, position in batch if one is job]
+        runs = [(start, end, run) for start, end, batch in self.batches for one, run in batch if one is job]
+        return [(start, end, position) for start, end, run in runs for position in run]
 
 
 requests = st.lists(
     st.tuples(
         st.floats(0, 1),
-        st.lists(st.floats(0.001, 0.05), min_size=1, max_size=25),
+        st.lists(st.floats(0.0001, 0.002) | st.floats(0.001, 0.05), min_size=1, max_size=25),
         st.one_of(st.just(math.inf), st.floats(0, 0.5)),
         st.one_of(st.none(), st.floats(0.001, 0.3)),
-        st.sampled_from([("cpu", 0), ("gpu", 35), ("other gpu", 80)]),
+        st.sampled_from([("native", 0), ("cpu", 0), ("gpu", 35), ("other gpu", 80)]),
     ),
     min_size=1,
     max_size=8,
@@ -67,7 +68,8 @@ requests = st.lists(
 def test_no_pair_is_lost_repeated_late_or_run_after_a_cancel(requests, workers):
     simulation, jobs = Simulation(workers), []
     for name, (arrival, costs_s, budget_s, cancel_s, (model, batch_tokens)) in enumerate(requests):
-        jobs.append(job := simulation.add(name, arrival, costs_s, arrival + budget_s, model, batch_tokens))
+        job = simulation.add(name, arrival, costs_s, arrival + budget_s, model, batch_tokens, model == "native")
+        jobs.append(job)
         if cancel_s is not None:
             simulation.at(arrival + cancel_s, lambda job=job: simulation.queue.cancel(job))
     simulation.run()
@@ -96,6 +98,23 @@ def test_a_request_behind_deep_ones_gets_an_equal_share(deep_count, arrival, cos
     simulation.add("small", arrival, costs_s)
     took_s = simulation.run().done["small"] - arrival
     assert took_s <= (sum(costs_s) + 0.04) * (deep_count + 1)
+
+
+def test_runs_are_few_and_bounded_and_the_workers_end_together():
+    for workers, most_runs in ((1, 5), (2, 10), (32, 40)):
+        simulation = Simulation(workers)
+        simulation.add("alone", 0, [0.0002] * 160, in_runs=True)
+        assert simulation.run().done["alone"] <= 0.032 / workers + 0.0011
+        assert len(simulation.batches) <= most_runs
+        assert all(end - start <= MAX_RUN_S + 1e-9 for start, end, _ in simulation.batches)
+
+
+def test_a_caller_whose_jobs_are_each_one_run_takes_no_more_than_its_share():
+    simulation = Simulation()
+    simulation.add("deep", 0, [0.0002] * 2500, in_runs=True).caller = "small"
+    for name in range(1500):
+        simulation.add(name, name * 0.002, [0.0002] * 30, name * 0.002 + 0.2, in_runs=True).caller = "flood"
+    assert simulation.run().done["deep"] < 1.1  # half of the worker is left for its half second
 
 
 def test_a_stream_of_small_requests_does_not_starve_a_deep_one():

@@ -113,8 +113,12 @@ def test_pairs_are_counted_when_run_and_not_when_cached(start_server, strong_mod
     # These documents came in no order, and there is no index.
     assert (metric("hit_rank_count"), metric.find("index_generation")) == (0, [])
 
-    server.client.rerank("another query", texts, mode="strong-only")
-    assert Scrape(server)("cache_hits_total", cache="token") == 4
+
+def test_passages_that_the_library_tokenised_are_counted_when_they_are_used_again(start_server):
+    server = start_server(index=None, http_port=0, score_cache_size=100)
+    for query in ("a query", "another query"):
+        server.client.rerank(query, ["native code leaves [SEP] alone", "and takes this"], mode="strong-only")
+    assert Scrape(server)("cache_hits_total", cache="token") == 1
 
 
 @pytest.mark.parametrize("budget_ms", [7, 333.3, 400])

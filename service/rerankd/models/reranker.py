@@ -7,9 +7,12 @@ from pathlib import PurePath
 
 import numpy as np
 
+from rerankd.models.families.family import LabelLogit
+from rerankd.models.native.engine import NativeNetwork
+from rerankd.models.native.runs import NativeReranker
 from rerankd.models.network import Floats, Network
 from rerankd.models.parity import PROBE_PAIRS
-from rerankd.models.tokens import Encoded, PairEncoder
+from rerankd.models.tokens import Encoded, Encoder, PairEncoder
 
 _USUAL_DEVIATION = 5.67
 
@@ -39,6 +42,14 @@ class Reranker:
         """How widely its logits range over the probes, as a multiple of the default strong model's."""
         deviation = float(np.std(self.score(probe_pairs(self.encoder))))
         return float(f"{deviation / _USUAL_DEVIATION:.2g}") if deviation > 0 else 1.0
+
+    @cached_property
+    def native(self) -> NativeReranker | None:
+        """If native code can take its pairs all the way from text to logit."""
+        network, encoder, logit = self.network, self.encoder, self.logit
+        if isinstance(network, NativeNetwork) and isinstance(encoder, Encoder) and isinstance(logit, LabelLogit):
+            return NativeReranker(network, encoder, encoder.wordpiece, logit) if encoder.wordpiece else None
+        return None
 
     def score(self, pairs: Sequence[Encoded]) -> list[float]:
         return [self.logit(rows) for rows in self.network.run(pairs)]

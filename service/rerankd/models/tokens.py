@@ -2,17 +2,19 @@
 
 import hashlib
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from rerankd.models.wordpiece import ids_function
+from rerankd.models.native.wordpiece import native_wordpiece
 
 # A text is cut to this many characters for each token wanted, before it is tokenised. Prose has four or five.
 MAX_CHARS_PER_TOKEN = 12
+
+# In a layout, where the next side's tokens go.
+_NEXT_SIDE = -1
 
 Ids = NDArray[np.int32]
 
@@ -52,6 +54,11 @@ class PairEncoder(Protocol):
     def pair(self, query: Tokens, passage: Tokens) -> Encoded: ...
 
 
+def ids_of(tokenizer: Tokenizer, text: str) -> Ids:
+    # Unlike encode, the batch call releases the GIL and skips the offsets.
+    return np.array(tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids, np.int32)
+
+
 def share_window(first: int, second: int, room: int) -> tuple[int, int]:
     """How many tokens each side keeps. The longer gives way first, as in the tokenizers library."""
     if first + second <= room:
@@ -70,22 +77,21 @@ class Encoder:
         self.tokenizer = tokenizer
         self._prompt = prompt
         self.max_tokens = max_tokens
-        self._ids = ids_function(tokenizer)
+        self.wordpiece = native_wordpiece(tokenizer)
         self.key = hashlib.sha256(f"{max_tokens} {prompt}{tokenizer.to_str()}".encode()).digest()[:8]
         sample = tokenizer.encode(*["a"] * sides)
         self._room = max_tokens - sum(sample.special_tokens_mask)
-        # The layout is runs of special tokens, with None where a side's tokens go.
-        self._layout: list[Ids | None] = []
-        run_types = []
-        tokens = zip(sample.special_tokens_mask, sample.type_ids, sample.sequence_ids, sample.ids, strict=True)
-        for (special, token_type, _), run in groupby(tokens, key=lambda token: token[:3]):
-            self._layout.append(np.array([token[3] for token in run], np.int32) if special else None)
-            run_types.append(token_type if token_types else 0)
-        self._run_types = np.array(run_types, np.int32)
+        ids, types = [], []
+        for place, (special, side) in enumerate(zip(sample.special_tokens_mask, sample.sequence_ids, strict=True)):
+            if special or side not in sample.sequence_ids[:place]:
+                ids.append(sample.ids[place] if special else _NEXT_SIDE)
+                types.append(sample.type_ids[place] if token_types else 0)
+        self.layout = Encoded(np.array(ids, np.int32), np.array(types, np.int32), truncated=False)
+        self._special = [None if one == _NEXT_SIDE else np.array([one], np.int32) for one in ids]
 
     def tokenise(self, text: str, limit: int | None = None) -> Tokens:
         max_chars = (limit or self.max_tokens) * MAX_CHARS_PER_TOKEN
-        return Tokens(np.array(self._ids(text[:max_chars]), np.int32), cut=len(text) > max_chars)
+        return Tokens(self._ids(text[:max_chars]), cut=len(text) > max_chars)
 
     def query(self, text: str) -> Tokens:
         return self.tokenise(self._prompt + text)
@@ -103,7 +109,11 @@ class Encoder:
         truncated = query.cut or passage.cut or first < len(query.ids) or second < len(passage.ids)
         return self._lay_out([query.ids[:first], passage.ids[:second]], truncated)
 
+    def _ids(self, text: str) -> Ids:
+        ids = self.wordpiece.ids(text) if self.wordpiece else None
+        return ids_of(self.tokenizer, text) if ids is None else ids
+
     def _lay_out(self, sides: list[Ids], truncated: bool) -> Encoded:
         remaining = iter(sides)
-        runs = [next(remaining) if run is None else run for run in self._layout]
-        return Encoded(np.concatenate(runs), self._run_types.repeat([len(run) for run in runs]), truncated)
+        parts = [next(remaining) if special is None else special for special in self._special]
+        return Encoded(np.concatenate(parts), self.layout.types.repeat([len(part) for part in parts]), truncated)

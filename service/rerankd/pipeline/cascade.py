@@ -13,6 +13,7 @@ from rerankd.common.errors import ExhaustedError, LateError, UnavailableError
 from rerankd.config.settings import Config
 from rerankd.models.tokens import MAX_CHARS_PER_TOKEN
 from rerankd.pipeline.budget import Budget
+from rerankd.pipeline.leaders import ScoringLeaders
 from rerankd.pipeline.load import Load
 from rerankd.pipeline.model_text import model_text
 from rerankd.pipeline.outcome import Candidate, Scoring, Span
@@ -21,13 +22,14 @@ from rerankd.pipeline.request import Request
 from rerankd.pipeline.windows import Splitter
 from rerankd.ranking.ladder import FIRST_STAGE, Plan, default_ladder
 from rerankd.ranking.order import Ranking
-from rerankd.ranking.planner import FILL, Capacity, Costs, choose, choose_again
+from rerankd.ranking.planner import FILL, Capacity, Choice, Costs, choose, choose_again
 from rerankd.ranking.ranker import Spreads
 from rerankd.ranking.reasons import Degradation, depth_reasons, failure_reasons
 from rerankd.ranking.target import Target
 from rerankd.scoring.cache import Caches, Scored
 from rerankd.scoring.pairs import Pairs, Scorer, Texts
-from rerankd.scoring.scheduler import Claim, Scheduler
+from rerankd.scoring.scheduler import Scheduler
+from rerankd.scoring.stage import Claim
 
 # Preparing more passages than this would hold up the event loop for a millisecond or more.
 _MAX_INLINE_PASSAGES = 200
@@ -45,6 +47,15 @@ class Admitted(NamedTuple):
     config: Config
 
 
+class _Planned(NamedTuple):
+    ladder: Sequence[Plan]
+    cheap: Pairs
+    strong: Pairs
+    cheap_costs: Costs
+    strong_costs: Costs
+    choice: Choice
+
+
 class Cascade:
     def __init__(self, cheap: Scorer, strong: Scorer, scheduler: Scheduler, load: Load, config: Config) -> None:
         self.cheap = cheap
@@ -58,30 +69,45 @@ class Cascade:
         self.max_chars = self._window * MAX_CHARS_PER_TOKEN + 1
         self._scheduler = scheduler
         self._load = load
+        self._leaders = ScoringLeaders()
         self._caches = Caches(config.score_cache_size) if config.score_cache_size else None
 
     async def run(
         self, admitted: Admitted, candidates: Sequence[Candidate], ranking: Ranking, idle_first_stage_s: float
     ) -> Scoring:
         """`ranking` is the order before any model has run. The models take the candidates in that order."""
-        request, target, claim, budget, config = admitted
+        _, target, claim, budget, _ = admitted
         ladder = target.ladder(ranking.count)
         if budget.scoring_s(time.monotonic()) <= 0 and self._load.contended(claim):
             # Even planning takes time that the next request needs.
             return self._shed(admitted, ranking, ladder, idle_first_stage_s)
         head = ranking.head(max(plan.depth for plan in ladder))
-        places = {candidate: place for place, candidate in enumerate(head)}
         texts = await self._texts(admitted, [candidates[one] for one in head], self._window)
 
+        planned = self._plan(admitted, ladder, texts)
+        while leader := self._leaders.worth_following(texts, planned.choice, time.monotonic(), budget.scoring_by):
+            await leader.wait(budget.scoring_by)
+            planned = self._plan(admitted, ladder, texts)
+        with self._leaders.leading(texts, planned.choice, time.monotonic()):
+            return await self._score(admitted, ranking, head, planned, idle_first_stage_s)
+
+    def _plan(self, admitted: Admitted, ladder: Sequence[Plan], texts: Texts) -> _Planned:
         now = time.monotonic()
         cheap = Pairs(self.cheap, texts, max(plan.cheap_k for plan in ladder), now)
         strong = Pairs(self.strong, texts, texts.count if any(plan.strong_k for plan in ladder) else 0, now)
-        cheap_costs = cheap.costs(now)
-        strong_costs = strong.costs(now)
-        choice = choose(ladder, cheap_costs, strong_costs, self._load.capacity(claim, budget, now))
+        costs = cheap.costs(now), strong.costs(now)
+        choice = choose(ladder, *costs, self._load.capacity(admitted.claim, admitted.budget, now))
+        return _Planned(ladder, cheap, strong, *costs, choice)
+
+    async def _score(
+        self, admitted: Admitted, ranking: Ranking, head: Sequence[int], planned: _Planned, idle_first_stage_s: float
+    ) -> Scoring:
+        request, _, claim, budget, config = admitted
+        ladder, cheap, strong, cheap_costs, strong_costs, choice = planned
+        places = {candidate: place for place, candidate in enumerate(head)}
         self._refuse_partial(admitted, choice.plan.depth, ladder[0].depth)
         planned_alone = not self._load.contended(claim)
-        self._load.planned(claim, choice.cheap_work_s + choice.strong_work_s, now)
+        self._load.planned(claim, choice.work_s, time.monotonic())
 
         cheap_k, strong_k = choice.plan
         cheap_start = time.monotonic()
@@ -126,7 +152,7 @@ class Cascade:
             strong=dict(zip(shortlist, strong_results, strict=False)),
             calibrations=config.calibrations,
             wait_s=claim.first_work - cheap_start if claim.first_work else 0.0,
-            token_cache_hits=texts.token_cache_hits,
+            token_cache_hits=cheap.texts.token_cache_hits,
         )
 
     async def read_further(

@@ -14,7 +14,8 @@ from rerankd.pipeline.budget import Budget
 from rerankd.pipeline.request import Request
 from rerankd.pipeline.turnstile import Turnstile
 from rerankd.ranking.planner import Capacity
-from rerankd.scoring.scheduler import Claim, Scheduler
+from rerankd.scoring.scheduler import Scheduler
+from rerankd.scoring.stage import Claim
 
 _WINDOW_S = 1.0
 _TICK_S = 0.01

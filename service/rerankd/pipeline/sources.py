@@ -28,7 +28,7 @@ from rerankd.ranking.boosts import Boost
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ranker import Ranker, Spreads
 from rerankd.ranking.target import Options, Target, resolve
-from rerankd.scoring.scheduler import Claim
+from rerankd.scoring.stage import Claim
 
 # Predictions can be out by this much.
 _PREORDER_SHARE = 0.6

@@ -61,6 +61,17 @@ class Costs:
         work: Seconds = np.concatenate(([0.0], np.cumsum(self.pairs_s)))[depths]
         return work
 
+    def of_shortlists(self, pools: NDArray[np.int64], depths: NDArray[np.int64]) -> Seconds:
+        """A shortlist is not known yet, so it is priced at the mean of the pool that it will come from.
+
+        Cached pairs were on the same query's shortlist before, and are expected to be on it again.
+        """
+        if self.pairs_s.all():
+            return self.of_heads(pools) * depths / np.maximum(pools, 1)
+        cached = np.concatenate(([0], np.cumsum(self.pairs_s == 0)))[pools]
+        work: Seconds = self.of_heads(pools) * np.maximum(depths - cached, 0) / np.maximum(pools - cached, 1)
+        return work
+
     def tail_s(self, work_s: Seconds, depths: NDArray[np.int64], workers: int) -> Seconds:
         """Workers do not end a stage together, and one pair cannot be shared."""
         return work_s / np.maximum(depths, 1) * (1 - 1 / workers) + np.where(work_s > 0, self.batch_s, 0.0)
@@ -74,14 +85,16 @@ class Choice:
     strong_work_s: float
     predicted_s: float
 
+    @property
+    def work_s(self) -> float:
+        return self.cheap_work_s + self.strong_work_s
+
 
 def choose(ladder: Sequence[Plan], cheap: Costs, strong: Costs, capacity: Capacity) -> Choice:
     """The highest rung that fits. The last rung needs no work, so one always does."""
     cheap_k, strong_k = np.array(ladder).T
     cheap_s = cheap.of_heads(cheap_k)
-    # The shortlist is not known yet, so it is priced at the mean of the candidates that it will come from.
-    pool = np.where(strong_k > 0, np.maximum(cheap_k, strong_k), 0)
-    strong_s = strong.of_heads(pool) * strong_k / np.maximum(pool, 1)
+    strong_s = strong.of_shortlists(np.where(strong_k > 0, np.maximum(cheap_k, strong_k), 0), strong_k)
     tail_s = cheap.tail_s(cheap_s, cheap_k, capacity.workers) + strong.tail_s(strong_s, strong_k, capacity.workers)
     finish_s = capacity.finish_s(cheap_s + strong_s, tail_s)
     rung = int(np.argmax(finish_s <= max(capacity.time_s, 0) * FILL))

@@ -1,10 +1,9 @@
 """Bounded caches of pair scores and of passages' tokens, keyed by content and model."""
 
 import threading
-from collections.abc import Hashable, Iterable
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
-
-from cachetools import LRUCache
 
 from rerankd.models.tokens import Tokens
 
@@ -24,23 +23,27 @@ class Scored(NamedTuple):
 
 
 class Lru(Generic[Value]):
-    """Safe to share between threads."""
+    """Safe to share between threads. A request has a hundred keys, and cachetools takes several calls for each."""
 
     def __init__(self, size: int) -> None:
-        self._values: LRUCache[Hashable, Value] = LRUCache(size)
+        self._size = size
+        self._values = OrderedDict[Hashable, Value]()
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._values)
 
-    def get_all(self, keys: Iterable[Hashable]) -> list[Value | None]:
+    def get_all(self, keys: Sequence[Hashable]) -> list[Value | None]:
         with self._lock:
+            for key in filter(self._values.__contains__, keys):
+                self._values.move_to_end(key)
             return list(map(self._values.get, keys))
 
-    def put(self, key: Hashable, value: Value) -> None:
-        if self._values.maxsize:
-            with self._lock:
-                self._values[key] = value
+    def put_all(self, entries: Iterable[tuple[Hashable, Value]]) -> None:
+        with self._lock:
+            self._values.update(entries)
+            for _ in range(len(self._values) - self._size):
+                self._values.popitem(last=False)
 
 
 class Caches:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rerankd.ranking.planner import Seconds
 
@@ -67,18 +68,20 @@ class CostModel:
         costs: Seconds = run_s + sizes * self._tokenise.value(now)
         return costs
 
-    def tokenise_s(self, size: int, now: float) -> float:
+    def tokenise_s(self, size: float, now: float) -> float:
         return size * self._tokenise.value(now)
 
     def recent_pair_s(self, now: float) -> float:
         return self._pair.value(now)
 
-    def saw_tokenising(self, size: int, tokens: int, work_s: float, now: float) -> None:
+    def saw_tokenising(self, size: float, tokens: int, work_s: float, now: float) -> None:
         self._tokens_per_byte.add(tokens, size, now)
         self._tokenise.add(min(work_s, _MAX_SURPRISE * self.tokenise_s(size, now)), size, now)
 
-    def saw_batch(self, tokens: Sequence[int], work_s: float, wall_s: float, now: float) -> None:
-        expected_s = sum(self._curve.item(min(count, self.max_tokens)) for count in tokens)
-        work_s = max(work_s - self.batch_s, expected_s / _MAX_SURPRISE / _MAX_SURPRISE)
-        self._scale.add(min(work_s, _MAX_SURPRISE * expected_s * self._scale.value(now)), expected_s, now)
-        self._pair.add(wall_s, len(tokens), now)
+    def saw_pairs(self, tokens: NDArray[np.int32], runs_s: Seconds, wall_s: float, now: float) -> None:
+        """`runs_s` is each one's work in the model, less what a batch costs, and `wall_s` the time of them all."""
+        expected_s = self._curve.take(tokens, mode="clip")
+        most_s = expected_s * (_MAX_SURPRISE * self._scale.value(now))
+        believed_s = np.minimum(np.maximum(runs_s, expected_s / _MAX_SURPRISE**2), most_s)
+        self._scale.add(float(believed_s.sum()), float(expected_s.sum()), now)
+        self._pair.add(float(wall_s), len(tokens), now)

@@ -5,10 +5,12 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
+from rerankd.models.native.runs import Utf8Texts
 from rerankd.models.reranker import Reranker
 from rerankd.models.tokens import MAX_CHARS_PER_TOKEN, PairEncoder, Tokens
 from rerankd.ranking.planner import Costs
@@ -16,6 +18,7 @@ from rerankd.scoring.cache import Caches, Scored
 from rerankd.scoring.cost import CostModel
 
 QUERY = -1
+_HASHED_AT_A_TIME = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +26,7 @@ class Scorer:
     model: Reranker
     cost: CostModel
 
-    @property
+    @cached_property
     def key(self) -> bytes:
         return f"{self.model.weights_digest}{self.model.network.info.precision}".encode() + self.model.encoder.key
 
@@ -45,10 +48,16 @@ class Texts:
         self.caches = caches
         # No model reads further, and the extra character keeps a text that was cut distinct from one that ends there.
         self._texts = [text[: max_tokens * MAX_CHARS_PER_TOKEN + 1] for text in (*passages, query)]
-        self.sizes = np.array([len(text if text.isascii() else text.encode()) for text in self._texts], np.float64)
-        self.query_digest = _digest(scope, self._texts[QUERY]) if caches else b""
-        in_time = takewhile(lambda _: time.monotonic() < hash_until, self._texts[:QUERY] if caches else ())
-        self.digests = [_digest(scope, text) for text in in_time]
+        encoded = [*map(str.encode, self._texts)]
+        sizes = np.array([0, *map(len, encoded)], np.int64)
+        self.sizes = sizes[1:].astype(np.float64)
+        self.utf8 = Utf8Texts(b"".join(encoded), sizes.cumsum())
+        self.query_digest = _digests(scope, [encoded.pop()])[0] if caches else b""
+        self.digests: list[bytes] = []
+        while caches and (done := len(self.digests)) < self.count and time.monotonic() < hash_until:
+            self.digests += _digests(scope, encoded[done : done + _HASHED_AT_A_TIME])
+        # The same for requests with the same pairs, and empty if they do not all use the caches.
+        self.key = b"".join([self.query_digest, *self.digests]) if len(self.digests) == self.count else b""
         self._tokens: dict[tuple[bytes, int], Tokens] = {}
         self._from_cache: set[tuple[bytes, int]] = set()
 
@@ -68,16 +77,20 @@ class Texts:
         side = encoder.query if number == QUERY else encoder.passage
         tokens = self._tokens[encoder.key, number] = side(self._texts[number])
         if self.caches and 0 <= number < len(self.digests):
-            self.caches.tokens.put(encoder.key + self.digests[number], tokens)
+            self.caches.tokens.put_all([(encoder.key + self.digests[number], tokens)])
         return tokens
 
+    def tokens(self, encoder: PairEncoder, number: int) -> Tokens:
+        return self.known(encoder, number) or self.tokenise(encoder, number)
 
-def _digest(scope: bytes, text: str) -> bytes:
-    return hashlib.sha256(scope + b"\0" + text.encode()).digest()[:16]
+
+def _digests(scope: bytes, texts: Sequence[bytes]) -> list[bytes]:
+    prefix = scope + b"\0"
+    return [hashlib.sha256(prefix + text).digest()[:16] for text in texts]
 
 
 class Pairs:
-    """The query with each of the first `depth` passages, for one model. Workers fill in `results`."""
+    """The query with each of the first `depth` passages, for one model."""
 
     def __init__(self, scorer: Scorer, texts: Texts, depth: int, now: float) -> None:
         self.scorer = scorer
@@ -87,18 +100,22 @@ class Pairs:
         self.results: list[Scored | None] = [None] * depth
         self._sizes = sizes
         self._cached = np.zeros(depth, bool)
-        if texts.caches:
-            self._prefix = scorer.key + texts.query_digest
-            known = texts.caches.scores.get_all(self._prefix + digest for digest in texts.digests[:depth])
+        prefix = scorer.key + texts.query_digest
+        self._keys = [prefix + digest for digest in texts.digests[:depth]]
+        if texts.caches and any(known := texts.caches.scores.get_all(self._keys)):
             self.results[: len(known)] = known
             self._cached[:] = [result is not None for result in self.results]
 
-    def costs(self, now: float, order: Sequence[int] | slice = slice(None)) -> Costs:
+    def costs(self, now: float, order: Sequence[int] | NDArray[np.int64] | slice = slice(None)) -> Costs:
         costs_s = np.where(self._cached, 0.0, self.scorer.cost.predict_s(self._sizes, now))
         return Costs(costs_s[order], self.scorer.cost.batch_s)
 
-    def record(self, candidate: int, result: Scored) -> None:
-        self.results[candidate] = result
-        if self.texts.caches and candidate < len(self.texts.digests) and math.isfinite(result.logit):
-            cached = Scored(result.logit, result.tokens, result.truncated, None)
-            self.texts.caches.scores.put(self._prefix + self.texts.digests[candidate], cached)
+    def record(self, candidates: Sequence[int], results: Sequence[Scored]) -> None:
+        for candidate, result in zip(candidates, results, strict=True):
+            self.results[candidate] = result
+        if self.texts.caches:
+            self.texts.caches.scores.put_all(
+                (self._keys[candidate], Scored(logit, tokens, truncated, None))
+                for candidate, (logit, tokens, truncated, _) in zip(candidates, results, strict=True)
+                if candidate < len(self._keys) and math.isfinite(logit)
+            )

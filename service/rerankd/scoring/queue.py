@@ -3,12 +3,17 @@
 import heapq
 import itertools
 import sys
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 Owner = TypeVar("Owner")
+
+# A worker takes the interpreter's lock between runs, so they must not be short. Other jobs wait, so not long either.
+MIN_RUN_S = 0.001
+MAX_RUN_S = 0.008
 
 
 @dataclass(eq=False, slots=True)
@@ -28,13 +33,28 @@ class Job(Generic[Owner]):
     # The most of this job's pairs in one batch, so that the other workers have their share.
     batch_pairs: int = sys.maxsize
     caller: Hashable = None
+    # Whether a worker can take several of its pairs, and run them one after another.
+    in_runs: bool = False
     started: int = 0
     running: int = 0
     closed: bool = False
-    left_s: float = field(init=False)
+    # The work before each pair, and lastly of them all.
+    before_s: list[float] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.left_s = sum(self.costs_s)
+        self.before_s = [0.0, *itertools.accumulate(self.costs_s)]
+
+    @property
+    def left_s(self) -> float:
+        return self.before_s[-1] - self.before_s[self.started]
+
+    def next_run(self, most_s: float) -> tuple[range, float]:
+        """The positions of the next pair and of any more that fit in `most_s`, and their work."""
+        start, stop = self.started, self.started + 1
+        if not self.in_runs:
+            return range(start, stop), self.costs_s[start]
+        stop = max(stop, bisect_right(self.before_s, self.before_s[start] + min(most_s, MAX_RUN_S)) - 1)
+        return range(start, stop), self.before_s[stop] - self.before_s[start]
 
 
 class FairQueue(Generic[Owner]):
@@ -45,8 +65,9 @@ class FairQueue(Generic[Owner]):
     first out.
     """
 
-    def __init__(self, fair: bool = True) -> None:
+    def __init__(self, fair: bool = True, workers: int = 1) -> None:
         self._fair = fair
+        self._workers = workers
         self._heap: list[tuple[float, float, int, Job[Owner]]] = []
         self._turn = 0.0
         self._numbers = itertools.count()
@@ -54,8 +75,8 @@ class FairQueue(Generic[Owner]):
 
     def add(self, job: Job[Owner]) -> None:
         self._waiting[job.caller] += 1
-        # Or a caller could get a pair ahead of the others with every request.
-        turn = self._turn + job.costs_s[0] * (self._rivals(job) - 1) * self._fair
+        # Or a caller could get a run ahead of the others with every request.
+        turn = self._turn + job.next_run(MAX_RUN_S)[1] * (self._rivals(job) - 1) * self._fair
         heapq.heappush(self._heap, (turn, job.deadline, next(self._numbers), job))
 
     def cancel(self, job: Job[Owner]) -> None:
@@ -65,15 +86,17 @@ class FairQueue(Generic[Owner]):
             self._heap = [entry for entry in self._heap if entry[3] is not job]
             heapq.heapify(self._heap)
 
-    def take(self, now: float, stretch: float = 1.0) -> list[tuple[Job[Owner], int]]:
-        """The next batch, as jobs and positions in them. A pair that would end after its deadline is not started."""
-        batch: list[tuple[Job[Owner], int]] = []
+    def take(self, now: float, stretch: float = 1.0) -> list[tuple[Job[Owner], range]]:
+        """The next batch or run, as jobs and positions in them. A pair that would end late is not started."""
+        batch: list[tuple[Job[Owner], range]] = []
         others = []
         taken: dict[Job[Owner], int] = {}
         tokens, end = 0.0, now
         while self._heap:
             turn, deadline, number, job = entry = heapq.heappop(self._heap)
-            cost_s = job.costs_s[job.started]
+            # Runs get shorter as a job's end or its deadline nears, so that its workers finish together.
+            share_s = job.left_s * (1 + len(self._heap) * self._fair) / self._workers
+            positions, cost_s = job.next_run(min(max(share_s, MIN_RUN_S), (deadline - now) / stretch / 2))
             alone_end = now + (job.batch_s + cost_s) * stretch
             if alone_end > deadline:
                 self._close(job)
@@ -90,12 +113,11 @@ class FairQueue(Generic[Owner]):
                 continue
             # Newcomers join at this turn. If it stood still, a stream of them would always be first.
             self._turn = max(turn, self._turn + cost_s * self._fair / self._shares())
-            batch.append((job, job.started))
+            batch.append((job, positions))
             tokens, end = tokens_with, end_with
             taken[job] = taken.get(job, 0) + 1
-            job.started += 1
+            job.started = positions.stop
             job.running += 1
-            job.left_s -= cost_s
             if job.started == len(job.costs_s):
                 self._close(job)
             else:
@@ -106,7 +128,7 @@ class FairQueue(Generic[Owner]):
             heapq.heappush(self._heap, entry)
         return batch
 
-    def finish(self, batch: Sequence[tuple[Job[Owner], int]]) -> None:
+    def finish(self, batch: Sequence[tuple[Job[Owner], range]]) -> None:
         for job, _ in batch:
             job.running -= 1
             if job.closed and not job.running:

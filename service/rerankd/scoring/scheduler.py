@@ -8,16 +8,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextvars import Context, copy_context
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from rerankd.common.throttle import Throttle
-from rerankd.models.tokens import Encoded
+from rerankd.models.native.runs import NativePairs
 from rerankd.scoring.cache import Scored
 from rerankd.scoring.cost import new_stretch
-from rerankd.scoring.pairs import QUERY, Pairs, Scorer
-from rerankd.scoring.queue import FairQueue, Job
+from rerankd.scoring.pairs import Pairs, Scorer
+from rerankd.scoring.queue import MIN_RUN_S, FairQueue, Job
+from rerankd.scoring.stage import Claim, PairsRun, Stage
 from rerankd.scoring.warm_up import work_clock
 
 log = logging.getLogger(__name__)
@@ -27,28 +26,7 @@ _CHORE_INTERVAL_S = 0.07
 _CHORE_INTERVALS = 3
 
 T = TypeVar("T")
-
-
-@dataclass(slots=True, eq=False)
-class Claim:
-    """One request's call on the workers, as other requests' planning sees it. Only the scheduler changes it."""
-
-    caller: str = ""
-    later_s: float = 0.0  # work planned for a stage that has not begun
-    job: "Job[_Stage] | None" = None
-    first_work: float | None = None  # when a worker first took one of its pairs
-    context: Context = field(default_factory=copy_context)  # so that a worker's log line names the request
-
-    @property
-    def left_s(self) -> float:
-        return self.later_s + (self.job.left_s if self.job else 0.0)
-
-
-@dataclass(frozen=True, slots=True)
-class _Stage:
-    pairs: Pairs
-    candidates: Sequence[int]
-    claim: Claim
+_Batch = Sequence[tuple[Job[Stage], range]]
 
 
 class Scheduler:
@@ -57,9 +35,9 @@ class Scheduler:
         self.workers = workers
         self._times_work = times_work
         self.stretch = new_stretch()
-        # Told of each pair that a model really ran, on a worker's thread, even if its reply has gone.
-        self.on_pair: Callable[[Scorer, Scored, float], None] = lambda scorer, result, predicted_s: None
-        self._queue: FairQueue[_Stage] = FairQueue(fair)
+        # Told of the pairs that a model ran, at the end of their stage. Any that end later are told by their worker.
+        self.on_pairs: Callable[[Scorer, PairsRun], None] = lambda scorer, ran: None
+        self._queue: FairQueue[Stage] = FairQueue(fair, workers)
         self._changed = threading.Condition(threading.Lock())
         self._stopping = self._paused = False
         self._chores = deque[tuple[Callable[[], Any], Future[Any]]]()
@@ -100,7 +78,7 @@ class Scheduler:
         return future
 
     def pause(self, paused: bool) -> None:
-        """While it is paused, no pair starts."""
+        """While it is paused, no run of pairs starts."""
         if paused != self._paused:
             with self._changed:
                 self._paused = paused
@@ -119,23 +97,26 @@ class Scheduler:
         loop = asyncio.get_running_loop()
         done = asyncio.Event()
         now = time.monotonic()
+        stage = Stage(pairs, candidates, claim, now)
         claim.job = job = Job(
-            owner=_Stage(pairs, candidates, claim),
+            owner=stage,
             model=pairs.scorer,
-            costs_s=pairs.costs(now, candidates).pairs_s.tolist(),
-            tokens=pairs.tokens[candidates].tolist(),
+            costs_s=stage.costs_s.tolist(),
+            tokens=pairs.tokens[stage.candidates].tolist(),
             deadline=deadline,
             on_done=lambda: loop.call_soon_threadsafe(done.set),
             batch_tokens=pairs.scorer.model.network.batch_tokens,
             batch_s=pairs.scorer.cost.batch_s,
             batch_pairs=math.ceil(len(candidates) / self.workers),
             caller=claim.caller,
+            in_runs=stage.native is not None,
         )
         # The timer does not wait for running pairs, so a wrong prediction costs depth and not time.
         timer = loop.call_later(min(deadline - now, 86_400), done.set)
+        runs = min(len(candidates), math.ceil(job.left_s / MIN_RUN_S)) if job.in_runs else len(candidates)
         with self._changed:
             self._queue.add(job)
-            self._changed.notify(len(candidates))
+            self._changed.notify(max(runs, 1))
         try:
             await done.wait()
         finally:
@@ -144,9 +125,11 @@ class Scheduler:
                 self._queue.cancel(job)
                 job.on_done = lambda: None
             claim.job = None
+            stage.leave()
+            self._collect(stage)
 
     def _work(self) -> None:
-        batch: list[tuple[Job[_Stage], int]] = []
+        batch: _Batch = []
         while True:
             with self._changed:
                 self._queue.finish(batch)
@@ -179,51 +162,58 @@ class Scheduler:
             self._running_chores -= 1
             self._chore_due = now + max(_CHORE_INTERVAL_S, _CHORE_INTERVALS * (now - began))
 
-    def _attempt(self, batch: Sequence[tuple[Job[_Stage], int]]) -> None:
+    def _attempt(self, batch: _Batch) -> None:
+        stage = batch[0][0].owner
+        clock = work_clock(stage.pairs.scorer.model)
+        began, work_began = time.monotonic(), clock()
+        stretch = self.stretch.value(began)
+        for job, positions in batch:
+            job.owner.stretches[positions.start : positions.stop] = stretch
+            if job.owner.claim.first_work is None:
+                job.owner.claim.first_work = began
+        if stage.native:
+            self._score_run(*batch[0], stage.native, stretch)
+        else:
+            self._try_batch([(job.owner, position) for job, (position,) in batch])
+        now = time.monotonic()
+        self.stretch.add(now - began, clock() - work_began, now)
+        for job, _ in batch:
+            if job.owner.left:
+                self._collect(job.owner)
+
+    def _score_run(self, job: Job[Stage], positions: range, native: NativePairs, stretch: float) -> None:
+        position, stop = positions.start, positions.stop
+        while (position := native.score(position, stop, job.deadline - time.monotonic(), stretch)) < stop:
+            self._try_batch([(job.owner, position)])
+            position += 1
+
+    def _try_batch(self, batch: Sequence[tuple[Stage, int]]) -> None:
         try:
-            self._score(batch)
+            self._score_batch(batch)
         except BaseException:  # a panic in native code is no Exception, and must not cost a worker either
             if len(batch) > 1:
                 for member in batch:
-                    self._attempt([member])
+                    self._try_batch([member])
                 return
-            [(job, position)] = batch
-            job.owner.pairs.record(job.owner.candidates[position], Scored(math.nan, 0, False, 0.0))
+            [(stage, position)] = batch
+            stage.fail(position)
             if self._throttle.allows():
-                name = job.owner.pairs.scorer.model.name
-                job.owner.claim.context.copy().run(log.exception, "%s failed on a pair", name)
+                stage.claim.context.copy().run(log.exception, "%s failed on a pair", stage.pairs.scorer.model.name)
 
-    def _score(self, batch: Sequence[tuple[Job[_Stage], int]]) -> None:
-        scorer = batch[0][0].owner.pairs.scorer
+    def _score_batch(self, batch: Sequence[tuple[Stage, int]]) -> None:
+        scorer = batch[0][0].pairs.scorer
         clock = work_clock(scorer.model)
         began = time.monotonic()
-        work_began = clock()
-        inputs = [self._encode(job.owner, job.owner.candidates[position], began) for job, position in batch]
+        inputs = [stage.encode(position) for stage, position in batch]
         run_began = clock()
         logits = scorer.model.score(inputs)
-        work_ended = clock()
-        now = time.monotonic()
+        run_s = max(clock() - run_began - scorer.cost.batch_s, 0.0)
+        wall_s = time.monotonic() - began
+        tokens = sum(len(encoded.ids) for encoded in inputs)
+        for (stage, position), encoded, logit in zip(batch, inputs, logits, strict=True):
+            share = len(encoded.ids) / tokens
+            stage.record(position, encoded, logit, run_s * share, wall_s * share)
 
-        tokens = [len(encoded.ids) for encoded in inputs]
-        scorer.cost.saw_batch(tokens, work_ended - run_began, now - began, now)
-        stretch = self.stretch.value(began)
-        self.stretch.add(now - began, work_ended - work_began, now)
-        per_token_s = (work_ended - work_began if self._times_work else now - began) / sum(tokens)
-        for (job, position), encoded, count, logit in zip(batch, inputs, tokens, logits, strict=True):
-            result = Scored(logit, count, encoded.truncated, per_token_s * count)
-            job.owner.pairs.record(job.owner.candidates[position], result)
-            self.on_pair(scorer, result, job.costs_s[position] * stretch)
-
-    def _encode(self, stage: _Stage, candidate: int, now: float) -> Encoded:
-        if stage.claim.first_work is None:
-            stage.claim.first_work = now
-        texts = stage.pairs.texts
-        scorer = stage.pairs.scorer
-        encoder = scorer.model.encoder
-        query = texts.known(encoder, QUERY) or texts.tokenise(encoder, QUERY)
-        passage = texts.known(encoder, candidate)
-        if passage is None:
-            began = time.thread_time()
-            passage = texts.tokenise(encoder, candidate)
-            scorer.cost.saw_tokenising(int(texts.sizes[candidate]), len(passage.ids), time.thread_time() - began, now)
-        return encoder.pair(query, passage)
+    def _collect(self, stage: Stage) -> None:
+        if ran := stage.collect(time.monotonic(), self._times_work):
+            self.on_pairs(stage.pairs.scorer, ran)

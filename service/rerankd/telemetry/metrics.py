@@ -14,8 +14,8 @@ from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.runtime import Runtime
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ranker import Stage
-from rerankd.scoring.cache import Scored
 from rerankd.scoring.pairs import Scorer
+from rerankd.scoring.stage import PairsRun
 from rerankd.telemetry.call import Call
 from rerankd.telemetry.collection_metrics import CollectionMetrics
 from rerankd.telemetry.instruments import Instruments, label
@@ -45,18 +45,18 @@ class Metrics(Collector):
         meters = self._meters
         strong = runtime.pipeline.cascade.strong
 
-        def on_pair(scorer: Scorer, result: Scored, predicted_s: float) -> None:
+        def on_pairs(scorer: Scorer, ran: PairsRun) -> None:
             model = "strong" if scorer is strong else "cheap"
-            duration_s = result.duration_s or 0.0
-            meters.pair_duration[model].observe(duration_s)
-            meters.token_duration[model].observe(duration_s / result.tokens)
-            meters.pair_tokens[model].observe(result.tokens)
-            meters.pair_cost_ratio[model].observe(duration_s / predicted_s)
-            if result.truncated:
-                meters.truncated_pairs[model].inc()
+            for tokens, truncated, duration_s, predicted_s in zip(*(column.tolist() for column in ran), strict=True):
+                meters.pair_duration[model].observe(duration_s)
+                meters.token_duration[model].observe(duration_s / tokens)
+                meters.pair_tokens[model].observe(tokens)
+                meters.pair_cost_ratio[model].observe(duration_s / predicted_s)
+                if truncated:
+                    meters.truncated_pairs[model].inc()
 
         self._runtime = runtime
-        runtime.scheduler.on_pair = on_pair
+        runtime.scheduler.on_pairs = on_pairs
 
     def observe(self, call: Call) -> None:
         if call.method == "suggest":

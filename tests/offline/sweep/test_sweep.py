@@ -11,8 +11,6 @@ from rerankd.cli.main import app
 from rerankd.common.errors import InputError
 from rerankd.inputs.queries import read_queries
 from rerankd.inputs.trec import write_run
-from rerankd.models.reranker import Reranker
-from rerankd.offline.sweep import sweeper
 from rerankd.offline.sweep.resuming import appending
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan
@@ -20,6 +18,7 @@ from rerankd.ranking.ranker import Ranker
 from rerankd.records.coverage import FUSIONS, PRIOR_WEIGHTS, candidates_under, cheap_depths, default_ranker, unscored
 from rerankd.records.reading import read_records
 from rerankd.records.replay import rank_candidates, ranker_of, replay
+from rerankd.scoring.pairs import Pairs
 from rerankd_client import Document
 from tests.support import memories
 
@@ -216,9 +215,8 @@ def test_first_stage_mode_loads_no_reranker_and_keeps_both_arms(of_index, tmp_pa
 
 
 def test_a_run_is_scored_once_to_the_depth_and_kept_whole(of_run, sample_documents, strong_model, monkeypatch):
-    scored, score, cost = [], Reranker.score, sweeper.measure_costs(strong_model, 1)
-    monkeypatch.setattr(sweeper, "measure_costs", lambda *_: cost)
-    monkeypatch.setattr(Reranker, "score", lambda model, pairs: scored.extend(pairs) or score(model, pairs))
+    scored, record = [], Pairs.record
+    monkeypatch.setattr(Pairs, "record", lambda pairs, *ran: scored.extend(ran[0]) or record(pairs, *ran))
     sweep(*of_run)
     records = list(read_records(of_run[-1]))
     assert len(records) == 3 and len(scored) == 3 * 4 * 2

@@ -17,6 +17,18 @@ class Asked(NamedTuple):
 AS_PUBLISHED = Asked()
 
 
+class LabelLogit(NamedTuple):
+    """A classifier's one output or, with two labels, the log-odds, whose sigmoid is the positive label's softmax."""
+
+    positive: int
+    negative: int | None = None
+
+    def __call__(self, rows: Floats) -> float:
+        if self.negative is None:
+            return float(rows[0, self.positive])
+        return float(rows[0, self.positive] - rows[0, self.negative])
+
+
 class Family(NamedTuple):
     encoder: PairEncoder
     output: Output

@@ -13,7 +13,7 @@ from rerankd.models.chat_templates import DOCUMENT, INSTRUCTION, QUERY
 from rerankd.models.families.family import Asked
 from rerankd.models.files import ModelFiles
 from rerankd.models.steps import modules_of, window_of
-from rerankd.models.tokens import MAX_CHARS_PER_TOKEN, Encoded, Encoder, Ids, PairEncoder, Tokens, share_window
+from rerankd.models.tokens import MAX_CHARS_PER_TOKEN, Encoded, Encoder, Ids, PairEncoder, Tokens, ids_of, share_window
 
 _MIN_SIDE_TOKENS = 8
 
@@ -55,11 +55,11 @@ class _Side:
         self._words = words
         self._before = before
         self._after = after
-        self._ending = _ids(words, after)
-        self.own_tokens = len(_ids(words, before)) + len(self._ending)
+        self._ending = ids_of(words, after)
+        self.own_tokens = len(ids_of(words, before)) + len(self._ending)
 
     def tokens(self, text: str, max_chars: int) -> Tokens:
-        return Tokens(_ids(self._words, self._before + text[:max_chars] + self._after), len(text) > max_chars)
+        return Tokens(ids_of(self._words, self._before + text[:max_chars] + self._after), len(text) > max_chars)
 
     def cut(self, ids: Ids, count: int) -> Ids:
         """The template's ending is kept, since it may be the question itself."""
@@ -94,7 +94,9 @@ class TemplateEncoder:
             closing, newline, reopening = closing.rpartition("\n") if "\n" in closing else ("", "", closing)
             closing += newline
         self._sides = _Side(self._words, opening, closing), _Side(self._words, reopening, after[0])
-        self._head, self._middle, self._tail = (_ids(self.tokenizer, one) for one in (head, middle, "".join(after[1:])))
+        self._head, self._middle, self._tail = (
+            ids_of(self.tokenizer, one) for one in (head, middle, "".join(after[1:]))
+        )
         self._own_tokens = [side.own_tokens for side in self._sides]
         self._room = max_tokens - sum(map(len, (self._head, self._middle, self._tail))) - sum(self._own_tokens)
         if self._room < 2 * _MIN_SIDE_TOKENS:
@@ -104,7 +106,7 @@ class TemplateEncoder:
 
     def tokenise(self, text: str, limit: int | None = None) -> Tokens:
         max_chars = (limit or self.max_tokens) * MAX_CHARS_PER_TOKEN
-        return Tokens(_ids(self._words, text[:max_chars]), len(text) > max_chars)
+        return Tokens(ids_of(self._words, text[:max_chars]), len(text) > max_chars)
 
     def query(self, text: str) -> Tokens:
         return self._sides[0].tokens(text.strip() if self._trims else text, self.max_tokens * MAX_CHARS_PER_TOKEN)
@@ -121,7 +123,3 @@ class TemplateEncoder:
         truncated = query.cut or passage.cut or len(first) + len(second) < len(query.ids) + len(passage.ids)
         shared = min(len(self._head) + len(first), len(ids) - 1) * self._shares
         return Encoded(ids, np.zeros_like(ids), truncated, shared)
-
-
-def _ids(tokenizer: Tokenizer, text: str) -> Ids:
-    return np.array(tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids, np.int32)

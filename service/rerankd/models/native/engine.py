@@ -44,8 +44,8 @@ class NativeNetwork:
             self._arrays = _aligned(path.stat().st_size - file.tell())
             file.readinto(self._arrays.data)
         self._model = model = self._struct(ModelStruct, described)
-        self._library = library
-        self._address = ctypes.addressof(model)
+        self.library = library
+        self.address = ctypes.addressof(model)
         self._columns = model.head[model.head_count - 1].outputs if model.head_count else model.width
         self._one_row = bool(model.first_only or model.head_count)
         self._scratch_bytes: dict[int, int] = {}
@@ -53,19 +53,22 @@ class NativeNetwork:
     def run(self, inputs: Sequence[Encoded]) -> list[Floats]:
         return [self._run(one) for one in inputs]
 
+    def scratch(self, tokens: int) -> int:
+        """The address of this thread's working memory, which is enough for an input of so many tokens."""
+        # Each call to the library hands over the interpreter's lock, and may wait to get it back.
+        if (needed := self._scratch_bytes.get(size := (tokens // 128 + 1) * 128)) is None:
+            needed = self._scratch_bytes[size] = self.library.scratch_bytes(self.address, size)
+        if len(_SCRATCH.memory) < needed:
+            _SCRATCH.memory = np.zeros(needed, np.uint8)
+            _SCRATCH.address = _SCRATCH.memory.ctypes.data
+        return _SCRATCH.address
+
     def _run(self, one: Encoded) -> Floats:
         count = len(one.ids)
-        scratch = _SCRATCH
-        # Each call to the library hands over the interpreter's lock, and may wait to get it back.
-        if (needed := self._scratch_bytes.get(size := (count // 128 + 1) * 128)) is None:
-            needed = self._scratch_bytes[size] = self._library.scratch_bytes(self._address, size)
-        if len(scratch.memory) < needed:
-            scratch.memory = np.zeros(needed, np.uint8)
-            scratch.address = scratch.memory.ctypes.data
         out = np.empty((1 if self._one_row else count, self._columns), np.float32)
         ids, types = (np.asarray(array, np.int32).tobytes() for array in (one.ids, one.types))
-        if len(types) != len(ids) or self._library.run(
-            self._address, ids, types, count, scratch.address, out.ctypes.data
+        if len(types) != len(ids) or self.library.run(
+            self.address, ids, types, count, self.scratch(count), out.ctypes.data
         ):
             raise IndexError("the input is too long for the model, or has a token that is not in its tables")
         return out

@@ -37,7 +37,8 @@ from rerankd.records.record import CandidateRecord, Record, SweepRecord
 from rerankd.records.replay import evidence_of, logit_of
 from rerankd.scoring.cache import Scored
 from rerankd.scoring.pairs import Pairs, Scorer, Texts
-from rerankd.scoring.scheduler import Claim, Scheduler
+from rerankd.scoring.scheduler import Scheduler
+from rerankd.scoring.stage import Claim
 from rerankd.scoring.warm_up import measure_costs
 from rerankd.telemetry.recording import at_passage, candidate_record, record_of
 

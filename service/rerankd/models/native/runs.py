@@ -1,0 +1,115 @@
+"""Scores a run of pairs in one call to native code, from their text to their logits."""
+
+import ctypes
+from ctypes import c_double, c_int, c_void_p
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rerankd.models.families.family import LabelLogit
+from rerankd.models.native.engine import NativeNetwork
+from rerankd.models.native.library import check_mirrors
+from rerankd.models.native.wordpiece import NativeWordPiece
+from rerankd.models.tokens import MAX_CHARS_PER_TOKEN, Encoder, Tokens
+
+
+class ResultStruct(ctypes.Structure):
+    """What a worker leaves for a pair. `tokenise_s` and `run_s` are its work, and `wall_s` the time that both took."""
+
+    _fields_ = (
+        *((name, c_double) for name in ("logit", "tokenise_s", "run_s", "wall_s")),
+        *((name, c_int) for name in ("passage_tokens", "truncated", "tokens", "ended")),
+    )
+
+
+RESULT = np.dtype(ResultStruct)
+
+
+class RerankerStruct(ctypes.Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("model", "wordpiece", "layout_ids", "layout_types")),
+        *((name, c_int) for name in ("layout_count", "max_tokens", "max_chars", "positive", "negative")),
+    )
+
+
+class PairsStruct(ctypes.Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("reranker", "query")),
+        ("passages", ctypes.c_char_p),
+        *((name, c_void_p) for name in ("starts", "candidates", "costs_s", "results")),
+        *((name, c_int) for name in ("query_count", "query_cut", "cancelled")),
+    )
+
+
+class Utf8Texts(NamedTuple):
+    """Text n is the bytes from `starts[n]` to `starts[n + 1]`."""
+
+    data: bytes
+    starts: NDArray[np.int64]
+
+
+class NativeReranker:
+    """A classifier on the kernel, with BERT's tokenizer."""
+
+    def __init__(self, network: NativeNetwork, encoder: Encoder, wordpiece: NativeWordPiece, logit: LabelLogit) -> None:
+        check_mirrors(network.library, Result=ResultStruct, Reranker=RerankerStruct, Pairs=PairsStruct)
+        self.network = network
+        self.encoder = encoder
+        self.struct = RerankerStruct(
+            model=network.address,
+            wordpiece=wordpiece.address,
+            layout_ids=encoder.layout.ids.ctypes.data,
+            layout_types=encoder.layout.types.ctypes.data,
+            layout_count=len(encoder.layout.ids),
+            max_tokens=encoder.max_tokens,
+            max_chars=encoder.max_tokens * MAX_CHARS_PER_TOKEN,
+            positive=logit.positive,
+            negative=-1 if logit.negative is None else logit.negative,
+        )
+        self.run_pairs = network.library.run_pairs
+        self.run_pairs.argtypes = (c_void_p, c_int, c_int, c_double, c_double, c_void_p)
+
+
+class NativePairs:
+    """The query with each of the `candidates` among the passages. Threads may score different runs of them at once."""
+
+    def __init__(
+        self,
+        reranker: NativeReranker,
+        query: Tokens,
+        passages: Utf8Texts,
+        candidates: NDArray[np.int64],
+        costs_s: NDArray[np.float64],
+        results: NDArray[np.void],
+    ) -> None:
+        self._reranker = reranker
+        self._arrays = {
+            "query": query.ids,
+            "starts": passages.starts,
+            "candidates": candidates,
+            "costs_s": costs_s,
+            "results": results,
+        }
+        self._struct = PairsStruct(
+            reranker=ctypes.addressof(reranker.struct),
+            passages=passages.data,
+            query_count=len(query.ids),
+            query_cut=query.cut,
+            **{name: array.ctypes.data for name, array in self._arrays.items()},
+        )
+        self._address = ctypes.addressof(self._struct)
+
+    def score(self, start: int, stop: int, left_s: float, stretch: float) -> int:
+        """Fills in their results, while the next pair's cost times `stretch` fits in what remains of `left_s`.
+
+        Returns `stop`, or the position of a pair that it stopped at because the tokenizers library must encode it.
+        """
+        reranker = self._reranker
+        scratch = reranker.network.scratch(reranker.encoder.max_tokens)
+        stopped: int = reranker.run_pairs(self._address, start, stop, left_s, stretch, scratch)
+        return stopped
+
+    def cancel(self) -> None:
+        """No further pair starts."""
+        self._struct.cancelled = True
