@@ -100,6 +100,7 @@ class Core:
         await self._runtime.drain()
         self._runtime.close()
         await asyncio.sleep(0.01)  # for the last replies, and their records
+        self._shared.observer.flush()
         self._shared.observer.close()
         for pipeline in self._runtime.pipelines.values():
             if pipeline.index:

@@ -132,6 +132,7 @@ class Server:
             await self._web.stop()
         if self._runtime:
             self._runtime.close()
+        self.observer.flush()
         await asyncio.to_thread(self.observer.close)
 
     async def _watch_models(self, runtime: Runtime) -> None:

@@ -1,6 +1,7 @@
 """One call, as telemetry sees it."""
 
 import random
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -45,8 +46,18 @@ class Call:
     outcome: "Outcome | None" = None
     # A Suggest has these in place of an outcome.
     suggestions: "Suggestions | None" = None
-    # The call's own if it is traced, and otherwise the caller's, if it sent one.
-    span: Span = INVALID_SPAN
+    # Put off until a line of the log needs the trace id, or the call has ended.
+    start_span: Callable[[], Span] | None = None
+    _span: Span = INVALID_SPAN
+
+    @property
+    def span(self) -> Span:
+        """The call's own if it is traced, and otherwise the caller's, if it sent one."""
+        if start := self.start_span:
+            # First, since starting it may log a line, which asks for the trace id.
+            self.start_span = None
+            self._span = start()
+        return self._span
 
     @property
     def duration_s(self) -> float:

@@ -1,20 +1,20 @@
 """Every metric, with its buckets and the values that its labels can take. docs/reference/metrics.md lists the same."""
 
 import itertools
-import math
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter
 
 from rerankd.common.errors import Refusal
 from rerankd.ranking.experiment import Variant
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.reasons import Degradation
 from rerankd.records.feedback import Action
+from rerankd.telemetry.buffered_histogram import BufferedHistogram
 
-Metric = TypeVar("Metric", Counter, Histogram)
+Metric = TypeVar("Metric", Counter, BufferedHistogram)
 
 _METHODS = ("search", "rerank")
 _CODES = (
@@ -42,27 +42,22 @@ _BUDGET_SHARES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 1, 1.05, 1.1, 1
 _REQUEST_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 1, 2.5, 10)
 
 
-class _Histogram(Histogram):
-    def observe(self, amount: float, exemplar: dict[str, str] | None = None) -> None:
-        """The library's walks the buckets one by one, and a request makes over a hundred observations."""
-        if exemplar or math.isnan(amount):
-            super().observe(amount, exemplar)
-        else:
-            self._sum.inc(amount)
-            self._buckets[bisect_left(self._upper_bounds, amount)].inc(1)
-
-
 class Instruments:
     """Each attribute maps label values to a series. All exist from the start, so no rate misses a first event."""
 
     def __init__(self, registry: CollectorRegistry, budget_s: float) -> None:
+        self._histograms: list[BufferedHistogram] = []
+
         def counter(name: str, help_: str, **labels: Iterable[str]) -> dict[Any, Counter]:
             return _series(lambda: Counter(f"rerankd_{name}", help_, list(labels), registry=registry), labels)
 
-        def histogram(name: str, help_: str, edges: Sequence[float], **labels: Iterable[str]) -> dict[Any, Histogram]:
-            return _series(
-                lambda: _Histogram(f"rerankd_{name}", help_, list(labels), registry=registry, buckets=edges), labels
-            )
+        def histogram(
+            name: str, help_: str, edges: Sequence[float], **labels: Iterable[str]
+        ) -> dict[Any, BufferedHistogram]:
+            make = partial(BufferedHistogram, f"rerankd_{name}", help_, list(labels), registry=registry, buckets=edges)
+            series = _series(make, labels)
+            self._histograms += series.values()
+            return series
 
         request_s = sorted({*_REQUEST_S, *(round(budget_s * share, 9) for share in _BUDGET_SHARES)})
         self.requests = counter("requests", "Calls, by how they ended.", method=_METHODS, code=_CODES)
@@ -136,6 +131,10 @@ class Instruments:
             variant=variants,
             model=_MODELS,
         )
+
+    def flush(self) -> None:
+        for histogram in self._histograms:
+            histogram.flush()
 
 
 def label(member: str) -> str:

@@ -97,6 +97,7 @@ class Metrics(Collector):
             self._meters.feedback_events[label(action)].inc()
 
     def collect(self) -> Iterator[Metric]:
+        self._meters.flush()
         yield InfoMetricFamily("rerankd_build", "The release.", {"version": VERSION})
         runtime = self._runtime
         budget_s = runtime.pipeline.config.default_budget_ms / 1000 if runtime else self._budget_s

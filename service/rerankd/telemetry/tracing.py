@@ -1,16 +1,16 @@
 """OpenTelemetry spans. Stages are not timed again: their spans are made afterwards, from the outcome."""
 
-import math
 import os
 import random
 import threading
 import time
 from collections.abc import Mapping
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
 from opentelemetry import trace
-from opentelemetry.trace import SpanContext, SpanKind, StatusCode
+from opentelemetry.trace import Span, SpanContext, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from opentelemetry.util.types import AttributeValue
 
@@ -44,14 +44,16 @@ class Tracing:
         self._tracer = self._provider.get_tracer("rerankd", VERSION) if self._provider else None
 
     def start(self, call: Call, headers: Mapping[str, str]) -> None:
-        if self._tracer:
-            name = f"POST {call.http.route}" if call.http else f"{SERVICE}/{call.method.title()}"
-            start_ns = _clock_offset_ns() + round(call.arrived * 1e9)
-            call.span = self._tracer.start_span(
-                name, _W3C.extract(headers), SpanKind.SERVER, _request_attributes(call), start_time=start_ns
-            )
-        elif "traceparent" in headers:
-            call.span = trace.get_current_span(_W3C.extract(headers))
+        if self._tracer or "traceparent" in headers:
+            call.start_span = partial(self._span_of, call, call.arrived, headers)
+
+    def _span_of(self, call: Call, start: float, headers: Mapping[str, str]) -> Span:
+        callers = _W3C.extract(headers)
+        if self._tracer is None:
+            return trace.get_current_span(callers)
+        name = f"POST {call.http.route}" if call.http else f"{SERVICE}/{call.method.title()}"
+        start_ns = _clock_offset_ns() + round(start * 1e9)
+        return self._tracer.start_span(name, callers, SpanKind.SERVER, _request_attributes(call), start_time=start_ns)
 
     def finish(self, call: Call) -> None:
         if not (self._tracer and call.span.is_recording()):
@@ -194,11 +196,11 @@ def _stage_attributes(outcome: Outcome, stage: str) -> dict[str, AttributeValue]
     attributes: dict[str, AttributeValue] = {"rerankd.target_depth": target, "rerankd.depth": reached}
     if stage != "first_stage":
         results = (outcome.scoring.cheap if stage == "cheap" else outcome.scoring.strong).values()
-        attributes["rerankd.tokens"] = sum(result.tokens for result in results)
-        attributes["rerankd.truncated_pairs"] = sum(result.truncated for result in results)
-        attributes["rerankd.cached_pairs"] = sum(result.duration_s is None for result in results)
-        attributes["rerankd.failed_pairs"] = sum(not math.isfinite(result.logit) for result in results)
-    for name, (model, margin) in outcome.margins_by_model.items():
-        if model == stage:
-            attributes[f"rerankd.margin.{name}"] = margin
+        attributes["rerankd.tokens"] = sum([result.tokens for result in results])
+        attributes["rerankd.truncated_pairs"] = sum([result.truncated for result in results])
+        attributes["rerankd.cached_pairs"] = [result.duration_s for result in results].count(None)
+        attributes["rerankd.failed_pairs"] = len(results) - reached
+        for name, (model, margin) in outcome.margins_by_model.items():
+            if model == stage:
+                attributes[f"rerankd.margin.{name}"] = margin
     return attributes

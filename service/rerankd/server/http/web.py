@@ -38,6 +38,7 @@ class Web:
         self._serving = serving
         self._routes = Routes(shared)
         self._keys = shared.keys
+        self._observer = shared.observer
         self._guard = BrowserGuard(shared.config)
         self._connections: Connections | None = None
         app = web.Application(middlewares=[self._noted, self._guarded])
@@ -92,6 +93,7 @@ class Web:
         except UnauthenticatedError as error:
             return refused(request, error)
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+        self._observer.flush()
         # Formatting takes milliseconds, for which a reply that is due must not wait.
         body = await asyncio.to_thread(encode, metrics)
         return web.Response(body=body, headers={"Content-Type": content_type})
