@@ -22,7 +22,7 @@ from rerankd_loadtest.bench.servers import Running, run_python, running_server, 
 from rerankd_loadtest.bench.table import header, row
 
 # One that every release can use.
-EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 _CALLERS = 3
 # So that a slow machine runs the same depth as a fast one.
 _BUDGET_MS = 600_000
@@ -67,7 +67,7 @@ def ceiling(
 
         sides = [stack.enter_context(_serving(Path(scratch, name), one, search)) for name, one in checkouts.items()]
         header("", "release", "CPU ms a request", "event loop", "lock held", "times taken", "ceiling, cores", "range")
-        queries = _new_queries()
+        queries = new_queries()
         for label, (call, options, per_turn) in _PLANS.items():
             if call == "Search" and not search:
                 continue
@@ -100,7 +100,11 @@ def _figures(turns: NDArray[np.float64]) -> list[str]:
     return [*times, f"{takes:.0f}", f"{cpu_s / held_s:.1f}", f"{ceilings.min():.1f} to {ceilings.max():.1f}"]
 
 
-def _new_queries() -> Iterator[tuple[str, str]]:
+def search_index(checkout: Path | None) -> Path:
+    return DL19.index(chunking=False, embedder=_EMBEDDER, checkout=checkout)
+
+
+def new_queries() -> Iterator[tuple[str, str]]:
     """A number on the end makes each a new query to every cache."""
     for number in count():
         for name, text in DL19.queries.items():
@@ -112,7 +116,7 @@ def _serving(folder: Path, checkout: Path | None, search: bool) -> Iterator[_Mea
     clock = LockClock(folder)
     settings: dict[str, Any] = {"http_port": 0, "budget_ms": _BUDGET_MS, "score_cache_size": None}
     if search:
-        settings["index"] = DL19.index(chunking=False, embedder=EMBEDDER, checkout=checkout)
+        settings["index"] = search_index(checkout)
     with (
         running_server(variables_for(checkout) | clock.variables, **settings) as server,
         Client(server.address) as client,

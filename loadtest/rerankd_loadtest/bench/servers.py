@@ -22,8 +22,7 @@ class Running:
     http_address: str | None
 
     def cpu_s(self) -> float:
-        user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return process_cpu_s(self.process.pid)
 
     def event_loop_cpu_s(self) -> float:
         """The loop runs on the main thread."""
@@ -31,6 +30,11 @@ class Running:
 
     def status(self, field: str) -> int:
         return process_status(self.process.pid, field)
+
+
+def process_cpu_s(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def process_status(pid: int, field: str) -> int:
