@@ -104,7 +104,7 @@ static void run_head(const Model *m, float *x, int rows, float *spare, float *ou
 static size_t lay_out(const Model *m, size_t count, char *memory, Scratch *s) {
     size_t used = -(uintptr_t)memory % 64, width = m->width, size = width / m->heads, padded = count + KEYS;
     size_t widest = larger(m->layers[0].down.inputs, width) + STRIP;
-#define TAKE(name, items) (s->name = (void *)(memory + used), used += ((items) * sizeof(*s->name) + 63) / 64 * 64)
+#define TAKE(name, items) (s->name = (void *)((uintptr_t)memory + used), used += ((items) * sizeof(*s->name) + 63) / 64 * 64)
     TAKE(x, count * width), TAKE(qkv, count * QKV_STRIDE(width)), TAKE(normed, CHUNK * width), TAKE(hidden, CHUNK * widest);
     TAKE(bytes, (CHUNK + TILE_ROWS) * widest), TAKE(channel_lows, 2 * width), TAKE(channel_highs, 2 * width);
     TAKE(keys, padded * size / PER_WORD), TAKE(values, padded * size / PER_WORD);
