@@ -7,7 +7,7 @@ OPENSEARCH_PREFIX ?= $(CURDIR)/.tools/opensearch
 KUBERNETES_PREFIX ?= $(CURDIR)/.tools/kubernetes
 BUF := $(TYPESCRIPT)/node_modules/.bin/buf
 
-.PHONY: install demo bench test test-engines test-kubernetes lint stubs dashboard typescript proto proto-release
+.PHONY: install demo bench test test-arm test-compilers test-engines test-kubernetes lint stubs dashboard typescript proto proto-release
 
 install: $(READY)
 
@@ -16,6 +16,12 @@ demo: $(RUNNABLE)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
+
+test-arm: $(READY)
+	TEST_TOOLCHAINS=1 $(BIN)/pytest tests/models/kernel/test_arm.py
+
+test-compilers: $(READY)
+	TEST_TOOLCHAINS=1 $(BIN)/pytest tests/models/kernel/test_compilers.py
 
 test-engines: $(READY) $(if $(TEST_OPENSEARCH_URL),,$(OPENSEARCH_PREFIX)/bin/opensearch)
 	OPENSEARCH_PREFIX=$(OPENSEARCH_PREFIX) $(BIN)/pytest tests/index/remote

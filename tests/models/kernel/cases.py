@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from rerankd.models.loading import load_embedder, load_reranker
+from rerankd.models.files import find
+from rerankd.models.native.packing import pack
+from rerankd.models.network import Output
+from rerankd.models.reference import Original
 from rerankd.models.tokens import Encoded
-from tests.models.kernel.driver import packed_file
 from tests.models.models import save_model
 
 SHAPE = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 3, "max_position_embeddings": 260}
@@ -24,17 +26,16 @@ def every_head_size(folder):
     """Packed models of two layers and 2,100 positions, by the width of their heads."""
     silu = {"hidden_activation": "silu", "alter": lambda module: module.bfloat16()}
     models = {
-        32: ("bert", ["no", "yes"], {"hidden_size": 64}),
-        64: ("modernbert", None, {"hidden_size": 128, **silu}),
-        96: ("modernbert", ["LABEL_0"], {"hidden_size": 192, "classifier_pooling": "mean"}),
-        128: ("bert", None, {"hidden_size": 128}),
+        32: ("bert", Output.LOGITS, 64, {}),
+        64: ("modernbert", Output.ALL_TOKENS, 128, silu),
+        96: ("modernbert", Output.LOGITS, 192, {"classifier_pooling": "mean"}),
+        128: ("bert", Output.ALL_TOKENS, 128, {}),
     }
     packed = {}
-    for size, (family, labels, config) in models.items():
-        shape = {"num_attention_heads": config["hidden_size"] // size, "intermediate_size": 192}
-        saved = save_model(
-            folder / str(size), family, labels, noise=0.06, max_position_embeddings=2100, **shape, **config
-        )
-        (load_reranker if labels else load_embedder)(saved, "native")
-        packed[size] = packed_file(saved)
+    for size, (family, output, width, config) in models.items():
+        labels = ["no", "yes"] if output == Output.LOGITS else None
+        config |= {"hidden_size": width, "num_attention_heads": width // size, "intermediate_size": 192}
+        saved = save_model(folder / str(size), family, labels, noise=0.06, max_position_embeddings=2100, **config)
+        packed[size] = folder / f"{size}.bin"
+        packed[size].write_bytes(pack(Original(find(saved), output, inputs(lengths=[33])).blueprint(smoothed=True)))
     return packed

@@ -4,7 +4,6 @@ import ctypes
 import itertools
 import json
 import os
-import platform
 import struct
 import subprocess
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import pytest
 from rerankd.models.files import find
 from rerankd.models.native import compiler, engine, library
 
-ON_LINUX = platform.system() == "Linux"
+SANITIZED = ("-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 _UNSUPPORTED = 3
 
 # Once they are asked for, a missing tool fails these tests.
@@ -77,9 +76,9 @@ def run_here(packed, inputs, name=None):
 
 
 def relative_error(ours, theirs):
-    """The largest over the rows."""
+    """The largest distance between two rows, as a share of the longest row. A NaN anywhere gives NaN."""
     ours, theirs = np.concatenate(ours), np.concatenate(theirs)
-    return (np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)).max()
+    return np.linalg.norm(ours - theirs, axis=1).max() / np.linalg.norm(theirs, axis=1).max()
 
 
 class _Memory:

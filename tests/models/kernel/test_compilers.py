@@ -1,0 +1,35 @@
+"""This architecture's builds under the address and undefined-behaviour sanitizers, and from clang."""
+
+import pytest
+
+from rerankd.models.native import library
+from tests.models.kernel.cases import LENGTHS, every_head_size, inputs
+from tests.models.kernel.driver import SANITIZED, Program, only_from_make, relative_error, run_here
+from tests.models.models import own_cache  # noqa: F401
+
+pytestmark = only_from_make
+
+CLANG = ("clang", "-Wall", "-Werror", "-Wno-ignored-optimization-argument")
+
+
+@pytest.fixture(scope="module")
+def small_models(tmp_path_factory):
+    return every_head_size(tmp_path_factory.mktemp("models"))
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        *(pytest.param(name, CLANG, id=f"{name}-clang") for name in library.BUILDS),
+        *(pytest.param(name, ("cc", *SANITIZED), id=f"{name}-sanitized") for name in library.BUILDS),
+        # clang's sanitizers check more than GCC's, but are slow to compile, so they get the smallest tile.
+        *(pytest.param(name, ("clang", *SANITIZED), id=f"{name}-clang-sanitized") for name in [*library.BUILDS][-1:]),
+    ],
+)
+def test_every_head_size_agrees_with_the_usual_build_up_to_the_longest_input(tmp_path, small_models, name, command):
+    if not library.build(name).supported():
+        pytest.skip(f"this CPU cannot run the {name} build")
+    program = Program.compile(tmp_path, name, command)
+    given = inputs(lengths=[*LENGTHS, 511, 512, 513, 2100])
+    for packed in small_models.values():
+        assert relative_error(program.run(packed, given), run_here(packed, given, name)) < 0.02
