@@ -81,16 +81,17 @@ def _sizing(result: SizingResult) -> Report:
     able = [depth for depth in result.depths if depth.highest_rate]
     if chosen := best or (able[0] if able else None):
         need = counted(chosen.replicas(result.target_rate) or 0, "replica")
-        answers.append(f"At retrieve-k {chosen.retrieve_k}, {result.target_rate:g}/s needs {need}.")
+        answers.append(f"At retrieve-k {chosen.retrieve_k}, {result.target_rate:g}/s needs {need} like this one.")
+        answers += _cores_advice(chosen, result)
     if bound:
         answers.append(f"Arithmetic bounds retrieve-k at {bound.depth} on an idle server: {bound.working}.")
-    headings = ("retrieve-k", "idle p95 ms", "highest rate", "fails at", "bound on rate")
+    headings = ("retrieve-k", "idle p95 ms", "highest rate", "fails at", "bound on rate", "usable cores")
     results = Table(
         "",
         (*headings, f"replicas for {result.target_rate:g}/s"),
         [_depth_row(depth, result) for depth in result.depths],
         "Undegraded means that the SLO held and 95% of replies or more had no degradation. The bound is the rate at"
-        " which scoring would keep every worker busy.",
+        " which scoring would keep every worker busy. Usable cores are the most to give one process.",
         text_columns=0,
     )
     sections = [
@@ -108,6 +109,19 @@ def _sizing(result: SizingResult) -> Report:
     )
 
 
+def _cores_advice(depth: Depth, result: SizingResult) -> list[str]:
+    if not ((layout := result.layout(depth)) and depth.usable_cores):
+        return []
+    processes = "1 process" if layout.processes == 1 else f"{layout.processes:,} processes"
+    advice = (
+        f"One process can use about {counted(depth.usable_cores, 'core')} on these requests,"
+        f" so run {processes} of {counted(layout.cores_each, 'core')}."
+    )
+    if layout.cores_each == result.server.diagnostics.workers:
+        return [advice]
+    return [f"{advice} That size was not tested, so size one such process again."]
+
+
 def _depth_row(depth: Depth, result: SizingResult) -> tuple[str, ...]:
     highest, failing, replicas = depth.highest_rate, depth.failing_rate, depth.replicas(result.target_rate)
     or_more = "" if failing else " or more"
@@ -118,6 +132,7 @@ def _depth_row(depth: Depth, result: SizingResult) -> tuple[str, ...]:
         f"{highest:g}{or_more}" if highest else "none",
         f"{failing:g}" if failing else failed_idle,
         f"{result.bound.rate(depth.retrieve_k):.1f}" if result.bound else "-",
+        str(depth.usable_cores or "-"),
         f"{replicas:,}" if replicas else "-",
     )
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from rerankd_client import Info
 from rerankd_loadtest.bound import Bound
+from rerankd_loadtest.cores import Layout
 from rerankd_loadtest.generator import Sample
 from rerankd_loadtest.sizing import Depth, deepest
 from rerankd_loadtest.slo import Slo
@@ -66,6 +67,9 @@ class SizingResult:
     def slo_held(self) -> bool:
         return self.deepest is not None
 
+    def layout(self, depth: Depth) -> Layout | None:
+        return depth.layout(self.target_rate, self.server.diagnostics.workers)
+
 
 def as_json(result: RunResult | SizingResult) -> dict[str, Any]:
     if isinstance(result, RunResult):
@@ -96,6 +100,8 @@ def _sizing(result: SizingResult) -> dict[str, Any]:
                 "failing_rate": depth.failing_rate,
                 "bound_rate": bound.rate(depth.retrieve_k) if bound else None,
                 "replicas": depth.replicas(result.target_rate),
+                "usable_cores": depth.usable_cores,
+                "layout": layout._asdict() if (layout := result.layout(depth)) else None,
                 "runs": [asdict(cell) for cell in (depth.idle, *depth.loaded)],
             }
             for depth in result.depths

@@ -4,8 +4,11 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+
+import grpc
 
 import rerankd_client
 from rerankd.common.advice import advice
@@ -18,8 +21,11 @@ from rerankd.ranking.target import BUDGET_S, RETRIEVE_K
 from rerankd.records.queries import read_queries_or_log
 from rerankd_client import Client, Info, Options
 from rerankd_client._connection import Connection
+from rerankd_client.v1 import search_pb2 as pb
+from rerankd_client.v1.search_pb2_grpc import SearchServiceStub
 from rerankd_loadtest import arrivals, generator, inputs, report, sizing, workload
 from rerankd_loadtest.bound import Bound, bound_for
+from rerankd_loadtest.cores import CpuTime, used_between
 from rerankd_loadtest.generator import Sample
 from rerankd_loadtest.results import RunResult, Setup, SizingResult
 from rerankd_loadtest.settings import LoadTest
@@ -127,6 +133,7 @@ class _Test:
         offsets_s = self._schedule(rate) if rate else []
         planned = len(offsets_s) or ONE_IN
         hopeless = Hopeless(self.slo, planned)
+        cpu_time = None
         with progress(sizing.label(depth, rate), planned) as advance:
 
             def is_hopeless(sample: Sample) -> bool:
@@ -135,14 +142,16 @@ class _Test:
 
             if rate:
                 time.sleep(_SETTLE_S)
+                before = self._cpu_time()
                 samples = self._send(requests, offsets_s, is_hopeless)
+                cpu_time = used_between(before, self._cpu_time())
             else:
                 samples = []
                 while len(samples) < planned and not (samples and hopeless(samples[-1])):
                     entry = requests.requests[len(samples) % len(requests.requests)]
                     samples += self._send(replace(requests, requests=(entry,)), [0.0], lambda _: advance(1))
         summary = summarise(samples, self.qrels)
-        cell = SizingCell(depth, rate, self.slo.undegraded(summary), len(samples) < planned, summary)
+        cell = SizingCell(depth, rate, self.slo.undegraded(summary), len(samples) < planned, summary, cpu_time)
         print(report.progress_line(cell, self.slo), file=sys.stderr)
         return cell
 
@@ -159,6 +168,19 @@ class _Test:
 
     def _info(self) -> Info:
         return self.client.info(timeout_s=_INFO_TIMEOUT_S)
+
+    def _cpu_time(self) -> CpuTime | None:
+        """Of the address that the load goes to. It says nothing of the cores to give a server that scores on a GPU."""
+        if any(model and model.device != "cpu" for model in (self.server.cheap_model, self.server.strong_model)):
+            return None
+        [channel] = self.connection.channels()
+        with channel, suppress(grpc.RpcError):  # the run's own errors say what became of the server
+            info = SearchServiceStub(channel).GetInfo(
+                pb.GetInfoRequest(), timeout=_INFO_TIMEOUT_S, metadata=self.connection.headers
+            )
+            times = (info.diagnostics.cpu_time, info.diagnostics.event_loop_cpu_time)
+            return CpuTime(*(one.ToNanoseconds() / 1e9 for one in times))
+        return None
 
     def _depths(self) -> Sequence[int]:
         settings, most = self.settings, self.server.limits.max_documents

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from rerankd_loadtest.cores import CpuTime, Layout, layout
 from rerankd_loadtest.summary import Summary
 
 DEPTHS = (10, 25, 50, 100, 200)
@@ -23,6 +24,8 @@ class SizingCell:
     undegraded: bool
     stopped_early: bool
     summary: Summary
+    # None if the server did not say.
+    cpu_time: CpuTime | None = None
 
 
 Measure = Callable[[int, float | None], SizingCell]
@@ -53,6 +56,17 @@ class Depth:
 
     def replicas(self, target_rate: float) -> int | None:
         return math.ceil(target_rate / self.highest_rate - 1e-9) if self.highest_rate else None
+
+    @property
+    def usable_cores(self) -> int | None:
+        """By the run at the highest rate, in which the event loop's idle work counts for least."""
+        times = (cell.cpu_time for cell in self.loaded if cell.undegraded and cell.rate == self.highest_rate)
+        return cpu_time.usable_cores if (cpu_time := next(times, None)) else None
+
+    def layout(self, target_rate: float, workers: int) -> Layout | None:
+        if not (self.highest_rate and self.usable_cores):
+            return None
+        return layout(target_rate / self.highest_rate, workers, self.usable_cores)
 
 
 def deepest(depths: Sequence[Depth], rate: float) -> Depth | None:

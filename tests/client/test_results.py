@@ -140,14 +140,16 @@ def test_info(client, service):
         **common,
         "index": {**index, "arms": [pb.ARM_LEXICAL, pb.ARM_DENSE]},
         "limits": {**limits, "max_budget": ms(60_000)},
-        "diagnostics": {"ladder": ladder, "cheap_pair_cost": ms(1), "strong_pair_cost": ms(9), "workers": 2},
+        "diagnostics": {"ladder": ladder, "cheap_pair_cost": ms(1), "strong_pair_cost": ms(9), "workers": 2}
+        | {"cpu_time": ms(500), "event_loop_cpu_time": ms(20)},
         "defaults": {**defaults, "budget": ms(400), "mode": pb.MODE_CHEAP_ONLY, "arms": [pb.ARM_DENSE]},
     }
     assert asdict(client.info()) == {
         **common,
         "index": {**index, "arms": ("lexical", "dense")},
         "limits": {**limits, "max_budget_s": 60.0},
-        "diagnostics": {"ladder": ladder, "cheap_pair_cost_s": 0.001, "strong_pair_cost_s": 0.009, "workers": 2},
+        "diagnostics": {"ladder": ladder, "cheap_pair_cost_s": 0.001, "strong_pair_cost_s": 0.009, "workers": 2}
+        | {"cpu_time_s": 0.5, "event_loop_cpu_time_s": 0.02},
         "defaults": {**defaults, "budget_s": 0.4, "mode": "cheap-only", "arms": ("dense",), "boosts": ()},
     }
 

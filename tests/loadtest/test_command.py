@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from pathlib import Path
 
 import grpc
@@ -81,9 +82,27 @@ def test_sizing_gives_its_answers_and_the_bound(loadtest, stand):
     assert rows == [(10, 400, 3), (50, 400, 3), (100, None, None)]
     assert "retrieve-k 100 fails on an idle server, so nothing deeper was run" in found["warnings"]
     page = Path("page.html").read_text()
-    assert "At retrieve-k 50, 1000/s needs 3 replicas." in page
+    assert "At retrieve-k 50, 1000/s needs 3 replicas like this one." in page
+    assert "One process can use" not in page
     assert "retrieve-k at 314 on an idle server: (400 ms − 180 ms first stage) × 1 worker ÷ 0.7 ms a pair" in page
     assert re.findall(r'(?:src|href)="([^;"]*)', page) == ["data:image/svg+xml"] * 2
+
+
+def test_sizing_divides_the_cores_among_processes_by_the_servers_cpu_times(loadtest, stand):
+    times = stand.info.diagnostics
+    # Starting up kept the event loop busy, which must not count.
+    times.cpu_time.FromSeconds(30)
+    times.event_loop_cpu_time.FromSeconds(20)
+
+    def use_cpu(*_):
+        with lock:
+            times.cpu_time.FromMilliseconds(times.cpu_time.ToMilliseconds() + 50)
+            times.event_loop_cpu_time.FromMilliseconds(times.event_loop_cpu_time.ToMilliseconds() + 2)
+
+    lock, stand.before = threading.Lock(), use_cpu
+    [depth] = json.loads(loadtest(f"{SIZING} --depths 10 --target-rate 12000 --json --html page.html").stdout)["depths"]
+    assert (depth["replicas"], depth["usable_cores"], depth["layout"]) == (30, 12, {"processes": 3, "cores_each": 10})
+    assert "about 12 cores on these requests, so run 3 processes of 10 cores." in Path("page.html").read_text()
 
 
 def test_sizing_exits_with_1_if_no_depth_passes_and_gives_up_early(loadtest, stand):

@@ -141,3 +141,4 @@ def test_a_key_is_not_told_the_name_of_a_default_collection_that_it_may_not_use(
         for name in ("acme", "admin")
     )
     assert admin.collection == "takeover" and "takeover" not in str(acme)
+    assert "cpu_time" in str(admin) and "cpu_time" not in str(acme)

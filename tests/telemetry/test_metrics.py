@@ -73,6 +73,7 @@ def test_one_search_is_measured_as_its_reply_describes_it(start_server):
     assert metric("requests_total") == metric("requests_total", method="search", code="OK") == 1
     assert metric("late_requests_total") == metric("degraded_requests_total") == metric("rung_sum") == 0
     assert metric("request_duration_seconds_sum") >= report.timings.total_s
+    assert 0 < metric("event_loop_cpu_seconds_total") <= server.client.info().diagnostics.event_loop_cpu_time_s
     assert metric("returned_hits_sum") == 5
     for stage, depth in {"first_stage": 25, "cheap": 25, "strong": 8}.items():
         assert metric("depth_sum", stage=stage) == metric("target_depth_sum", stage=stage) == depth

@@ -78,6 +78,8 @@ class Diagnostics:
     cheap_pair_cost_s: float | None
     strong_pair_cost_s: float | None
     workers: int
+    cpu_time_s: float | None = None
+    event_loop_cpu_time_s: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -140,6 +142,8 @@ def read_info(info: pb.GetInfoResponse) -> Info:
             cheap_pair_cost_s=optional_seconds(diagnostics, "cheap_pair_cost"),
             strong_pair_cost_s=optional_seconds(diagnostics, "strong_pair_cost"),
             workers=diagnostics.workers,
+            cpu_time_s=optional_seconds(diagnostics, "cpu_time"),
+            event_loop_cpu_time_s=optional_seconds(diagnostics, "event_loop_cpu_time"),
         ),
         defaults=_defaults(info.defaults),
         drift=tuple(Drift(part=one.part, tuned=one.tuned, current=one.current) for one in info.drift),

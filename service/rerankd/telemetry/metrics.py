@@ -30,6 +30,7 @@ class Metrics(Collector):
     def __init__(self, config: Config, request_log: RequestLog | None) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
+        self.event_loop_cpu_s = 0.0
         self._budget_s = config.default_budget_ms / 1000
         self._request_log = request_log
         self._runtime: Runtime | None = None
@@ -102,6 +103,7 @@ class Metrics(Collector):
         runtime = self._runtime
         budget_s = runtime.pipeline.config.default_budget_ms / 1000 if runtime else self._budget_s
         yield GaugeMetricFamily("rerankd_budget_seconds", "The configured budget.", budget_s)
+        yield CounterMetricFamily("rerankd_event_loop_cpu_seconds", "The event loop's CPU time.", self.event_loop_cpu_s)
         logs = self._request_log
         for name, writer in (("request", logs and logs.requests), ("feedback", logs and logs.feedback)):
             records = CounterMetricFamily(f"rerankd_{name}_log_records", "Written or dropped.", labels=["result"])

@@ -66,6 +66,12 @@ class Observer:
             except Exception:
                 log.exception("request %r could not be measured", call.request_id)
 
+    def before_scrape(self) -> None:
+        """Used from the event loop only. The scrape itself runs on another thread."""
+        self.flush()
+        if self.metrics:
+            self.metrics.event_loop_cpu_s = time.thread_time()
+
     def close(self) -> None:
         """To be called after `flush`. It may wait for a disk or a collector."""
         if self.request_log:

@@ -55,6 +55,14 @@ def test_the_fingerprint_follows_the_models(start_server, sample_server, cheap_m
     assert start_server(strong=cheap_model).client.info().fingerprint != sample_server.client.info().fingerprint
 
 
+def test_scoring_adds_to_the_cpu_time_and_little_of_that_is_the_event_loops(sample_server):
+    before = sample_server.client.info().diagnostics
+    sample_server.client.rerank("refund", ["A refund takes five days. " * 40] * 20, bypass_cache=True)
+    after = sample_server.client.info().diagnostics
+    event_loop_s = after.event_loop_cpu_time_s - before.event_loop_cpu_time_s
+    assert 0 < event_loop_s < (after.cpu_time_s - before.cpu_time_s) / 2
+
+
 def test_without_an_index_it_offers_rerank_alone(start_server):
     client = start_server(index=None).client
     assert (client.info().index, client.info().embedding_model) == (None, None)

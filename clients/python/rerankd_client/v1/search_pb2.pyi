@@ -2217,6 +2217,8 @@ class Diagnostics(_message.Message):
     CHEAP_PAIR_COST_FIELD_NUMBER: _builtins.int
     STRONG_PAIR_COST_FIELD_NUMBER: _builtins.int
     WORKERS_FIELD_NUMBER: _builtins.int
+    CPU_TIME_FIELD_NUMBER: _builtins.int
+    EVENT_LOOP_CPU_TIME_FIELD_NUMBER: _builtins.int
     workers: _builtins.int
     """How many workers score pairs."""
     @_builtins.property
@@ -2231,6 +2233,14 @@ class Diagnostics(_message.Message):
     def strong_pair_cost(self) -> _duration_pb2.Duration:
         """Recent worker time for one pair of the strong model."""
 
+    @_builtins.property
+    def cpu_time(self) -> _duration_pb2.Duration:
+        """The CPU time that the server's process has used. Unset for a key that has a filter or a list of collections."""
+
+    @_builtins.property
+    def event_loop_cpu_time(self) -> _duration_pb2.Duration:
+        """The part of cpu_time that its event loop used. That is one thread, so it limits the cores that a process can use."""
+
     def __init__(
         self,
         *,
@@ -2238,10 +2248,12 @@ class Diagnostics(_message.Message):
         cheap_pair_cost: _duration_pb2.Duration | None = ...,
         strong_pair_cost: _duration_pb2.Duration | None = ...,
         workers: _builtins.int = ...,
+        cpu_time: _duration_pb2.Duration | None = ...,
+        event_loop_cpu_time: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cheap_pair_cost", b"cheap_pair_cost", "strong_pair_cost", b"strong_pair_cost"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cheap_pair_cost", b"cheap_pair_cost", "cpu_time", b"cpu_time", "event_loop_cpu_time", b"event_loop_cpu_time", "strong_pair_cost", b"strong_pair_cost"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cheap_pair_cost", b"cheap_pair_cost", "ladder", b"ladder", "strong_pair_cost", b"strong_pair_cost", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cheap_pair_cost", b"cheap_pair_cost", "cpu_time", b"cpu_time", "event_loop_cpu_time", b"event_loop_cpu_time", "ladder", b"ladder", "strong_pair_cost", b"strong_pair_cost", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

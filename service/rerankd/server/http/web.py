@@ -93,7 +93,7 @@ class Web:
         except UnauthenticatedError as error:
             return refused(request, error)
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        self._observer.flush()
+        self._observer.before_scrape()
         # Formatting takes milliseconds, for which a reply that is due must not wait.
         body = await asyncio.to_thread(encode, metrics)
         return web.Response(body=body, headers={"Content-Type": content_type})

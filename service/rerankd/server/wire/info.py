@@ -17,7 +17,11 @@ from rerankd_client.v1 import search_pb2 as pb
 
 
 def describe(runtime: Runtime, name: str, access: Access) -> pb.GetInfoResponse:
-    """A tenant is not told the generation, or the counts of documents and past queries: those are the others' too."""
+    """To be called on the event loop.
+
+    A tenant is not told the generation, the CPU time, or the counts of documents and past queries: those are the
+    others' too.
+    """
     pipeline = runtime.pipelines[name]
     config = pipeline.config
     index = pipeline.index
@@ -61,6 +65,9 @@ def describe(runtime: Runtime, name: str, access: Access) -> pb.GetInfoResponse:
     set_duration(info.limits.max_budget, config.max_budget_ms / 1000)
     set_duration(info.diagnostics.cheap_pair_cost, cheap.cost.recent_pair_s(now))
     set_duration(info.diagnostics.strong_pair_cost, strong.cost.recent_pair_s(now))
+    if not access.is_scoped:
+        set_duration(info.diagnostics.event_loop_cpu_time, time.thread_time())
+        set_duration(info.diagnostics.cpu_time, time.process_time())
     for boost in target.boosts:
         write_boost(info.defaults.boosts.add(), boost)
     held = (one or config.default_collection for one, served in runtime.pipelines.items() if served.index)
