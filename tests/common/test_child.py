@@ -1,0 +1,43 @@
+import os
+import signal
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from rerankd.common.child import ChildProcess, ChildStoppedError
+from tests.support.waiting import PATIENCE_S
+
+
+@pytest.fixture
+def child():
+    with closing(ChildProcess()) as process:
+        yield process
+
+
+def test_one_process_answers_every_call_whatever_it_prints_or_raises(child):
+    pid = child.call(os.getpid)
+    assert child.call(os.write, 1, b"noise") == 5
+    with pytest.raises(ValueError, match="invalid literal"):
+        child.call(int, "otter")
+    assert child.call(os.getpid) == pid != os.getpid()
+
+
+@pytest.mark.parametrize(
+    ("end", "number", "cause"), [(os._exit, 3, "exit status 3"), (signal.raise_signal, signal.SIGTERM, "signal 15")]
+)
+def test_it_says_how_it_stopped_and_starts_again(child, end, number, cause):
+    with pytest.raises(ChildStoppedError, match=cause):
+        child.call(end, number)
+    assert child.call(abs, -1) == 1
+
+
+def test_it_ends_in_the_middle_of_a_call_when_its_parent_is_killed():
+    job = f"import time; print('busy', flush=True); time.sleep({2 * PATIENCE_S})"
+    script = f"from rerankd.common.child import ChildProcess; ChildProcess().call(exec, {job!r})"
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as parent:
+        assert parent.stderr.readline() == b"busy\n"
+        parent.kill()
+        # The pipe ends only when both have closed it.
+        parent.communicate(timeout=PATIENCE_S)
