@@ -29,16 +29,16 @@ def used_between(before: CpuTime | None, after: CpuTime | None) -> CpuTime | Non
     return used if used.process_s > 0 and used.event_loop_s > 0 else None
 
 
-class Layout(NamedTuple):
+class ProcessLayout(NamedTuple):
     processes: int
     cores_each: int
 
 
-def layout(servers: float, workers: int, usable_cores: int) -> Layout:
+def layout(servers: float, workers: int, usable_cores: int) -> ProcessLayout:
     """The fewest processes that do the work of this many tested servers, each of which had a core for each worker.
 
     None is smaller than the tested one unless it must be, since a request's depth depends on the cores that it has.
     """
     cores = math.ceil(servers * workers - 1e-9)
     processes = math.ceil(cores / usable_cores)
-    return Layout(processes, min(max(math.ceil(cores / processes), workers), usable_cores))
+    return ProcessLayout(processes, min(max(math.ceil(cores / processes), workers), usable_cores))

@@ -6,7 +6,7 @@ from typing import Any
 
 from rerankd_client import Info
 from rerankd_loadtest.bound import Bound
-from rerankd_loadtest.cores import Layout
+from rerankd_loadtest.cores import ProcessLayout
 from rerankd_loadtest.generator import Sample
 from rerankd_loadtest.sizing import Depth, deepest
 from rerankd_loadtest.slo import Slo
@@ -67,7 +67,7 @@ class SizingResult:
     def slo_held(self) -> bool:
         return self.deepest is not None
 
-    def layout(self, depth: Depth) -> Layout | None:
+    def layout(self, depth: Depth) -> ProcessLayout | None:
         return depth.layout(self.target_rate, self.server.diagnostics.workers)
 
 

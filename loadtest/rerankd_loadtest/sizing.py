@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from rerankd_loadtest.cores import CpuTime, Layout, layout
+from rerankd_loadtest.cores import CpuTime, ProcessLayout, layout
 from rerankd_loadtest.summary import Summary
 
 DEPTHS = (10, 25, 50, 100, 200)
@@ -63,7 +63,7 @@ class Depth:
         times = (cell.cpu_time for cell in self.loaded if cell.undegraded and cell.rate == self.highest_rate)
         return cpu_time.usable_cores if (cpu_time := next(times, None)) else None
 
-    def layout(self, target_rate: float, workers: int) -> Layout | None:
+    def layout(self, target_rate: float, workers: int) -> ProcessLayout | None:
         if not (self.highest_rate and self.usable_cores):
             return None
         return layout(target_rate / self.highest_rate, workers, self.usable_cores)

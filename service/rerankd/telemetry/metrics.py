@@ -20,6 +20,7 @@ from rerankd.telemetry.call import Call
 from rerankd.telemetry.collection_metrics import CollectionMetrics
 from rerankd.telemetry.instruments import Instruments, label
 from rerankd.telemetry.log_writer import RESULTS
+from rerankd.telemetry.pair_metrics import PairMetrics
 from rerankd.telemetry.request_log import RequestLog
 
 # Hits further down say little about depth, and a caller may ask for thousands.
@@ -38,23 +39,16 @@ class Metrics(Collector):
         # First, so that the gauges are read before formatting the histograms adds to the event loop's lag.
         self.registry.register(self)
         self._meters = Instruments(self.registry, self._budget_s)
+        self._pairs = {model: PairMetrics(self._meters, model) for model in ("cheap", "strong")}
         self.collections = CollectionMetrics(self.registry, config.default_collection)
         ProcessCollector(registry=self.registry)
 
     def watch(self, runtime: Runtime, reload_failures: Mapping[str, str | None]) -> None:
         self._reload_failures = reload_failures
-        meters = self._meters
         strong = runtime.pipeline.cascade.strong
 
         def on_pairs(scorer: Scorer, ran: PairsRun) -> None:
-            model = "strong" if scorer is strong else "cheap"
-            for tokens, truncated, duration_s, predicted_s in zip(*(column.tolist() for column in ran), strict=True):
-                meters.pair_duration[model].observe(duration_s)
-                meters.token_duration[model].observe(duration_s / tokens)
-                meters.pair_tokens[model].observe(tokens)
-                meters.pair_cost_ratio[model].observe(duration_s / predicted_s)
-                if truncated:
-                    meters.truncated_pairs[model].inc()
+            self._pairs["strong" if scorer is strong else "cheap"].add(ran)
 
         self._runtime = runtime
         runtime.scheduler.on_pairs = on_pairs
@@ -99,6 +93,8 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         self._meters.flush()
+        for pairs in self._pairs.values():
+            pairs.flush()
         yield InfoMetricFamily("rerankd_build", "The release.", {"version": VERSION})
         runtime = self._runtime
         budget_s = runtime.pipeline.config.default_budget_ms / 1000 if runtime else self._budget_s
