@@ -62,10 +62,10 @@ async def test_a_batch_s_own_cost_is_not_charged_to_its_pairs(monkeypatch):
         for _ in range(50):
             pairs = Pairs(scorer, Texts("query", ["word " * 80] * 10, 512, None), 10, time.monotonic())
             await workers.score(pairs, range(10), stage.Claim(), math.inf)
-    assert scorer.cost.predict_s(np.array([400.0]), time.monotonic()) == pytest.approx([0.002], rel=0.01)
+    assert scorer.cost.predict(np.array([400.0]), time.monotonic())[1] == pytest.approx([0.002], rel=0.01)
 
 
 def test_each_stage_that_runs_pays_for_a_batch():
-    ladder, costs = [Plan(10, 5), Plan(10, 0), Plan(0, 0)], Costs(np.full(10, 0.001), batch_s=0.02)
+    ladder, costs = [Plan(10, 5), Plan(10, 0), Plan(0, 0)], Costs([0.001] * 10, batch_s=0.02)
     plans = [choose(ladder, costs, costs, Capacity(time_s, workers=1)).plan for time_s in (0.07, 0.05, 0.025)]
     assert plans == ladder

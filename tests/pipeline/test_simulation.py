@@ -76,6 +76,8 @@ def test_a_caller_keeps_its_share_beside_one_that_sends_ten_times_as_much(monkey
         simulate(monkeypatch, small + large, peers=["small"] * 30 + [name] * 300) for name in ("large", "small")
     )
     assert work(apart[:30]) > 0.5 * work(alone) > work(together[:30])
+    # With equal shares at every moment, it would keep 53%.
+    assert pairs(apart[:30], "strong") > 0.57 * pairs(alone, "strong")
     assert p95(apart[:30]) <= BUDGET_S and p95(apart[30:]) <= BUDGET_S and work(apart[30:]) > 0
 
 

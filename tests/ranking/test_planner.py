@@ -9,7 +9,7 @@ from rerankd.ranking.reasons import Degradation, depth_reasons
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 LADDER = default_ladder(Plan(100, 30))
-CHEAP, STRONG = Costs(np.full(100, 0.001)), Costs(np.full(100, 0.01))
+CHEAP, STRONG = Costs([0.001] * 100), Costs([0.01] * 100)
 work = st.lists(st.floats(0, 1), max_size=8)
 
 
@@ -18,7 +18,7 @@ def situations(draw):
     count = draw(st.integers(0, 150))
     target = Plan(draw(st.integers(0, count)), draw(st.integers(0, count)))
     random = np.random.default_rng(draw(st.integers(0, 99)))
-    cheap, strong = (Costs(random.uniform(0.2, 2, count) * mean_s) for mean_s in (0.001, 0.015))
+    cheap, strong = (Costs([*random.uniform(0.2, 2, count) * mean_s]) for mean_s in (0.001, 0.015))
     capacity = Capacity(
         draw(st.floats(-0.1, 2)), draw(st.integers(1, 8)), draw(st.floats(1, 4)), draw(work), draw(work)
     )
@@ -49,7 +49,7 @@ def test_no_plan_is_predicted_late(situation):
     assert choice.plan == ladder[choice.rung]
     if choice.plan != FIRST_STAGE:
         cheap_k, strong_k = choice.plan
-        work_s = cheap.pairs_s[:cheap_k].sum() + strong_k * strong.pairs_s[: max(choice.plan)].mean()
+        work_s = sum(cheap.pairs_s[:cheap_k]) + strong_k * np.mean(strong.pairs_s[: max(choice.plan)])
         assert shared_finish_s(work_s, capacity.in_flight_s, capacity.workers) * capacity.stretch <= capacity.time_s
 
 
@@ -75,12 +75,12 @@ def test_recent_arrivals_lower_the_rung():
 
 
 def test_cached_pairs_cost_nothing_even_with_no_time_left():
-    free = Costs(np.zeros(100))
+    free = Costs([0.0] * 100)
     assert choose(LADDER, free, free, Capacity(-1, 2)).plan == (100, 30)
 
 
 def test_the_strong_depth_is_chosen_again_from_the_real_shortlist():
-    shortlist = Costs(np.array([0.01] * 10 + [1.0] * 20))
+    shortlist = Costs([0.01] * 10 + [1.0] * 20)
     assert choose_again(LADDER, shortlist, Capacity(0.5, 1)).plan.strong_k == 10
 
 
@@ -104,7 +104,7 @@ def test_reasons_keep_the_budget_and_the_load_apart(idle, planned, ended, conten
 
 def test_a_burst_costs_no_depth_when_the_budget_is_ample():
     ladder, others_s = default_ladder(Plan(100, 30)), [1.0] * 30
-    costs = Costs(np.full(100, 0.001)), Costs(np.full(100, 0.03))
+    costs = Costs([0.001] * 100), Costs([0.03] * 100)
     assert choose(ladder, *costs, Capacity(3600, 2, in_flight_s=others_s, recent_s=others_s)).rung == 0
     assert choose(ladder, *costs, Capacity(4, 2, in_flight_s=others_s, recent_s=others_s)).rung > 0
 
@@ -118,4 +118,10 @@ def test_an_unranked_request_gives_up_its_shortlist_before_it_skips_a_document()
 
 def test_the_second_choice_never_adds_a_strong_stage_that_the_target_lacks():
     ladder = [Plan(100, 0), Plan(20, 2), Plan(0, 0)]
-    assert choose_again(ladder, Costs(np.full(2, 0.001)), Capacity(10, 2)).plan.strong_k == 0
+    assert choose_again(ladder, Costs([0.001] * 2), Capacity(10, 2)).plan.strong_k == 0
+
+
+def test_a_repeated_query_s_cached_shortlist_is_free_though_the_rest_of_its_pool_is_not():
+    cached = Costs([0.0 if candidate % 3 == 0 and candidate < 90 else 0.01 for candidate in range(100)])
+    choice = choose(LADDER, Costs([0.0] * 100), cached, Capacity(0, 2))
+    assert (choice.plan, choice.work_s) == ((100, 30), 0)

@@ -17,31 +17,31 @@ def run(cost, factor, start, seconds):
 
 
 def test_cost_follows_length_up_to_the_window():
-    short, long, huge, huger = model().predict_s(np.array([100.0, 1500, 1e4, 1e7]), 0)
+    short, long, huge, huger = model().predict(np.array([100.0, 1500, 1e4, 1e7]), 0)[1]
     assert short < long < huge == pytest.approx(huger, rel=1e-3) == pytest.approx(0.091, rel=1e-3)
 
 
 def test_it_follows_a_machine_that_slows_down_and_speeds_up():
     cost = model()
-    before = cost.predict_s(SIZES, 0)
+    before = cost.predict(SIZES, 0)[1]
     run(cost, 2, 0, 2)
-    assert cost.predict_s(SIZES, 2) == pytest.approx(2 * before, rel=0.1)
+    assert cost.predict(SIZES, 2)[1] == pytest.approx(2 * before, rel=0.1)
     run(cost, 0.7, 2, 2)
-    assert cost.predict_s(SIZES, 4) == pytest.approx(0.7 * before, rel=0.1)
+    assert cost.predict(SIZES, 4)[1] == pytest.approx(0.7 * before, rel=0.1)
 
 
 def test_one_stalled_pair_changes_little():
     cost = model()
     run(cost, 1, 0, 2)
-    before = cost.predict_s(SIZES, 2)
+    before = cost.predict(SIZES, 2)[1]
     cost.saw_pairs([110], [30], 30, 2)
-    assert cost.predict_s(SIZES, 2) < 1.15 * before
+    assert cost.predict(SIZES, 2)[1] < 1.15 * before
 
 
 def test_it_learns_how_many_tokens_a_byte_makes():
     cost = model()
     cost.saw_tokenising(30_000, 10_000, 0.01, 0)
-    assert cost.tokens(np.array([900.0]), 0) == pytest.approx(303, rel=0.01)
+    assert cost.predict(np.array([900.0]), 0)[0] == pytest.approx(303, rel=0.01)
 
 
 def test_contention_is_noticed_quickly_and_forgotten_without_traffic():

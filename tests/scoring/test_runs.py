@@ -52,7 +52,7 @@ async def test_a_pair_scores_exactly_as_it_does_alone(cheap_model, query, window
         # The second time, the native code knows every character.
         for _ in range(2):
             results = await scheduler.score(pairs_of(model, query, passages), order, Claim(), math.inf)
-            assert [result[:3] for result in results] == wanted[::-1]
+            assert [(one.logit, one.tokens, one.truncated) for one in results] == wanted[::-1]
             assert all(result.duration_s > 0 for result in results)
 
 
@@ -68,8 +68,9 @@ async def test_plain_text_never_returns_to_python_and_every_pair_is_reported(che
 
 
 def test_a_run_stops_before_a_pair_that_would_be_late_and_when_it_is_cancelled(cheap_model):
-    stage = Stage(pairs_of(cheap_model, "late", PASSAGES[7:]), range(10), Claim(), time.monotonic())
-    stage.costs_s[4] = 60.0
+    pairs = pairs_of(cheap_model, "late", PASSAGES[7:])
+    pairs.costs_s[4] = 60.0
+    stage = Stage(pairs, range(10), Claim())
     stage.native.score(0, 8, left_s=100.0, stretch=2.0)
     stage.leave()
     stage.native.score(8, 10, left_s=100.0, stretch=1.0)

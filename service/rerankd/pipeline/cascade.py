@@ -95,7 +95,7 @@ class Cascade:
         now = time.monotonic()
         cheap = Pairs(self.cheap, texts, max(plan.cheap_k for plan in ladder), now)
         strong = Pairs(self.strong, texts, texts.count if any(plan.strong_k for plan in ladder) else 0, now)
-        costs = cheap.costs(now), strong.costs(now)
+        costs = cheap.costs(), strong.costs()
         choice = choose(ladder, *costs, self._load.capacity(admitted.claim, admitted.budget, now))
         return _Planned(ladder, cheap, strong, *costs, choice)
 
@@ -119,7 +119,7 @@ class Cascade:
         strong_start = time.monotonic()
         if cheap_k and strong.results:
             longest = ranking.shortlist(max(plan.strong_k for plan in ladder))
-            costs = strong.costs(strong_start, [places[one] for one in longest])
+            costs = strong.costs([places[one] for one in longest])
             strong_k = choose_again(ladder, costs, self._load.capacity(claim, budget, strong_start)).plan.strong_k
         shortlist = ranking.shortlist(strong_k)
         strong_results = await self._scheduler.score(
@@ -173,8 +173,8 @@ class Cascade:
         cost = (self.cheap if plan.cheap_k else self.strong).cost
         sizes = np.array([min(len(one.title) + len(one.text), self.max_chars) for one in candidates], np.float64)
         capacity = self._load.capacity(claim, budget, now)
-        [needed_s] = capacity.finish_s(cost.predict_s(sizes, now).sum(keepdims=True), np.zeros(1))
-        return float(needed_s / max(capacity.time_s * FILL, 1e-6))
+        _, costs_s = cost.predict(sizes, now)
+        return capacity.finish_s(float(costs_s.sum())) / max(capacity.time_s * FILL, 1e-6)
 
     def _shed(self, admitted: Admitted, ranking: Ranking, ladder: Sequence[Plan], idle_first_stage_s: float) -> Scoring:
         target = ladder[0]
@@ -209,7 +209,7 @@ class Cascade:
         now = time.monotonic()
         pairs = Pairs(self.strong, texts, len(passages), now)
         depths = default_ladder(Plan(0, len(passages)))
-        choice = choose(depths, Costs(np.zeros(0)), pairs.costs(now), self._load.capacity(claim, budget, now))
+        choice = choose(depths, Costs(), pairs.costs(), self._load.capacity(claim, budget, now))
         return await self._scheduler.score(pairs, range(choice.plan.strong_k), claim, budget.scoring_by)
 
     async def _texts(self, admitted: Admitted, passages: Sequence[Candidate], window: int) -> Texts:

@@ -6,18 +6,20 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from rerankd.common.errors import OverloadedError, Refusal, UnavailableError
 from rerankd.config.settings import Config
 from rerankd.pipeline.budget import Budget
 from rerankd.pipeline.request import Request
 from rerankd.pipeline.turnstile import Turnstile
-from rerankd.ranking.planner import Capacity
+from rerankd.ranking.planner import Capacity, OtherCaller
 from rerankd.scoring.scheduler import Scheduler
 from rerankd.scoring.stage import Claim
 
 _WINDOW_S = 1.0
+_MAX_RECENT = 4096
+# A caller that has planned more than this part of the workers' time in the window has its share cut in proportion.
+_LIGHT_USE = 0.25
 _TICK_S = 0.01
 _LAG_HALF_LIFE_S = 0.1
 _CROWDED_BACKLOG_S = 0.02
@@ -36,7 +38,9 @@ class Load:
         self._large_at = -math.inf
         # When each stall came, and how long it was.
         self._stalls: deque[tuple[float, float]] = deque(maxlen=256)
-        self._recent: deque[tuple[float, str, float]] = deque(maxlen=4096)
+        # When each plan of the window was made and for whom, and each caller's plans' work in the same order.
+        self._recent: deque[tuple[float, str]] = deque()
+        self._recent_s: dict[str, deque[float]] = {}
 
     @property
     def in_flight(self) -> int:
@@ -100,28 +104,40 @@ class Load:
         return self._claims[claim]
 
     def capacity(self, claim: Claim, budget: Budget, now: float) -> Capacity:
-        alone = Capacity(budget.scoring_s(now), self._scheduler.workers, max(1.0, self._scheduler.stretch.value(now)))
+        time_s, workers = budget.scoring_s(now), self._scheduler.workers
+        stretch = max(1.0, self._scheduler.stretch.value(now))
         if self.in_flight == 1 or budget.scoring_by == math.inf:
-            return alone
-        while self._recent and self._recent[0][0] < now - _WINDOW_S:
-            self._recent.popleft()
+            return Capacity(time_s, workers, stretch)
+        self._forget(now)
         in_flight = defaultdict[str, list[float]](list)
-        recent = defaultdict[str, list[float]](list)
         for other in self._claims:
             if other is not claim:
                 in_flight[other.caller].append(other.left_s)
-        for _, caller, work_s in self._recent:
-            recent[caller].append(work_s)
-        others = (in_flight.keys() | recent.keys()) - {claim.caller}
-        return replace(
-            alone,
-            in_flight_s=in_flight[claim.caller],
-            recent_s=recent[claim.caller],
-            window_s=_WINDOW_S,
-            others_s=[(sum(in_flight[caller]), sum(recent[caller])) for caller in sorted(others)],
-        )
+        own_s = [*self._recent_s.get(claim.caller, ())]
+        heaviness = self._heaviness(sum(own_s))
+        others = []
+        for caller in {**in_flight, **self._recent_s}:
+            if caller != claim.caller:
+                recent_s = sum(self._recent_s.get(caller, ()))
+                others.append(OtherCaller(sum(in_flight[caller]), recent_s, heaviness / self._heaviness(recent_s)))
+        return Capacity(time_s, workers, stretch, in_flight[claim.caller], own_s, _WINDOW_S, others)
 
     def planned(self, claim: Claim, work_s: float, now: float) -> None:
+        self._forget(now)
+        claim.heaviness = self._heaviness(sum(self._recent_s.get(claim.caller, ())))
         # A caller that waits for each reply before it sends the next competes with nobody, however fast it goes.
         if self.in_flight > 1 and work_s:
-            self._recent.append((now, claim.caller, work_s))
+            self._recent.append((now, claim.caller))
+            self._recent_s.setdefault(claim.caller, deque()).append(work_s)
+
+    def _heaviness(self, recent_s: float) -> float:
+        """Equal shares at every moment would halve a light caller's time, though it has had far less than half."""
+        used = recent_s / (self._scheduler.workers * _WINDOW_S)
+        return max(1.0, min(used, 1.0) / _LIGHT_USE)
+
+    def _forget(self, now: float) -> None:
+        while self._recent and (self._recent[0][0] < now - _WINDOW_S or len(self._recent) > _MAX_RECENT):
+            _, caller = self._recent.popleft()
+            self._recent_s[caller].popleft()
+            if not self._recent_s[caller]:
+                del self._recent_s[caller]

@@ -1,14 +1,13 @@
 """Chooses the deepest plan that is predicted to end in time. No clock, no tensors, no I/O."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from rerankd.ranking.ladder import Plan
-
-Seconds = NDArray[np.float64]
+from rerankd.ranking.ladder import FIRST_STAGE, Plan
 
 # Plans aim at this share of the time left, so that ordinary noise does not cut them short.
 FILL = 0.93
@@ -16,7 +15,27 @@ FILL = 0.93
 _MAX_WINDOWS_AHEAD = 1.0
 
 
-@dataclass(frozen=True, slots=True)
+class OtherCaller(NamedTuple):
+    """The work that another caller has in flight and has lately planned, and its share of the workers against ours."""
+
+    in_flight_s: float
+    recent_s: float
+    share: float = 1.0
+
+
+class _Rivals:
+    """Amounts of work that share the workers equally with ours. Each delays it by the lesser of the two."""
+
+    def __init__(self, works_s: Iterable[float]) -> None:
+        self._works_s = sorted(works_s)
+        self._before_s = [0.0, *accumulate(self._works_s)]
+
+    def delay_s(self, work_s: float) -> float:
+        smaller = bisect_left(self._works_s, work_s)
+        return self._before_s[smaller] + work_s * (len(self._works_s) - smaller)
+
+
+@dataclass(frozen=True)
 class Capacity:
     """The time that a request has, and who shares the workers with it. Work is in seconds of one worker."""
 
@@ -29,52 +48,50 @@ class Capacity:
     # What each of its requests that arrived in the last `window_s` planned to do.
     recent_s: Sequence[float] = ()
     window_s: float = 1.0
-    # For each other caller, the sums of those two.
-    others_s: Sequence[tuple[float, float]] = ()
+    others: Sequence[OtherCaller] = ()
 
-    def finish_s(self, work_s: Seconds, tail_s: Seconds) -> Seconds:
-        """When each of several amounts of work would end.
+    def finish_s(self, work_s: float, tail_s: float = 0.0) -> float:
+        """When so much work would end.
 
-        Workers are shared equally, so another request delays this one by the lesser of their two amounts, and so does
-        another caller. Requests keep arriving as they lately have, and on average one overlaps half of the time left.
+        Requests keep arriving as they lately have, and on average one overlaps half of the time left.
         """
-        shared = work_s
         windows = min(max(self.time_s, 0) / (2 * self.window_s), _MAX_WINDOWS_AHEAD)
+        own_s = work_s
         if self.in_flight_s or self.recent_s:
-            present = np.minimum.outer(work_s, self.in_flight_s).sum(axis=1)
-            coming = np.minimum.outer(work_s, self.recent_s).sum(axis=1) * windows
-            shared = work_s + present + coming
-        if self.others_s:
-            shared = shared + np.minimum.outer(shared, np.array(self.others_s) @ (1, windows)).sum(axis=1)
-        return (shared / self.workers + tail_s) * self.stretch
+            present, coming = self._rivals
+            own_s += present.delay_s(work_s) + coming.delay_s(work_s) * windows
+        others_s = sum(min(own_s * one.share, one.in_flight_s + one.recent_s * windows) for one in self.others)
+        return ((own_s + others_s) / self.workers + tail_s) * self.stretch
+
+    @cached_property
+    def _rivals(self) -> tuple[_Rivals, _Rivals]:
+        return _Rivals(self.in_flight_s), _Rivals(self.recent_s)
 
 
-@dataclass(frozen=True, slots=True)
 class Costs:
     """One model's predicted work for each candidate, in the order that it would score them; 0 if cached."""
 
-    pairs_s: Seconds
-    # What a stage pays however few its pairs are. Only a GPU has this.
-    batch_s: float = 0.0
+    def __init__(self, pairs_s: Sequence[float] = (), batch_s: float = 0.0) -> None:
+        """`batch_s` is what a stage pays however few its pairs are. Only a GPU has this."""
+        self.pairs_s = pairs_s
+        self._batch_s = batch_s
+        self._before_s = [0.0, *accumulate(pairs_s)]
 
-    def of_heads(self, depths: NDArray[np.int64]) -> Seconds:
-        work: Seconds = np.concatenate(([0.0], np.cumsum(self.pairs_s)))[depths]
-        return work
+    def of_head(self, depth: int) -> float:
+        return self._before_s[depth]
 
-    def of_shortlists(self, pools: NDArray[np.int64], depths: NDArray[np.int64]) -> Seconds:
+    def of_shortlist(self, pool: int, depth: int) -> float:
         """A shortlist is not known yet, so it is priced at the mean of the pool that it will come from.
 
         Cached pairs were on the same query's shortlist before, and are expected to be on it again.
         """
-        if self.pairs_s.all():
-            return self.of_heads(pools) * depths / np.maximum(pools, 1)
-        cached = np.concatenate(([0], np.cumsum(self.pairs_s == 0)))[pools]
-        work: Seconds = self.of_heads(pools) * np.maximum(depths - cached, 0) / np.maximum(pools - cached, 1)
-        return work
+        if depth <= (cached := self.pairs_s[:pool].count(0.0)):
+            return 0.0
+        return self.of_head(pool) * (depth - cached) / (pool - cached)
 
-    def tail_s(self, work_s: Seconds, depths: NDArray[np.int64], workers: int) -> Seconds:
+    def tail_s(self, work_s: float, depth: int, workers: int) -> float:
         """Workers do not end a stage together, and one pair cannot be shared."""
-        return work_s / np.maximum(depths, 1) * (1 - 1 / workers) + np.where(work_s > 0, self.batch_s, 0.0)
+        return work_s / depth * (1 - 1 / workers) + self._batch_s if work_s else 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,14 +108,16 @@ class Choice:
 
 
 def choose(ladder: Sequence[Plan], cheap: Costs, strong: Costs, capacity: Capacity) -> Choice:
-    """The highest rung that fits. The last rung needs no work, so one always does."""
-    cheap_k, strong_k = np.array(ladder).T
-    cheap_s = cheap.of_heads(cheap_k)
-    strong_s = strong.of_shortlists(np.where(strong_k > 0, np.maximum(cheap_k, strong_k), 0), strong_k)
-    tail_s = cheap.tail_s(cheap_s, cheap_k, capacity.workers) + strong.tail_s(strong_s, strong_k, capacity.workers)
-    finish_s = capacity.finish_s(cheap_s + strong_s, tail_s)
-    rung = int(np.argmax(finish_s <= max(capacity.time_s, 0) * FILL))
-    return Choice(rung, ladder[rung], float(cheap_s[rung]), float(strong_s[rung]), float(finish_s[rung]))
+    """The highest rung that fits. The last is first-stage order, which needs no work."""
+    for rung, plan in enumerate(ladder[:-1]):
+        cheap_s = cheap.of_head(plan.cheap_k)
+        strong_s = strong.of_shortlist(plan.depth, plan.strong_k)
+        tail_s = cheap.tail_s(cheap_s, plan.cheap_k, capacity.workers)
+        tail_s += strong.tail_s(strong_s, plan.strong_k, capacity.workers)
+        finish_s = capacity.finish_s(cheap_s + strong_s, tail_s)
+        if finish_s <= max(capacity.time_s, 0) * FILL:
+            return Choice(rung, plan, cheap_s, strong_s, finish_s)
+    return Choice(len(ladder) - 1, FIRST_STAGE, 0.0, 0.0, 0.0)
 
 
 def choose_again(ladder: Sequence[Plan], shortlist: Costs, capacity: Capacity) -> Choice:
@@ -106,4 +125,4 @@ def choose_again(ladder: Sequence[Plan], shortlist: Costs, capacity: Capacity) -
     # A tuned ladder may have a strong stage on a lower rung and none in its target.
     most = ladder[0].strong_k
     depths = sorted({0, *(min(plan.strong_k, most) for plan in ladder if plan.cheap_k)}, reverse=True)
-    return choose([Plan(0, depth) for depth in depths], Costs(np.zeros(0)), shortlist, capacity)
+    return choose([Plan(0, depth) for depth in depths], Costs(), shortlist, capacity)

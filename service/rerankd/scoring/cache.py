@@ -3,7 +3,10 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from itertools import compress
+from typing import Generic, TypeVar
+
+import msgspec
 
 from rerankd.models.tokens import Tokens
 
@@ -13,7 +16,7 @@ Value = TypeVar("Value")
 _SCORES_PER_PASSAGE = 10
 
 
-class Scored(NamedTuple):
+class Scored(msgspec.Struct, frozen=True, gc=False):
     """What one model made of one pair. The logit is NaN if it failed, and the time None if it was cached."""
 
     logit: float
@@ -23,7 +26,7 @@ class Scored(NamedTuple):
 
 
 class Lru(Generic[Value]):
-    """Safe to share between threads. A request has a hundred keys, and cachetools takes several calls for each."""
+    """Safe to share between threads. Its values must be truthy. cachetools takes several calls for each key."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -35,9 +38,10 @@ class Lru(Generic[Value]):
 
     def get_all(self, keys: Sequence[Hashable]) -> list[Value | None]:
         with self._lock:
-            for key in filter(self._values.__contains__, keys):
+            values = list(map(self._values.get, keys))
+            for key in compress(keys, values):
                 self._values.move_to_end(key)
-            return list(map(self._values.get, keys))
+            return values
 
     def put_all(self, entries: Iterable[tuple[Hashable, Value]]) -> None:
         with self._lock:

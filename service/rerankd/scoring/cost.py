@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from rerankd.ranking.planner import Seconds
+Seconds = NDArray[np.float64]
 
 # One pair that stalled says little about the next.
 _MAX_SURPRISE = 4.0
@@ -58,15 +58,10 @@ class CostModel:
         self._tokenise = Trend(tokenise_s_per_byte, start_weight=100, half_life_weight=1e5, half_life_s=10)
         self._pair = Trend(float(self._curve[min(128, self.max_tokens)]), 1e-3, half_life_weight=100, half_life_s=3600)
 
-    def tokens(self, sizes: Seconds, now: float) -> Seconds:
-        """From pairs' sizes in UTF-8, which track tokens across scripts better than characters do."""
-        tokens: Seconds = np.minimum(sizes * self._tokens_per_byte.value(now) + 3, self.max_tokens)
-        return tokens
-
-    def predict_s(self, sizes: Seconds, now: float) -> Seconds:
-        run_s = self._curve[self.tokens(sizes, now).astype(int)] * self._scale.value(now)
-        costs: Seconds = run_s + sizes * self._tokenise.value(now)
-        return costs
+    def predict(self, sizes: Seconds, now: float) -> tuple[NDArray[np.int64], Seconds]:
+        """Pairs' tokens and work, from their sizes in UTF-8, which track tokens across scripts better than length."""
+        tokens = np.minimum(sizes * self._tokens_per_byte.value(now) + 3, self.max_tokens).astype(np.int64)
+        return tokens, self._curve[tokens] * self._scale.value(now) + sizes * self._tokenise.value(now)
 
     def tokenise_s(self, size: float, now: float) -> float:
         return size * self._tokenise.value(now)
@@ -78,10 +73,11 @@ class CostModel:
         self._tokens_per_byte.add(tokens, size, now)
         self._tokenise.add(min(work_s, _MAX_SURPRISE * self.tokenise_s(size, now)), size, now)
 
-    def saw_pairs(self, tokens: NDArray[np.int32], runs_s: Seconds, wall_s: float, now: float) -> None:
+    def saw_pairs(self, tokens: Sequence[int], runs_s: Sequence[float], wall_s: float, now: float) -> None:
         """`runs_s` is each one's work in the model, less what a batch costs, and `wall_s` the time of them all."""
-        expected_s = self._curve.take(tokens, mode="clip")
-        most_s = expected_s * (_MAX_SURPRISE * self._scale.value(now))
-        believed_s = np.minimum(np.maximum(runs_s, expected_s / _MAX_SURPRISE**2), most_s)
-        self._scale.add(float(believed_s.sum()), float(expected_s.sum()), now)
-        self._pair.add(float(wall_s), len(tokens), now)
+        expected_s = [*map(self._curve.item, tokens)]
+        most = _MAX_SURPRISE * self._scale.value(now)
+        believed_s = sum(map(min, runs_s, [one * most for one in expected_s]))
+        total_s = sum(expected_s)
+        self._scale.add(max(believed_s, total_s / _MAX_SURPRISE**2), total_s, now)
+        self._pair.add(wall_s, len(tokens), now)

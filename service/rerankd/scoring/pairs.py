@@ -3,12 +3,13 @@
 import hashlib
 import math
 import time
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rerankd.models.native.runs import Utf8Texts
 from rerankd.models.reranker import Reranker
@@ -49,9 +50,9 @@ class Texts:
         # No model reads further, and the extra character keeps a text that was cut distinct from one that ends there.
         self._texts = [text[: max_tokens * MAX_CHARS_PER_TOKEN + 1] for text in (*passages, query)]
         encoded = [*map(str.encode, self._texts)]
-        sizes = np.array([0, *map(len, encoded)], np.int64)
-        self.sizes = sizes[1:].astype(np.float64)
-        self.utf8 = Utf8Texts(b"".join(encoded), sizes.cumsum())
+        sizes = [*map(len, encoded)]
+        self.sizes = np.array(sizes, np.float64)
+        self.utf8 = Utf8Texts(b"".join(encoded), array("q", accumulate(sizes, initial=0)))
         self.query_digest = _digests(scope, [encoded.pop()])[0] if caches else b""
         self.digests: list[bytes] = []
         while caches and (done := len(self.digests)) < self.count and time.monotonic() < hash_until:
@@ -95,27 +96,27 @@ class Pairs:
     def __init__(self, scorer: Scorer, texts: Texts, depth: int, now: float) -> None:
         self.scorer = scorer
         self.texts = texts
-        sizes = texts.sizes[:depth] + texts.sizes[QUERY]
-        self.tokens = scorer.cost.tokens(sizes, now)
+        tokens, costs_s = scorer.cost.predict(texts.sizes[:depth] + texts.sizes[QUERY], now)
+        self.tokens: list[int] = tokens.tolist()
+        self.costs_s: list[float] = costs_s.tolist()
         self.results: list[Scored | None] = [None] * depth
-        self._sizes = sizes
-        self._cached = np.zeros(depth, bool)
         prefix = scorer.key + texts.query_digest
         self._keys = [prefix + digest for digest in texts.digests[:depth]]
         if texts.caches and any(known := texts.caches.scores.get_all(self._keys)):
             self.results[: len(known)] = known
-            self._cached[:] = [result is not None for result in self.results]
+            self.costs_s = [
+                0.0 if result else cost_s for result, cost_s in zip(self.results, self.costs_s, strict=True)
+            ]
 
-    def costs(self, now: float, order: Sequence[int] | NDArray[np.int64] | slice = slice(None)) -> Costs:
-        costs_s = np.where(self._cached, 0.0, self.scorer.cost.predict_s(self._sizes, now))
-        return Costs(costs_s[order], self.scorer.cost.batch_s)
+    def costs(self, order: Sequence[int] | None = None) -> Costs:
+        costs_s = self.costs_s if order is None else [self.costs_s[candidate] for candidate in order]
+        return Costs(costs_s, self.scorer.cost.batch_s)
 
-    def record(self, candidates: Sequence[int], results: Sequence[Scored]) -> None:
+    def record(self, candidates: Sequence[int], results: Iterable[Scored]) -> None:
+        entries = []
         for candidate, result in zip(candidates, results, strict=True):
             self.results[candidate] = result
+            if candidate < len(self._keys) and math.isfinite(result.logit):
+                entries.append((self._keys[candidate], Scored(result.logit, result.tokens, result.truncated, None)))
         if self.texts.caches:
-            self.texts.caches.scores.put_all(
-                (self._keys[candidate], Scored(logit, tokens, truncated, None))
-                for candidate, (logit, tokens, truncated, _) in zip(candidates, results, strict=True)
-                if candidate < len(self._keys) and math.isfinite(logit)
-            )
+            self.texts.caches.scores.put_all(entries)

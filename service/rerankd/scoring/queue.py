@@ -13,7 +13,8 @@ Owner = TypeVar("Owner")
 
 # A worker takes the interpreter's lock between runs, so they must not be short. Other jobs wait, so not long either.
 MIN_RUN_S = 0.001
-MAX_RUN_S = 0.008
+MAX_RUN_S = 0.016
+_RUNS_BEFORE_DEADLINE = 8
 
 
 @dataclass(eq=False, slots=True)
@@ -33,6 +34,8 @@ class Job(Generic[Owner]):
     # The most of this job's pairs in one batch, so that the other workers have their share.
     batch_pairs: int = sys.maxsize
     caller: Hashable = None
+    # How many times smaller its caller's share is than usual.
+    heaviness: float = 1.0
     # Whether a worker can take several of its pairs, and run them one after another.
     in_runs: bool = False
     started: int = 0
@@ -58,11 +61,11 @@ class Job(Generic[Owner]):
 
 
 class FairQueue(Generic[Owner]):
-    """Gives each caller an equal share of worker time, and its jobs equal shares of that, whatever their sizes.
+    """Gives each caller a share of worker time, and its jobs equal shares of that, whatever their sizes.
 
-    A job's turn advances by the work that it starts, times the number of jobs that its caller has waiting. The lowest
-    turn runs next, and the earlier deadline breaks a tie. With `fair` off, turns stand still and jobs run first in,
-    first out.
+    A job's turn advances by the work that it starts, times its heaviness and the number of jobs that its caller has
+    waiting. The lowest turn runs next, and the earlier deadline breaks a tie. With `fair` off, turns stand still and
+    jobs run first in, first out.
     """
 
     def __init__(self, fair: bool = True, workers: int = 1) -> None:
@@ -96,7 +99,8 @@ class FairQueue(Generic[Owner]):
             turn, deadline, number, job = entry = heapq.heappop(self._heap)
             # Runs get shorter as a job's end or its deadline nears, so that its workers finish together.
             share_s = job.left_s * (1 + len(self._heap) * self._fair) / self._workers
-            positions, cost_s = job.next_run(min(max(share_s, MIN_RUN_S), (deadline - now) / stretch / 2))
+            most_s = min(max(share_s, MIN_RUN_S), (deadline - now) / stretch / _RUNS_BEFORE_DEADLINE)
+            positions, cost_s = job.next_run(most_s)
             alone_end = now + (job.batch_s + cost_s) * stretch
             if alone_end > deadline:
                 self._close(job)
@@ -134,9 +138,9 @@ class FairQueue(Generic[Owner]):
             if job.closed and not job.running:
                 job.on_done()
 
-    def _rivals(self, job: Job[Owner]) -> int:
-        """The jobs that split its caller's share. A caller that is alone has no share to keep to."""
-        return self._waiting[job.caller] if len(self._waiting) > 1 else 1
+    def _rivals(self, job: Job[Owner]) -> float:
+        """How many times smaller its share is than a usual caller's. A caller that is alone has none to keep to."""
+        return self._waiting[job.caller] * job.heaviness if len(self._waiting) > 1 else 1
 
     def _shares(self) -> int:
         return len(self._waiting) if len(self._waiting) > 1 else self._waiting.total()

@@ -97,18 +97,19 @@ class Scheduler:
         loop = asyncio.get_running_loop()
         done = asyncio.Event()
         now = time.monotonic()
-        stage = Stage(pairs, candidates, claim, now)
+        stage = Stage(pairs, candidates, claim)
         claim.job = job = Job(
             owner=stage,
             model=pairs.scorer,
-            costs_s=stage.costs_s.tolist(),
-            tokens=pairs.tokens[stage.candidates].tolist(),
+            costs_s=stage.costs_s,
+            tokens=[pairs.tokens[candidate] for candidate in candidates],
             deadline=deadline,
             on_done=lambda: loop.call_soon_threadsafe(done.set),
             batch_tokens=pairs.scorer.model.network.batch_tokens,
             batch_s=pairs.scorer.cost.batch_s,
             batch_pairs=math.ceil(len(candidates) / self.workers),
             caller=claim.caller,
+            heaviness=claim.heaviness,
             in_runs=stage.native is not None,
         )
         # The timer does not wait for running pairs, so a wrong prediction costs depth and not time.
@@ -167,14 +168,13 @@ class Scheduler:
         clock = work_clock(stage.pairs.scorer.model)
         began, work_began = time.monotonic(), clock()
         stretch = self.stretch.value(began)
-        for job, positions in batch:
-            job.owner.stretches[positions.start : positions.stop] = stretch
+        for job, _ in batch:
             if job.owner.claim.first_work is None:
                 job.owner.claim.first_work = began
         if stage.native:
             self._score_run(*batch[0], stage.native, stretch)
         else:
-            self._try_batch([(job.owner, position) for job, (position,) in batch])
+            self._try_batch([(job.owner, position) for job, (position,) in batch], stretch)
         now = time.monotonic()
         self.stretch.add(now - began, clock() - work_began, now)
         for job, _ in batch:
@@ -184,23 +184,23 @@ class Scheduler:
     def _score_run(self, job: Job[Stage], positions: range, native: NativePairs, stretch: float) -> None:
         position, stop = positions.start, positions.stop
         while (position := native.score(position, stop, job.deadline - time.monotonic(), stretch)) < stop:
-            self._try_batch([(job.owner, position)])
+            self._try_batch([(job.owner, position)], stretch)
             position += 1
 
-    def _try_batch(self, batch: Sequence[tuple[Stage, int]]) -> None:
+    def _try_batch(self, batch: Sequence[tuple[Stage, int]], stretch: float) -> None:
         try:
-            self._score_batch(batch)
+            self._score_batch(batch, stretch)
         except BaseException:  # a panic in native code is no Exception, and must not cost a worker either
             if len(batch) > 1:
                 for member in batch:
-                    self._try_batch([member])
+                    self._try_batch([member], stretch)
                 return
             [(stage, position)] = batch
             stage.fail(position)
             if self._throttle.allows():
                 stage.claim.context.copy().run(log.exception, "%s failed on a pair", stage.pairs.scorer.model.name)
 
-    def _score_batch(self, batch: Sequence[tuple[Stage, int]]) -> None:
+    def _score_batch(self, batch: Sequence[tuple[Stage, int]], stretch: float) -> None:
         scorer = batch[0][0].pairs.scorer
         clock = work_clock(scorer.model)
         began = time.monotonic()
@@ -212,7 +212,7 @@ class Scheduler:
         tokens = sum(len(encoded.ids) for encoded in inputs)
         for (stage, position), encoded, logit in zip(batch, inputs, logits, strict=True):
             share = len(encoded.ids) / tokens
-            stage.record(position, encoded, logit, run_s * share, wall_s * share)
+            stage.record(position, encoded, logit, run_s * share, wall_s * share, stretch)
 
     def _collect(self, stage: Stage) -> None:
         if ran := stage.collect(time.monotonic(), self._times_work):

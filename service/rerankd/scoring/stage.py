@@ -1,18 +1,18 @@
 """The pairs that a request has given the workers for one model, and what they have made of them so far."""
 
 import math
+import operator
 import threading
 from collections.abc import Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rerankd.models.native.runs import RESULT, NativePairs
 from rerankd.models.tokens import Encoded
-from rerankd.ranking.planner import Seconds
 from rerankd.scoring.cache import Scored
 from rerankd.scoring.pairs import QUERY, Pairs
 from rerankd.scoring.queue import Job
@@ -24,6 +24,8 @@ class Claim:
     """One request's call on the workers, as other requests' planning sees it. Only the scheduler changes it."""
 
     caller: str = ""
+    # How many times smaller its share is than usual, because its caller has lately had much of the workers.
+    heaviness: float = 1.0
     later_s: float = 0.0  # work planned for a stage that has not begun
     job: "Job[Stage] | None" = None
     first_work: float | None = None  # when a worker first took one of its pairs
@@ -37,34 +39,33 @@ class Claim:
 class PairsRun(NamedTuple):
     """Pairs that a model really ran, with an element for each."""
 
-    tokens: NDArray[np.int32]
-    truncated: NDArray[np.int32]
-    durations_s: Seconds
-    predicted_s: Seconds
+    tokens: Sequence[int]
+    truncated: Sequence[int]
+    durations_s: Sequence[float]
+    predicted_s: Sequence[float]
 
 
 class Stage:
     """Workers only fill in `results`. Everything else about a pair is done by `collect`, for many at once."""
 
-    def __init__(self, pairs: Pairs, candidates: Sequence[int], claim: Claim, now: float) -> None:
+    def __init__(self, pairs: Pairs, candidates: Sequence[int], claim: Claim) -> None:
         self.pairs = pairs
         self.claim = claim
-        self.candidates = np.array(candidates, np.int64)
-        self.costs_s = pairs.costs(now, self.candidates).pairs_s
+        self.candidates = candidates
+        self.costs_s = [pairs.costs_s[candidate] for candidate in candidates]
         self.results = np.zeros(len(candidates), RESULT)
-        self.stretches = np.ones(len(candidates))
         # Whether its request has stopped waiting for it.
         self.left = False
         self.native: NativePairs | None = None
         if reranker := pairs.scorer.model.native:
             query = pairs.texts.tokens(reranker.encoder, QUERY)
             self.native = NativePairs(reranker, query, pairs.texts.utf8, self.candidates, self.costs_s, self.results)
-        self._collected = np.zeros(len(candidates), np.int32)
+        self._uncollected: Sequence[int] = range(len(candidates))
         self._collecting = threading.Lock()
 
     def encode(self, position: int) -> Encoded:
         texts, model = self.pairs.texts, self.pairs.scorer.model
-        candidate = self.candidates.item(position)
+        candidate = self.candidates[position]
         query = texts.tokens(model.encoder, QUERY)
         passage = texts.known(model.encoder, candidate)
         if passage is None:
@@ -75,10 +76,12 @@ class Stage:
             result["tokenise_s"], result["passage_tokens"] = clock() - began, len(passage.ids)
         return model.encoder.pair(query, passage)
 
-    def record(self, position: int, encoded: Encoded, logit: float, run_s: float, wall_s: float) -> None:
+    def record(
+        self, position: int, encoded: Encoded, logit: float, run_s: float, wall_s: float, stretch: float
+    ) -> None:
         result = self.results[position]
         result["logit"], result["tokens"], result["truncated"] = logit, len(encoded.ids), encoded.truncated
-        result["run_s"], result["wall_s"] = run_s, wall_s
+        result["run_s"], result["wall_s"], result["predicted_s"] = run_s, wall_s, self.costs_s[position] * stretch
         result["ended"] = True
 
     def fail(self, position: int) -> None:
@@ -94,24 +97,27 @@ class Stage:
     def collect(self, now: float, times_work: bool) -> PairsRun | None:
         """Gives the results that are new to the request, the cache and the cost model, and returns those that ran."""
         with self._collecting:
-            positions = np.flatnonzero(self.results["ended"] > self._collected)
-            self._collected[positions] = True
-            return self._collect(positions, now, times_work) if len(positions) else None
+            # A worker sets `ended` last, so it is read first.
+            ended = self.results["ended"].tolist()
+            positions = [position for position in self._uncollected if ended[position]]
+            self._uncollected = [position for position in self._uncollected if not ended[position]]
+            return self._collect(positions, now, times_work) if positions else None
 
-    def _collect(self, positions: NDArray[np.intp], now: float, times_work: bool) -> PairsRun | None:
-        results, candidates = self.results[positions], self.candidates[positions]
-        durations_s = results["tokenise_s"] + results["run_s"] if times_work else results["wall_s"]
-        columns = (results["logit"], results["tokens"], results["truncated"] > 0, durations_s)
-        self.pairs.record(candidates.tolist(), [*map(Scored, *(column.tolist() for column in columns))])
+    def _collect(self, positions: Sequence[int], now: float, times_work: bool) -> PairsRun | None:
+        rows = self.results.tolist()
+        columns = zip(*[rows[position] for position in positions], strict=True)
+        logits, tokenise_s, runs_s, walls_s, predicted_s, passage_tokens, truncated, tokens, _ = columns
+        durations_s = [*map(operator.add, tokenise_s, runs_s)] if times_work else walls_s
+        candidates = [self.candidates[position] for position in positions]
+        self.pairs.record(candidates, map(Scored, logits, tokens, map(bool, truncated), durations_s))
 
         cost = self.pairs.scorer.cost
-        if (tokenised := results["tokenise_s"] > 0).any():
-            size = self.pairs.texts.sizes[candidates] @ tokenised
-            cost.saw_tokenising(size, results["passage_tokens"] @ tokenised, results["tokenise_s"].sum(), now)
-        if not (ran := results["tokens"] > 0).all():
-            results, positions, durations_s = results[ran], positions[ran], durations_s[ran]
-        if not len(results):
+        if any(tokenise_s):
+            size = sum(map(self.pairs.texts.sizes.item, compress(candidates, tokenise_s)))
+            cost.saw_tokenising(size, sum(compress(passage_tokens, tokenise_s)), sum(tokenise_s), now)
+        # A pair that failed has no tokens.
+        ran = PairsRun(*([*compress(column, tokens)] for column in (tokens, truncated, durations_s, predicted_s)))
+        if not ran.tokens:
             return None
-        cost.saw_pairs(results["tokens"], results["run_s"], results["wall_s"].sum(), now)
-        predicted_s = self.costs_s[positions] * self.stretches[positions]
-        return PairsRun(results["tokens"], results["truncated"], durations_s, predicted_s)
+        cost.saw_pairs(ran.tokens, [*compress(runs_s, tokens)], sum(walls_s), now)
+        return ran

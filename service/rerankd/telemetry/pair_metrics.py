@@ -28,13 +28,14 @@ class PairMetrics:
         with self._flushing:
             if runs := self._waiting.copy():
                 del self._waiting[: len(runs)]
-                self._observe(PairsRun(*map(np.concatenate, zip(*runs, strict=True))))
+                self._observe(runs)
 
-    def _observe(self, ran: PairsRun) -> None:
+    def _observe(self, runs: list[PairsRun]) -> None:
+        tokens, truncated, durations_s, predicted_s = map(np.concatenate, zip(*runs, strict=True))
         meters = self._meters
         model = self._model
-        meters.pair_duration[model].observe_all(ran.durations_s)
-        meters.token_duration[model].observe_all(ran.durations_s / ran.tokens)
-        meters.pair_tokens[model].observe_all(ran.tokens)
-        meters.pair_cost_ratio[model].observe_all(ran.durations_s / ran.predicted_s)
-        meters.truncated_pairs[model].inc(int(np.count_nonzero(ran.truncated)))
+        meters.pair_duration[model].observe_all(durations_s)
+        meters.token_duration[model].observe_all(durations_s / tokens)
+        meters.pair_tokens[model].observe_all(tokens)
+        meters.pair_cost_ratio[model].observe_all(durations_s / predicted_s)
+        meters.truncated_pairs[model].inc(int(np.count_nonzero(truncated)))

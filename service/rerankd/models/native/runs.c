@@ -9,7 +9,7 @@
 int run(const void *model, const int32_t *ids, const int32_t *types, int count, char *memory, float *out);
 
 typedef struct {
-    double logit, tokenise_s, run_s, wall_s;
+    double logit, tokenise_s, run_s, wall_s, predicted_s;
     int32_t passage_tokens, truncated, tokens, ended;
 } Result;
 
@@ -89,8 +89,9 @@ int run_pairs(const Pairs *pairs, int start, int stop, double left_s, double str
     const double deadline = now + left_s;
     for (int number = start; number < stop; number++) {
         if (__atomic_load_n(&pairs->cancelled, __ATOMIC_RELAXED)) break;
-        if (now + pairs->costs_s[number] * stretch > deadline) break;
         Result *result = pairs->results + number;
+        result->predicted_s = pairs->costs_s[number] * stretch;
+        if (now + result->predicted_s > deadline) break;
         const double began = now, work_began = work;
         float outputs[MAX_OUTPUTS];
         if (!encode(pairs, pairs->candidates[number], ids, types, result)) return number;

@@ -1,6 +1,8 @@
 """Scores a run of pairs in one call to native code, from their text to their logits."""
 
 import ctypes
+from array import array
+from collections.abc import Sequence
 from ctypes import c_double, c_int, c_void_p
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ class ResultStruct(ctypes.Structure):
     """What a worker leaves for a pair. `tokenise_s` and `run_s` are its work, and `wall_s` the time that both took."""
 
     _fields_ = (
-        *((name, c_double) for name in ("logit", "tokenise_s", "run_s", "wall_s")),
+        *((name, c_double) for name in ("logit", "tokenise_s", "run_s", "wall_s", "predicted_s")),
         *((name, c_int) for name in ("passage_tokens", "truncated", "tokens", "ended")),
     )
 
@@ -46,7 +48,7 @@ class Utf8Texts(NamedTuple):
     """Text n is the bytes from `starts[n]` to `starts[n + 1]`."""
 
     data: bytes
-    starts: NDArray[np.int64]
+    starts: "array[int]"
 
 
 class NativeReranker:
@@ -79,24 +81,25 @@ class NativePairs:
         reranker: NativeReranker,
         query: Tokens,
         passages: Utf8Texts,
-        candidates: NDArray[np.int64],
-        costs_s: NDArray[np.float64],
+        candidates: Sequence[int],
+        costs_s: Sequence[float],
         results: NDArray[np.void],
     ) -> None:
         self._reranker = reranker
-        self._arrays = {
-            "query": query.ids,
+        self._results = results
+        self._arrays: dict[str, array[int] | array[float]] = {
+            "query": array("i", query.ids.tobytes()),
             "starts": passages.starts,
-            "candidates": candidates,
-            "costs_s": costs_s,
-            "results": results,
+            "candidates": array("q", candidates),
+            "costs_s": array("d", costs_s),
         }
         self._struct = PairsStruct(
             reranker=ctypes.addressof(reranker.struct),
             passages=passages.data,
+            results=results.ctypes.data,
             query_count=len(query.ids),
             query_cut=query.cut,
-            **{name: array.ctypes.data for name, array in self._arrays.items()},
+            **{name: values.buffer_info()[0] for name, values in self._arrays.items()},
         )
         self._address = ctypes.addressof(self._struct)
 
