@@ -1,8 +1,11 @@
 """Other models than the defaults: their speed and error on each engine."""
 
+import asyncio
+import math
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,6 +13,10 @@ from rerankd.common.cores import usable_cores
 from rerankd.models.defaults import CHEAP_MODEL, PRESETS, STRONG_MODEL
 from rerankd.models.loading import load_reranker
 from rerankd.models.reranker import Reranker
+from rerankd.scoring.pairs import Pairs, Scorer, Texts
+from rerankd.scoring.scheduler import Scheduler
+from rerankd.scoring.stage import Claim
+from rerankd.scoring.warm_up import measure_costs
 from rerankd_client import Document
 from rerankd_loadtest.bench.arithmetic import int8_operations_per_s, int8_operations_per_token
 from rerankd_loadtest.bench.data import DL19, WORK
@@ -21,15 +28,17 @@ _ENGINES = (("native", "int8"), ("onnx", "int8"), ("onnx", "fp32"))
 _TRAINING_QUERIES = 12
 
 
-def models(queries: int = 6, depth: int = 50, steps: int = 250) -> None:
+def models(queries: int = 6, depth: int = 100, steps: int = 250, defaults_only: bool = False) -> None:
     """Each engine against CrossEncoder.predict on the same model, in turns, on DL19 and with tokenising included."""
     requests = [(text, DL19.candidates[name][:depth]) for name, text in DL19.queries.items()]
-    if not (shape := WORK / "ettin-17m-shape").exists():
+    shape = WORK / "ettin-17m-shape"
+    names = [CHEAP_MODEL, STRONG_MODEL, *([] if defaults_only else [str(shape), PRESETS["multilingual"].strong_model])]
+    if not defaults_only and not shape.exists():
         teacher, taught = load_reranker(STRONG_MODEL), requests[-_TRAINING_QUERIES:]
         pairs = [(query, one.text) for query, documents in taught for one in documents]
         save_ettin_shape(shape, pairs, [one for request in taught for one in _score(teacher, *request)[1]], steps)
     header("model", "engine", "× CrossEncoder", "× fp32", "share of int8 limit", "mean error", "logits' deviation")
-    for name in (CHEAP_MODEL, STRONG_MODEL, str(shape), PRESETS["multilingual"].strong_model):
+    for name in names:
         loaded = [load_reranker(name, engine, "cpu", precision) for engine, precision in _ENGINES]
         with running_peer("torch", name) as peer:
             turns = [[peer.score(*one), *(_score(model, *one) for model in loaded)] for one in requests[:queries]]
@@ -53,7 +62,19 @@ def models(queries: int = 6, depth: int = 50, steps: int = 250) -> None:
 
 def _score(model: Reranker, query: str, documents: Sequence[Document]) -> Scores:
     time.sleep(0.1)  # a peer's idle threads spin for a moment
-    start, encoder, asked = time.perf_counter(), model.encoder, model.encoder.query(query)
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        logits = list(pool.map(lambda one: model.score([encoder.pair(asked, encoder.passage(one.text))])[0], documents))
-    return time.perf_counter() - start, logits
+    scorer = _scorer(model)
+
+    async def score(scheduler: Scheduler) -> Scores:
+        start = time.perf_counter()
+        texts = Texts(query, [one.text for one in documents], model.encoder.max_tokens, None)
+        pairs = Pairs(scorer, texts, texts.count, time.monotonic())
+        results = await scheduler.score(pairs, range(texts.count), Claim(), math.inf)
+        return time.perf_counter() - start, [result.logit for result in results]
+
+    with closing(Scheduler(usable_cores())) as scheduler:
+        return asyncio.run(score(scheduler))
+
+
+@lru_cache(len(_ENGINES))
+def _scorer(model: Reranker) -> Scorer:
+    return Scorer(model, measure_costs(model, usable_cores()))

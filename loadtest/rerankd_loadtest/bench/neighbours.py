@@ -23,8 +23,9 @@ from rerankd.inputs.lines import write_lines
 from rerankd_client._requests import search_request
 from rerankd_client.v1 import search_pb2 as pb
 from rerankd_loadtest import arrivals, generator, workload
-from rerankd_loadtest.bench.data import DL19, WORK
-from rerankd_loadtest.bench.servers import Running, process_status, run_command, running_server
+from rerankd_loadtest.bench.data import DL19, SCIFACT, WORK
+from rerankd_loadtest.bench.defaults import Baseline
+from rerankd_loadtest.bench.servers import Running, process_status, run_command, running_server, variables_for
 from rerankd_loadtest.bench.table import header, row
 from rerankd_loadtest.generator import Sample
 from rerankd_loadtest.workload import Workload
@@ -35,13 +36,14 @@ _FILLINGS = {"quotes": 'say "yes" ', "newlines": "a line\n", "emoji": "fine \N{T
 _FILTERED_DOCUMENTS, _FILTER_VALUES = 200_000, 10_000
 _BURSTS, _AT_ONCE = 3, 32
 _TIMEOUT_S = 60
+_FIGURES = ("p95 ms", "p99 ms", "refused", "mean cheap → strong depth")
 
 
-def neighbours(only: str = "", seconds: int = 15, rate: float = 8, burst: int = 300) -> None:
+def neighbours(only: str = "", seconds: int = 15, rate: float = 8, burst: int = 300, baseline: Baseline = None) -> None:
     """A small caller's latency and depth beside each neighbour. --only: bodies, flood, filters, burst, memory."""
     parts: dict[str, Callable[[], None]] = {
-        "bodies": partial(_bodies, seconds, rate, large=True),
-        "flood": partial(_bodies, seconds, rate, large=False),
+        "bodies": partial(_bodies, seconds, rate),
+        "flood": partial(_flood, seconds, rate, baseline),
         "filters": partial(_filters, seconds),
         "burst": partial(_burst, burst),
         "memory": _memory,
@@ -55,8 +57,8 @@ def _small() -> Workload:
     return workload.rerank(DL19.queries, DL19.candidates, retrieve_k=_DEPTH, budget_ms=_BUDGET_MS)
 
 
-def _bodies(seconds: int, rate: float, large: bool) -> None:
-    header("beside", "p95 ms", "p99 ms", "refused", "mean cheap → strong depth")
+def _bodies(seconds: int, rate: float) -> None:
+    header("beside", *_FIGURES)
     with running_server(http_port=0) as server:
         others: dict[str, Callable[[], object] | None] = {"nobody": None}
         for name in _FILLINGS:
@@ -64,15 +66,31 @@ def _bodies(seconds: int, rate: float, large: bool) -> None:
                 _steadily, partial(_http, server.http_address, name), 1, seconds
             )
         others["30 MiB a second, over gRPC"] = partial(_steadily, partial(_grpc, server.address), 1, seconds)
-        if not large:
-            others = {"nobody": None}
-            others["ten times the requests"] = partial(_send, server.address, _small(), 10 * rate, seconds + 2)
         for name, other in others.items():
             with _beside(other):
-                answers = [one for one in _send(server.address, _small(), rate, seconds) if one.answered]
-                depths = (np.mean([getattr(one, f"{model}_count") for one in answers]) for model in ("cheap", "strong"))
-                refused = 1 - len(answers) / len(arrivals.poisson(rate, seconds))
-                row(name, *_percentiles(answers, 95, 99), f"{refused:.0%}", " → ".join(f"{one:.1f}" for one in depths))
+                row(name, *_small_caller(server, _small(), rate, seconds))
+
+
+def _flood(seconds: int, rate: float, baseline: Path | None) -> None:
+    """With long passages, even an idle server cannot reach the target within the budget."""
+    header("passages", "release", "beside", *_FIGURES)
+    long = workload.rerank(SCIFACT.queries, SCIFACT.candidates, retrieve_k=_DEPTH, budget_ms=_BUDGET_MS)
+    checkouts = {"own": None, "baseline": baseline} if baseline else {"own": None}
+    for passages, requests, small_rate in (("short", _small(), rate), ("long", long, rate / 4)):
+        for release, checkout in checkouts.items():
+            with running_server(variables_for(checkout), http_port=0) as server:
+                flood = partial(_send, server.address, requests, 10 * small_rate, seconds + 2)
+                for name, other in (("nobody", None), ("ten times the requests", flood)):
+                    with _beside(other):
+                        row(passages, release, name, *_small_caller(server, requests, small_rate, seconds))
+
+
+def _small_caller(server: Running, requests: Workload, rate: float, seconds: int) -> list[str]:
+    samples = _send(server.address, requests, rate, seconds)
+    answers = [one for one in samples if one.answered]
+    depths = (np.mean([getattr(one, f"{model}_count") for one in answers]) for model in ("cheap", "strong"))
+    refused = 1 - len(answers) / len(samples)
+    return [*_percentiles(answers, 95, 99), f"{refused:.0%}", " → ".join(f"{one:.1f}" for one in depths)]
 
 
 def _filters(seconds: int) -> None:

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,9 @@ from rerankd.models.loading import load_window
 from rerankd_client import Client, Document
 from rerankd_loadtest.bench.arithmetic import int8_operations_per_s, int8_operations_per_token
 from rerankd_loadtest.bench.data import DL19, SCIFACT, Collection
+from rerankd_loadtest.bench.defaults import Baseline
 from rerankd_loadtest.bench.peers import Scores, running_peer
-from rerankd_loadtest.bench.servers import running_server
+from rerankd_loadtest.bench.servers import running_server, variables_for
 from rerankd_loadtest.bench.table import header, row
 
 _STRONG, _CHEAP = "CrossEncoder", "CrossEncoder, cheap model"
@@ -40,19 +42,30 @@ class _System:
     run: dict[str, list[str]] = field(default_factory=dict)
 
 
-def speed(short_queries: int = 43, long_queries: int = 20, peers: bool = True, device: str = "cpu") -> None:
+def speed(
+    short_queries: int = 43, long_queries: int = 20, peers: bool = True, device: str = "cpu", baseline: Baseline = None
+) -> None:
     """Each request is a query's top 100. Every ratio is the median of the requests' own ratios."""
     for collection, count in ((DL19, short_queries), (SCIFACT, long_queries)):
         queries = islice(collection.queries.items(), count)
         if requests := {name: (text, collection.candidates[name]) for name, text in queries}:
-            _compare(collection, requests, peers, device)
+            _compare(collection, requests, peers, device, baseline)
 
 
 def _compare(
-    collection: Collection, requests: Mapping[str, tuple[str, list[Document]]], peers: bool, device: str
+    collection: Collection,
+    requests: Mapping[str, tuple[str, list[Document]]],
+    peers: bool,
+    device: str,
+    baseline: Path | None,
 ) -> None:
     with ExitStack() as stack:
-        systems = _systems(stack, *next(iter(requests.values())), peers, device)
+        first = next(iter(requests.values()))
+        systems = _peers(stack, *first, device) if peers else {}
+        systems |= _servers(stack, *first, device, None)
+        if baseline:
+            systems |= {f"{name}, baseline": one for name, one in _servers(stack, *first, device, baseline).items()}
+        systems = dict(sorted(systems.items(), key=lambda item: item[1].against))
         for name, (query, documents) in requests.items():
             for system in systems.values():
                 time.sleep(_SETTLE_S)
@@ -75,6 +88,8 @@ def _compare(
     print()
     if rivals := [system for name, system in systems.items() if system.against == _STRONG and "rerankd" not in name]:
         print(f"Against the fastest peer setting: {min(_ratio(rival, systems[_OURS]) for rival in rivals):.2f}×.")
+    for name in (_OURS, _CASCADE, _OURS_CHEAP) if baseline else ():
+        print(f"Against the baseline, {name}: {_ratio(systems[f'{name}, baseline'], systems[name]):.2f}×.")
     if device != "cpu":
         return
     limit, tokens = int8_operations_per_s(), _tokens(list(requests.values()))
@@ -83,12 +98,11 @@ def _compare(
         print(f"These cores do {limit / 1e9:,.0f} int8 GOP/s, and {model} reaches {reached / limit:.0%} of that.")
 
 
-def _systems(stack: ExitStack, query: str, documents: list[Document], peers: bool, device: str) -> dict[str, _System]:
+def _peers(stack: ExitStack, query: str, documents: list[Document], device: str) -> dict[str, _System]:
     """Started and warmed on one request, on which the backends also choose their batch size."""
     systems = {}
     faster = [(name, backend, STRONG_MODEL) for backend, name in _FASTER_PEERS[device].items()]
-    settings = [(_STRONG, "torch", STRONG_MODEL), *faster, (_CHEAP, "torch", CHEAP_MODEL)] if peers else []
-    for name, backend, model in settings:
+    for name, backend, model in [(_STRONG, "torch", STRONG_MODEL), *faster, (_CHEAP, "torch", CHEAP_MODEL)]:
         batch_size = None
         if backend != "torch":
             # Apart, or the largest batch would set the peak memory.
@@ -99,10 +113,16 @@ def _systems(stack: ExitStack, query: str, documents: list[Document], peers: boo
         peer.batch_size = batch_size
         peer.score(query, documents[:32])
         systems[name] = _System(peer.score, partial(getattr, peer, "peak_mb"), _CHEAP if name == _CHEAP else _STRONG)
+    return systems
 
-    with running_server(device=device):
+
+def _servers(
+    stack: ExitStack, query: str, documents: list[Document], device: str, checkout: Path | None
+) -> dict[str, _System]:
+    systems = {}
+    with running_server(variables_for(checkout), device=device):
         pass  # a first start exports the models, which takes torch and its memory
-    server = stack.enter_context(running_server(budget_ms=600_000, device=device))
+    server = stack.enter_context(running_server(variables_for(checkout), budget_ms=600_000, device=device))
     client = stack.enter_context(Client(server.address))
     plans: dict[str, dict[str, Any]] = {
         _OURS: {"mode": "strong-only"},
@@ -115,7 +135,7 @@ def _systems(stack: ExitStack, query: str, documents: list[Document], peers: boo
         systems[name] = _System(
             score, lambda: server.status("VmHWM") / 1024, _CHEAP if name == _OURS_CHEAP else _STRONG
         )
-    return dict(sorted(systems.items(), key=lambda item: item[1].against))
+    return systems
 
 
 def _rerank(client: Client, options: dict[str, Any], query: str, documents: Sequence[Document]) -> Scores:
