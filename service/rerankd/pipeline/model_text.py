@@ -13,7 +13,8 @@ MAX_FIELD_VALUE_CHARS = 128
 
 def model_text(candidate: Candidate, target: Target) -> str:
     """The values of the target's `read_fields`, and then the title, the headings and the passage."""
-    return _with_fields(candidate.scored_text, candidate, target.read_fields)
+    text = candidate.place.scored(candidate.title, candidate.text)
+    return _with_fields(text, candidate, target.read_fields) if target.read_fields else text
 
 
 def model_title(candidate: Candidate, target: Target) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+import msgspec
+
 from rerankd.common.errors import InputError, TooLargeError
 from rerankd.config.server import LimitSettings
 from rerankd.config.settings import Config
@@ -25,7 +27,7 @@ MAX_FILTER_DEPTH = 6
 PATIENCE_MS = 30_000
 
 
-class GivenDocument(NamedTuple):
+class GivenDocument(msgspec.Struct, frozen=True, gc=False):
     id: str
     text: str
     title: str = ""

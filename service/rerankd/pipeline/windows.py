@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from rerankd.index.protocols import Place
-from rerankd.index.splitting.windows import is_plainly_long, room_beside, windows_of
+from rerankd.index.splitting.windows import plainly_long, room_beside, windows_of
 from rerankd.models.tokens import PairEncoder
 from rerankd.pipeline.budget import wait_s
 from rerankd.pipeline.model_text import model_title
@@ -33,11 +33,7 @@ class Splitter:
 
         Tokenising all those that only might be would cost every request depth, so the strong model finds them out.
         """
-        numbers = [
-            number
-            for number, one in enumerate(given.candidates)
-            if is_plainly_long(one.text, self._encoder, target.max_document_tokens)
-        ]
+        numbers = plainly_long([one.text for one in given.candidates], self._encoder, target.max_document_tokens)
         if not (windows := await self._split(given, numbers, query, target, until)):
             return given
         candidates = [windows[number][0] if number in windows else one for number, one in enumerate(given.candidates)]
@@ -57,6 +53,8 @@ class Splitter:
         self, given: Retrieved, numbers: Sequence[int], query: str, target: Target, until: float
     ) -> dict[int, list[Candidate]]:
         """As many as there is time for. Only the first `max_document_tokens` of a document count."""
+        if not numbers:
+            return {}
         waiting = deque(numbers)
         windows: dict[int, list[Candidate]] = {}
         room = cache(partial(room_beside, query, self._encoder))

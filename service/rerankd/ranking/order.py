@@ -3,16 +3,22 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
 from rerankd.ranking.evidence import Evidence, Floats
 from rerankd.ranking.ranker import Ranker, Stage
 
+_MAX_SHARED_CANDIDATES = 1000
+
 
 @dataclass(frozen=True, slots=True)
 class Tier:
-    """All the candidates, by their first-stage positions from 0, after one stage has reordered their head."""
+    """All the candidates, by their first-stage positions from 0, after one stage has reordered their head.
+
+    Requests may share one, so nothing in it is ever changed.
+    """
 
     order: list[int]
     # For each candidate that the stage placed.
@@ -35,7 +41,9 @@ def _reorder(
 
     A pair whose logit is not finite keeps its position.
     """
-    scored = {one: logit for one, logit in zip(order, logits or (), strict=False) if math.isfinite(logit)}
+    scored = dict(zip(order, logits or (), strict=False))
+    if not all(map(math.isfinite, scored.values())):
+        scored = {one: logit for one, logit in scored.items() if math.isfinite(logit)}
     if not (placed := order if logits is None else list(scored)):
         return Tier(order)
     members = np.array(placed, np.intp)
@@ -160,7 +168,21 @@ def rank(evidence: Evidence, ranker: Ranker, count: int | None = None) -> Rankin
 
     With `count`, only that many of the candidates are ranked.
     """
+    is_bare = not (evidence.scores or evidence.boosts or evidence.agreements) and evidence.vectors is None
+    if is_bare and evidence.count <= _MAX_SHARED_CANDIDATES:
+        first = _tier_by_position(evidence.count, ranker, count)
+    else:
+        first = _first_tier(evidence, ranker, count)
+    return Ranking(evidence, ranker, first, Tier(first.order), Tier(first.order))
+
+
+def _first_tier(evidence: Evidence, ranker: Ranker, count: int | None) -> Tier:
     positions = list(range(evidence.count))
     first = _reorder(positions[:count], None, Stage.FIRST_STAGE, evidence, ranker)
-    first = replace(first, order=first.order + positions[len(first.order) :])
-    return Ranking(evidence, ranker, first, Tier(first.order), Tier(first.order))
+    return replace(first, order=first.order + positions[len(first.order) :])
+
+
+@lru_cache(maxsize=128)
+def _tier_by_position(candidates: int, ranker: Ranker, count: int | None) -> Tier:
+    """Of most Reranks' documents nothing is known but their positions, so those of one length share this tier."""
+    return _first_tier(Evidence(candidates), ranker, count)

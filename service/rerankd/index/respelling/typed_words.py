@@ -35,7 +35,9 @@ def typed_words(query: str) -> list[TypedWord]:
             return len(word) <= MAX_LETTERS
         return shouted and _MIN_SHOUTED_LETTERS <= len(word) <= MAX_LETTERS
 
-    words = (word for token in _TOKEN.finditer(query) for word in _WORD.finditer(query, *token.span(1)))
+    # Left to itself, regex lets go of the interpreter's lock for each match, and must then wait to get it back.
+    tokens = _TOKEN.finditer(query, concurrent=False)
+    words = (word for token in tokens for word in _WORD.finditer(query, *token.span(1), concurrent=False))
     return [TypedWord(word[0].lower(), *word.span()) for word in islice(words, _MAX_WORDS) if is_plain(word[0])]
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from rerankd.models.tokens import PairEncoder
 MAX_PROSE_CHARS_PER_TOKEN = 8
 _MIN_ASCII_CHARS_PER_TOKEN = 3
 _USUAL_MAX_BYTES_PER_TOKEN = 5
+_MAX_BYTES_PER_CHAR = 4
 _WINDOW_TOKENS = 256
 _OVERLAP = 0.2
 _MAX_WORD_CHARS = 20
@@ -19,6 +21,16 @@ _SENTENCE = re.compile(r"\S.{20,400}?(?:[.!?](?=\s)|[。！？\n]|$)|\S.{0,400}"
 
 # Where a window starts and ends, in characters.
 Span = tuple[int, int]
+
+
+def plainly_long(texts: Sequence[str], encoder: PairEncoder, max_tokens: int) -> list[int]:
+    """The positions of the texts that are plainly long. Most need no closer look than their length."""
+    surely_short = min(encoder.max_tokens * _USUAL_MAX_BYTES_PER_TOKEN / _MAX_BYTES_PER_CHAR, max_tokens / 2)
+    return [
+        number
+        for number, text in enumerate(texts)
+        if len(text) > surely_short and is_plainly_long(text, encoder, max_tokens)
+    ]
 
 
 def is_plainly_long(text: str, encoder: PairEncoder, max_tokens: int) -> bool:

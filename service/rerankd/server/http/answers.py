@@ -5,7 +5,6 @@ from rerankd.index.splitting.windows import MAX_PROSE_CHARS_PER_TOKEN
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.pipeline import Pipeline
 from rerankd.pipeline.request import GivenDocument
-from rerankd.ranking.ranker import Stage
 from rerankd.ranking.target import MAX_DOCUMENT_TOKENS, Options
 from rerankd.server.http.dialect import Answer, Question, ReadLimits
 from rerankd.server.http.scores import scores
@@ -70,18 +69,21 @@ def answer_of(job: Question, outcome: Outcome, pipeline: Pipeline) -> Answer:
 def _warnings(outcome: Outcome) -> list[str]:
     scoring = outcome.scoring
     warnings = [f"degraded: {reason}" for reason in outcome.degradations]
-    stages = {hit: scoring.ranking.stage(hit) for hit in scoring.ranking.order}
+    ranking = scoring.ranking
+    # Each from the model that placed it.
+    results = {one: scoring.cheap[one] for one in ranking.cheap.keys}
+    results |= {one: scoring.strong[one] for one in ranking.strong.keys}
     # Said even if none of them is returned, since one of them may be the best.
-    if unscored := list(stages.values()).count(Stage.FIRST_STAGE):
+    if unscored := len(ranking.order) - len(results):
         advice = "; send fewer or raise X-Rerankd-Budget-Ms" if scoring.plan != scoring.target else ""
         warnings.append(
-            f"{unscored} of {len(stages)} documents were not scored and {_unscored_order(outcome)}, "
+            f"{unscored} of {len(ranking.order)} documents were not scored and {_unscored_order(outcome)}, "
             f"with scores that say nothing of relevance{advice}"
         )
-    cheap = sum(stages[hit] is Stage.CHEAP for hit in outcome.page)
-    if cheap and scoring.ranking.strong.logits:
+    cheap = len(set(outcome.page).intersection(results).difference(ranking.strong.keys))
+    if cheap and ranking.strong.logits:
         warnings.append(f"{cheap} results were scored only by the cheap model and are scaled to lie beneath the others")
-    if truncated := sum(map(scoring.truncated, stages)):
+    if truncated := sum([result.truncated for result in results.values()]):
         warnings.append(f"{truncated} documents were scored on their beginning alone, to fit the model's window")
     windows = outcome.retrieved.windows
     read = [one for one in windows if one in scoring.strong]

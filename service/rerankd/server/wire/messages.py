@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
+from itertools import count
 from typing import Any, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
@@ -28,6 +29,7 @@ from rerankd_client.v1 import search_pb2 as pb
 Member = TypeVar("Member", bound=StrEnum)
 
 _MAX_PRIOR_WEIGHT = 1000
+_NO_METADATA: Mapping[str, Any] = {}
 
 
 def _numbers(members: type[Member], prefix: str) -> dict[Member, Any]:
@@ -130,16 +132,13 @@ class Documents(Collection[GivenDocument]):
 
     def __iter__(self) -> Iterator[GivenDocument]:
         for number, one in enumerate(self._messages):
-            score = one.score if one.HasField("score") else None
+            has_field = one.HasField
+            score = one.score if has_field("score") else None
             if score is not None and not math.isfinite(score):
                 raise InputError(f"documents[{number}].score must be a finite number, not {score}")
-            yield GivenDocument(
-                one.id,
-                one.text[: self._max_chars],
-                one.title,
-                _Metadata(one.metadata) if one.HasField("metadata") else {},
-                score,
-            )
+            text = one.text if self._max_chars is None else one.text[: self._max_chars]
+            metadata = _Metadata(one.metadata) if has_field("metadata") else _NO_METADATA
+            yield GivenDocument(one.id, text, one.title, metadata, score)
 
 
 class _Metadata(Mapping[str, Any]):
@@ -233,7 +232,7 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
     given = outcome.request.documents
     lexical = outcome.retrieved.arms.get(ArmName.LEXICAL)
     explained = ranking.contributions(outcome.page) if outcome.request.options.explain else [None] * len(outcome.page)
-    cheap_ranks = {number: rank for rank, number in enumerate(ranking.cheap.order, 1) if number in ranking.cheap.keys}
+    cheap_ranks = dict(zip(ranking.cheap.order, count(1))) if ranking.cheap.keys else {}
     sent = list(outcome.context) or outcome.page
     scores = dict(zip(sent, ranking.scores(sent), strict=True))
     in_context = {(text.id, text.passage): number for number, text in outcome.context.items()}
@@ -249,7 +248,7 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
             lexical_rank=candidate.arm_ranks.get(ArmName.LEXICAL),
             dense_rank=candidate.arm_ranks.get(ArmName.DENSE),
             first_stage_rank=number + 1,
-            cheap_rank=cheap_ranks.get(number),
+            cheap_rank=cheap_ranks[number] if number in ranking.cheap.keys else None,
             cheap_logit=ranking.cheap.logits.get(number),
             strong_logit=ranking.strong.logits.get(number),
             relevance=scoring.relevance(number),
@@ -294,7 +293,7 @@ def _write_report(report: pb.Report, outcome: Outcome) -> None:
     report.retrieved_count = len(outcome.retrieved.candidates)
     report.cheap_count = len(scoring.ranking.cheap.logits)
     report.strong_count = len(scoring.ranking.strong.logits)
-    report.truncated_count = sum(result.truncated for result in results)
+    report.truncated_count = sum([result.truncated for result in results])
     report.further_passage_count = scoring.further_count
     report.cached_count = scoring.cached_count
     report.degradations.extend(_DEGRADATIONS[reason] for reason in outcome.degradations)
