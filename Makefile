@@ -7,7 +7,7 @@ OPENSEARCH_PREFIX ?= $(CURDIR)/.tools/opensearch
 KUBERNETES_PREFIX ?= $(CURDIR)/.tools/kubernetes
 BUF := $(TYPESCRIPT)/node_modules/.bin/buf
 
-.PHONY: install demo bench test test-arm test-compilers test-engines test-kubernetes lint stubs dashboard typescript proto proto-release
+.PHONY: install demo bench test test-arm test-compilers test-engines test-kubernetes wheels lint stubs dashboard typescript proto proto-release
 
 install: $(READY)
 
@@ -35,6 +35,9 @@ test-kubernetes: $(READY) $(KUBERNETES_PREFIX)/bin/kube-apiserver
 $(KUBERNETES_PREFIX)/bin/kube-apiserver:
 	micromamba create --quiet --yes --prefix $(KUBERNETES_PREFIX) --channel conda-forge \
 		kubernetes-server=1.34 kubernetes-client=1.34 etcd
+
+wheels: $(READY)
+	$(BIN)/python service/deploy/check_wheels.py
 
 bench: $(READY) .bench/peers/.installed
 	$(BIN)/python -m rerankd_loadtest.bench speed

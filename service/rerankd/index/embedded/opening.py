@@ -13,6 +13,7 @@ from rerankd.index.embedded.converting import converted, is_out_of_date
 from rerankd.index.embedded.dense import DenseArm
 from rerankd.index.embedded.lexical import LexicalArm
 from rerankd.index.embedded.metadata import POSTINGS_FILE, Mask, MetadataIndex, StoredKeys
+from rerankd.index.embedded.neighbours import DENSE_FILE, HASHES_FILE, GrowingVectors, Neighbours, read_dense
 from rerankd.index.embedded.postings import LEXICAL_FOLDER, Postings, read_postings
 from rerankd.index.embedded.segments import Segment, Segments
 from rerankd.index.embedded.store import STORE_FILE, SqliteStore
@@ -114,15 +115,6 @@ def open_generation(path: Path, generation: int, load_embedder: LoadEmbedder | N
         resources.callback(keys.close)
         vectors = written_vectors = embedder = None
         if manifest.dense and load_embedder:
-            # Imported here so that reading passages, or polling for a generation, does not load faiss.
-            from rerankd.index.embedded.neighbours import (
-                DENSE_FILE,
-                HASHES_FILE,
-                GrowingVectors,
-                Neighbours,
-                read_dense,
-            )
-
             verified(folder, manifest, HASHES_FILE)
             # Opened before the model loads, which can take long enough for builds to remove this generation.
             vectors = Neighbours(read_dense(verified(folder, manifest, DENSE_FILE)))

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from rerankd.common.errors import InputError
+from rerankd.index.embedded.neighbours import DENSE_FILE, scan_vectors
 from rerankd.index.embedded.store import STORE_FILE, scan_documents
 from rerankd.index.manifest import Manifest, verified
 from rerankd.index.protocols import Passage
@@ -28,8 +29,6 @@ class Row:
 
 
 def read_rows(folder: Path, manifest: Manifest, with_vectors: bool) -> Iterator[Row]:
-    from rerankd.index.embedded.neighbours import DENSE_FILE, scan_vectors  # it brings in faiss
-
     vectors = scan_vectors(verified(folder, manifest, DENSE_FILE)) if with_vectors else repeat(None)
     for document in scan_documents(folder / STORE_FILE):
         terms = document_terms(document.id, document.metadata)

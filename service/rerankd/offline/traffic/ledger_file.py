@@ -4,6 +4,7 @@ import sqlite3
 from pathlib import Path
 
 from rerankd.common.errors import InputError
+from rerankd.index.memory.folder import memories_in
 from rerankd.index.scopes import unscoped
 
 FORMAT_VERSION = 2
@@ -58,8 +59,6 @@ CREATE TABLE learned_history (digest TEXT);
 
 def bring_up_to_date(database: sqlite3.Connection, path: Path | None) -> None:
     """Each step is taken whole or not at all."""
-    from rerankd.index.memory.folder import memories_in  # it brings in faiss
-
     if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}")
     tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
