@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +29,16 @@ _ROWS_PER_ADD = 16_384
 _ROWS_PER_READ = 4096
 
 
+@cache
+def _imported_faiss() -> Any:
+    return import_apart("faiss")
+
+
 class _LazyFaiss:
     """It is imported at its first use, so that on macOS a process with no vectors is free to load torch."""
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(import_apart("faiss"), name)
-        setattr(self, name, value)
-        return value
+        return getattr(_imported_faiss(), name)
 
 
 faiss = _LazyFaiss()
