@@ -6,7 +6,7 @@ import json
 import os
 import struct
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ import pytest
 from rerankd.models.files import find
 from rerankd.models.native import compiler, engine, library
 
-SANITIZED = ("-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+SANITIZED = ("-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 _UNSUPPORTED = 3
 
 # Once they are asked for, a missing tool fails these tests.
@@ -37,7 +37,9 @@ class Program:
     def compile(cls, folder, name, command):
         [instructions] = [one for one in compiler.INSTRUCTION_SETS if one.name == name]
         program = cls(folder / "driver", folder / f"{name}.so")
-        program.kernel.write_bytes(compiler.compile_kernel(instructions, command))
+        # The command's flags go last, where they override the kernel's own.
+        instructions = replace(instructions, flags=(*instructions.flags, *command[1:]))
+        program.kernel.write_bytes(compiler.compile_kernel(instructions, command[:1]))
         subprocess.run([*command, Path(__file__).with_name("driver.c"), "-o", program.driver, "-ldl"], check=True)
         return program
 

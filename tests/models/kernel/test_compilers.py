@@ -9,7 +9,15 @@ from tests.models.models import own_cache  # noqa: F401
 
 pytestmark = only_from_make
 
-CLANG = ("clang", "-Wall", "-Werror", "-Wno-ignored-optimization-argument")
+COMMANDS = {
+    "clang": ("clang", "-Wall", "-Werror", "-Wno-ignored-optimization-argument"),
+    "sanitized": ("cc", *SANITIZED),
+    # Optimising this takes clang far longer than running it.
+    "clang-sanitized": ("clang", *SANITIZED, "-O0"),
+}
+CASES = [(name, tool) for name in library.BUILDS for tool in ("clang", "sanitized")]
+# clang's sanitizers check more than GCC's, but are slower, so they get one build.
+CASES += [(name, "clang-sanitized") for name in library.BUILDS if name in ("avx2", "dotprod")]
 
 
 @pytest.fixture(scope="module")
@@ -17,19 +25,11 @@ def small_models(tmp_path_factory):
     return every_head_size(tmp_path_factory.mktemp("models"))
 
 
-@pytest.mark.parametrize(
-    ("name", "command"),
-    [
-        *(pytest.param(name, CLANG, id=f"{name}-clang") for name in library.BUILDS),
-        *(pytest.param(name, ("cc", *SANITIZED), id=f"{name}-sanitized") for name in library.BUILDS),
-        # clang's sanitizers check more than GCC's, but are slow to compile, so they get the smallest tile.
-        *(pytest.param(name, ("clang", *SANITIZED), id=f"{name}-clang-sanitized") for name in [*library.BUILDS][-1:]),
-    ],
-)
-def test_every_head_size_agrees_with_the_usual_build_up_to_the_longest_input(tmp_path, small_models, name, command):
+@pytest.mark.parametrize(("name", "tool"), CASES)
+def test_every_head_size_agrees_with_the_usual_build_up_to_the_longest_input(tmp_path, small_models, name, tool):
     if not library.build(name).supported():
         pytest.skip(f"this CPU cannot run the {name} build")
-    program = Program.compile(tmp_path, name, command)
+    program = Program.compile(tmp_path, name, COMMANDS[tool])
     given = inputs(lengths=[*LENGTHS, 511, 512, 513, 2100])
     for packed in small_models.values():
         assert relative_error(program.run(packed, given), run_here(packed, given, name)) < 0.02
