@@ -13,11 +13,11 @@ COMMANDS = {
     "clang": ("clang", "-Wall", "-Werror", "-Wno-ignored-optimization-argument"),
     "sanitized": ("cc", *SANITIZED),
     # Optimising this takes clang far longer than running it.
-    "clang-sanitized": ("clang", *SANITIZED, "-O0"),
+    "clang-undefined": ("clang", "-O0", "-fsanitize=undefined", "-fno-sanitize-recover=all"),
 }
 CASES = [(name, tool) for name in library.BUILDS for tool in ("clang", "sanitized")]
-# clang's sanitizers check more than GCC's, but are slower, so they get one build.
-CASES += [(name, "clang-sanitized") for name in library.BUILDS if name in ("avx2", "dotprod")]
+# clang finds more undefined behaviour than GCC does, but is slower, so it gets one build.
+CASES += [(name, "clang-undefined") for name in library.BUILDS if name in ("avx2", "dotprod")]
 
 
 @pytest.fixture(scope="module")
