@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 MAX_WAITING_BYTES = 64 * 2**20
 _CLOSE_S = 2.0
+_BATCH_LINES = 16
 
 RESULTS = ("written", "queue_full", "write_failed")
 
@@ -55,21 +56,39 @@ class LogWriter:
         self._thread.join(_CLOSE_S)
 
     def _work(self) -> None:
-        while self._write(self._queue.get()):
+        while self._write_waiting():
             pass
         self._files.close()
 
-    def _write(self, entry: _Entry | None) -> bool:
-        if entry is None:
-            return False
-        result = "written"
+    def _write_waiting(self) -> bool:
+        """False once it is closed. Other threads run during a write, so the lines are all made first, while warm."""
+        waiting = [self._queue.get()]
+        while len(waiting) < _BATCH_LINES and not self._queue.empty():
+            waiting.append(self._queue.get())
+        entries = [entry for entry in waiting if entry]
+        lines = [self._made(entry) for entry in entries]
+        for entry, line in zip(entries, lines, strict=True):
+            written = line is not None and self._write(line)
+            self.counts["written" if written else "write_failed"] += 1
+            self._handled_bytes += entry.held_bytes
+            entry.written.set_result(written)
+        return len(entries) == len(waiting)
+
+    def _made(self, entry: _Entry) -> bytes | None:
         try:
-            self._files.write(entry.line())
+            return entry.line()
         except Exception as error:
-            result = "write_failed"
-            if self._throttle.allows():
-                log.warning("the %s is dropping records: %s", self._name, error)
-        self.counts[result] += 1
-        self._handled_bytes += entry.held_bytes
-        entry.written.set_result(result == "written")
+            self._warn(error)
+            return None
+
+    def _write(self, line: bytes) -> bool:
+        try:
+            self._files.write(line)
+        except Exception as error:
+            self._warn(error)
+            return False
         return True
+
+    def _warn(self, error: Exception) -> None:
+        if self._throttle.allows():
+            log.warning("the %s is dropping records: %s", self._name, error)
