@@ -1,5 +1,6 @@
 """The most cores that one process could use: its CPU time, over the time for which the interpreter's lock is held."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typer import Option
 
+from rerankd.common.errors import InputError
 from rerankd_client import Client
 from rerankd_loadtest.bench import known_share
 from rerankd_loadtest.bench.data import DL19
@@ -56,16 +58,27 @@ class _Measured:
 
 
 def ceiling(
-    baseline: Baseline = None, rounds: int = 6, search: Annotated[bool, Option(help="It needs an index.")] = True
+    baseline: Baseline = None,
+    rounds: int = 6,
+    search: Annotated[bool, Option(help="It needs an index.")] = True,
+    apart: Annotated[bool, Option(help="Keep one core for the event loop, as a large machine would.")] = False,
 ) -> None:
-    """On DL19, with three callers and metrics on. The caches are on too, but no query is sent twice."""
+    """On DL19, with three callers and metrics on. The caches are on too, but no query is sent twice.
+
+    On few cores the models empty the event loop's caches, and its timers' cost is shared among few requests. Both
+    make the ceiling lower than it would be with more.
+    """
     checkouts = {"own": None, "baseline": baseline} if baseline else {"own": None}
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         known_s, measured_s = known_and_measured_s(Path(scratch), 200)
         header("check of the method", "lock held, ms", "measured")
         row("three threads that time their own Python", f"{known_s * 1000:.0f}", f"{measured_s * 1000:.0f}")
 
-        sides = [stack.enter_context(_serving(Path(scratch, name), one, search)) for name, one in checkouts.items()]
+        loop_core = _leave_one_core() if apart else None
+        sides = [
+            stack.enter_context(_serving(Path(scratch, name), checkout, search, loop_core))
+            for name, checkout in checkouts.items()
+        ]
         header("", "release", "CPU ms a request", "event loop", "lock held", "times taken", "ceiling, cores", "range")
         queries = new_queries()
         for label, (call, options, per_turn) in _PLANS.items():
@@ -111,8 +124,17 @@ def new_queries() -> Iterator[tuple[str, str]]:
             yield name, f"{text} {number}"
 
 
+def _leave_one_core() -> int:
+    """The callers, and the servers that are started from now on, get the others."""
+    first, *others = sorted(os.sched_getaffinity(0))
+    if not others:
+        raise InputError("--apart needs two cores or more")
+    os.sched_setaffinity(0, others)
+    return first
+
+
 @contextmanager
-def _serving(folder: Path, checkout: Path | None, search: bool) -> Iterator[_Measured]:
+def _serving(folder: Path, checkout: Path | None, search: bool, loop_core: int | None) -> Iterator[_Measured]:
     clock = LockClock(folder)
     settings: dict[str, Any] = {"http_port": 0, "budget_ms": _BUDGET_MS, "score_cache_size": None}
     if search:
@@ -121,4 +143,7 @@ def _serving(folder: Path, checkout: Path | None, search: bool) -> Iterator[_Mea
         running_server(variables_for(checkout) | clock.variables, **settings) as server,
         Client(server.address) as client,
     ):
+        if loop_core is not None:
+            # This moves the main thread alone. The workers have started, and stay where they are.
+            os.sched_setaffinity(server.process.pid, {loop_core})
         yield _Measured(server, clock, client)

@@ -122,9 +122,16 @@ def _provider(protocol: str) -> "tuple[TracerProvider, SpanProcessor]":
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+    class FixedResource(Resource):
+        """The exporter hashes each span's resource, which the SDK does by writing it out as JSON."""
+
+        def __hash__(self) -> int:
+            return 0
+
     module = import_module(f"opentelemetry.exporter.otlp.proto.{_EXPORTERS[protocol]}.trace_exporter")
     resource = Resource.create({"service.name": "rerankd", "service.version": VERSION})
-    provider = TracerProvider(resource=resource.merge(OTELResourceDetector().detect()), shutdown_on_exit=False)
+    resource = resource.merge(OTELResourceDetector().detect())
+    provider = TracerProvider(resource=FixedResource(resource.attributes, resource.schema_url), shutdown_on_exit=False)
     processor = BatchSpanProcessor(module.OTLPSpanExporter())
     provider.add_span_processor(processor)
     return provider, processor
