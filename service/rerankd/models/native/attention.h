@@ -258,7 +258,7 @@ INLINE void attend_head(int head, int width, const int size, int rows, int count
 }
 
 /* For the first `rows` of `count` tokens, once the ranges are known. The results replace the queries. */
-static __attribute__((noinline)) void attend(int width, int size, int rows, int count, int reach, Scratch *s) {
+static NOINLINE void attend(int width, int size, int rows, int count, int reach, Scratch *s) {
     for (int head = 0; head < width; head += size)
         if (size == 32) attend_head(head, width, 32, rows, count, reach, s);
         else if (size == 64) attend_head(head, width, 64, rows, count, reach, s);

@@ -9,19 +9,46 @@
 #include "first_token.h"
 #include "products.h"
 
+#define NORM_ROWS 6
+#define WORDS_AHEAD 8 /* How many tokens early a word's row is fetched, since the table is far larger than the cache. */
+
 static void normalise(const float *from, float *to, int rows, int width, Norm norm, float epsilon) {
     if (!norm.gain) {
         memmove(to, from, sizeof(float) * rows * width);
         return;
     }
-    for (int row = 0; row < rows; row++, from += width, to += width) {
-        Floats sum = {0}, squares = {0};
-        for (int j = 0; j < width; j += LANES) sum += AT(from + j);
-        float mean = sum_of(sum) / width;
-        for (int j = 0; j < width; j += LANES) squares += (AT(from + j) - mean) * (AT(from + j) - mean);
-        float scale = 1 / sqrtf(sum_of(squares) / width + epsilon);
-        for (int j = 0; j < width; j += LANES) AT(to + j) = (AT(from + j) - mean) * scale * AT(norm.gain + j) + AT(norm.bias + j);
+    /* Several rows at a time, so that none waits for its own reductions. The last may be done more than once. */
+    for (int first = 0; first < rows; first += NORM_ROWS) {
+        long at[NORM_ROWS];
+        Floats sums[NORM_ROWS] = {0}, squares[NORM_ROWS] = {0}, means[NORM_ROWS], scales[NORM_ROWS];
+        EACH(r, NORM_ROWS) at[r] = (long)smaller(first + r, rows - 1) * width;
+        for (long j = 0; j < width; j += LANES) EACH(r, NORM_ROWS) sums[r] += AT(from + at[r] + j);
+        EACH(r, NORM_ROWS) means[r] = all(sum_of(sums[r]) / width);
+        for (long j = 0; j < width; j += LANES) EACH(r, NORM_ROWS) {
+            Floats centred = AT(from + at[r] + j) - means[r];
+            squares[r] += centred * centred;
+        }
+        EACH(r, NORM_ROWS) scales[r] = all(1 / sqrtf(sum_of(squares[r]) / width + epsilon));
+        for (long j = 0; j < width; j += LANES) {
+            Floats y[NORM_ROWS];
+            EACH(r, NORM_ROWS) y[r] = (AT(from + at[r] + j) - means[r]) * scales[r] * AT(norm.gain + j) + AT(norm.bias + j);
+            EACH(r, NORM_ROWS) AT(to + at[r] + j) = y[r];
+        }
     }
+}
+
+static void embed(const Model *m, const int32_t *ids, const int32_t *types, int count, float *x) {
+    const long width = m->width;
+    for (long token = 0; token < count; token++) {
+        const long word = ids[token] * width, ahead = ids[smaller(token + WORDS_AHEAD, count - 1)] * width;
+        for (int j = 0; j < width; j += LANES) {
+            __builtin_prefetch(m->words ? (const void *)(m->words + ahead + j) : m->bfloat16_words + ahead + j);
+            Floats sum = m->words ? AT(m->words + word + j) : from_bfloat16(m->bfloat16_words + word + j);
+            if (m->types) sum += AT(m->types + types[token] * width + j) + AT(m->positions + token * width + j);
+            AT(x + token * width + j) = sum;
+        }
+    }
+    normalise(x, x, count, width, m->embedded, m->epsilon);
 }
 
 /* How many tokens' states must enter a layer. Sliding windows carry only the nearest ones to the first token. */
@@ -67,7 +94,8 @@ static void run_layer(const Model *m, const Layer *layer, int count, int rows, S
         multiply(&layer->out, s, here, 0, width, x, width, ADD);
         normalise(x, normed, here, width, m->pre_norm ? layer->second : layer->first, m->epsilon);
         quantise(&layer->up, normed, width, here, s);
-        multiply(&layer->up, s, here, 0, hidden, s->hidden, hidden + STRIP, m->activation == SILU ? APPLY_SILU : APPLY_GELU);
+        if (m->activation == SILU) multiply(&layer->up, s, here, 0, hidden, s->hidden, hidden + STRIP, APPLY_SILU);
+        else multiply(&layer->up, s, here, 0, hidden, s->hidden, hidden + STRIP, APPLY_GELU);
         multiply(&layer->up, s, here, hidden, layer->up.outputs - hidden, s->hidden, hidden + STRIP, GATE);
         quantise(&layer->down, s->hidden, hidden + STRIP, here, s);
         multiply(&layer->down, s, here, 0, width, x, width, ADD);
@@ -122,17 +150,11 @@ int run(const Model *m, const int32_t *ids, const int32_t *types, int count, cha
     const long width = m->width, rows = m->first_only ? 1 : count;
     if (count < 1 || count > m->position_count) return 1;
     lay_out(m, count, memory, &s);
-    for (long token = 0; token < count; token++) {
+    for (int token = 0; token < count; token++) {
         if ((unsigned)ids[token] >= (unsigned)m->word_count) return 1;
         if (m->types && (unsigned)types[token] >= (unsigned)m->type_count) return 1;
-        for (int j = 0; j < width; j += LANES) {
-            long at = ids[token] * width + j;
-            Floats x = m->words ? AT(m->words + at) : from_bfloat16(m->bfloat16_words + at);
-            if (m->types) x += AT(m->types + types[token] * width + j) + AT(m->positions + token * width + j);
-            AT(s.x + token * width + j) = x;
-        }
     }
-    normalise(s.x, s.x, count, width, m->embedded, m->epsilon);
+    embed(m, ids, types, count, s.x);
     for (int number = 0; number < m->layer_count; number++)
         run_layer(m, m->layers + number, tokens_needed(m, number, count), tokens_needed(m, number + 1, count), &s);
     normalise(s.x, m->head_count ? s.x : out, rows, width, m->last, m->epsilon);

@@ -12,6 +12,7 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
 /* A tile stays in registers only if its loops are unrolled. Given GCC's pragma, clang unrolls them by 8 before it knows
  * their counts, and leaves the sums in memory. */
 #ifdef __clang__
