@@ -12,51 +12,36 @@
 #define MASKED -1e30f
 #define OCTAVE 0x1p23f                    /* Scores are base-2 logarithms, in the units of a float's bits. */
 
-/* The first factor of a product is unsigned, and the second is signed. */
-#if LEVELS == 255
+/* Shares go from 0 to LARGEST, and queries half as far on each side of 0. Keys and values start from KEY_LOW and
+ * VALUE_LOW, so as to be signed or not as the instructions need. */
+#if defined(__aarch64__)
 #define PER_WORD 4
-#define KEY_LEVELS 255
-#define SHARE_LEVELS 255
-#define SIGNED_LEVELS 127
-INLINE Ints dot(Ints sum, Ints a, Ints b) { return more_bytes(sum, a, b); }
+#define LARGEST 255
+#define KEY_LOW -128
+#define VALUE_LOW 0
+#define dot_keys dot_signed
+#define dot_shares dot_unsigned
+INLINE void store_key(Word *to, const Ints *levels) { store_signed_block((int8_t *)to, levels); }
+#elif LEVELS == 255
+#define PER_WORD 4
+#define LARGEST 255
+#define KEY_LOW 0
+#define VALUE_LOW -127
+#define dot_keys more_bytes
+#define dot_shares more_bytes
 INLINE void store_key(Word *to, const Ints *levels) { store_block((uint8_t *)to, levels); }
 #else
-/* Where bytes cannot be summed in 32 bits, shorts are about as fast. A head's sum just fits. */
+/* Where bytes cannot be summed in 32 bits, shorts are about as fast. A head's sum fits. */
 #define PER_WORD 2
-#define KEY_LEVELS 4095
-#define SHARE_LEVELS 8191
-#define SIGNED_LEVELS 4095
-INLINE Ints dot(Ints sum, Ints a, Ints b) { return dot_shorts(sum, a, b); }
+#define LARGEST 8191
+#define KEY_LOW -4096
+#define VALUE_LOW -4095
+#define dot_keys dot_shorts
+#define dot_shares dot_shorts
 INLINE void store_key(Word *to, const Ints *levels) { EACH(v, BLOCK / LANES) store_shorts((int16_t *)to + v * LANES, levels[v]); }
 #endif
+#define SIGNED_LARGEST (LARGEST / 2)
 #define BITS (32 / PER_WORD)
-
-typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
-
-#if LANES == 16
-#define ZIPPED(i) i, i + 16, i + 1, i + 17, i + 2, i + 18, i + 3, i + 19, i + 4, i + 20, i + 5, i + 21, i + 6, i + 22, i + 7, i + 23
-#elif LANES == 8
-#define ZIPPED(i) i, i + 8, i + 1, i + 9, i + 2, i + 10, i + 3, i + 11
-#else
-#define ZIPPED(i) i, i + 4, i + 1, i + 5
-#endif
-#ifdef __clang__
-#define ZIP(a, b, from) __builtin_shufflevector(a, b, ZIPPED(from))
-#else
-#define ZIP(a, b, from) __builtin_shuffle(a, b, (Ints){ZIPPED(from)})
-#endif
-
-/* Of LANES vectors. */
-INLINE void transpose(Floats *x) {
-    EACH(pass, __builtin_ctz(LANES)) {
-        Floats zipped[LANES];
-        EACH(i, LANES / 2) {
-            zipped[2 * i] = ZIP(x[i], x[i + LANES / 2], 0);
-            zipped[2 * i + 1] = ZIP(x[i], x[i + LANES / 2], LANES / 2);
-        }
-        EACH(i, LANES / 2) EACH(half, 2) x[2 * i + half] = zipped[2 * i + half];
-    }
-}
 
 /* A word in each lane, from that lane of PER_WORD vectors. */
 INLINE Ints interleaved(const Ints *levels, int is_signed) {
@@ -102,9 +87,9 @@ INLINE void quantise_head(int head, int width, int size, int count, Scratch *s) 
     Floats value_lows[MAX_HEAD_SIZE / LANES], value_scales[MAX_HEAD_SIZE / LANES];
     for (int j = 0; j < size; j += LANES) {
         key_lows[j / LANES] = AT(s->channel_lows + head + j);
-        key_scales[j / LANES] = KEY_LEVELS / range_of(s, head + j);
+        key_scales[j / LANES] = LARGEST / range_of(s, head + j);
         value_lows[j / LANES] = AT(s->channel_lows + width + head + j);
-        value_scales[j / LANES] = 2 * SIGNED_LEVELS / range_of(s, width + head + j);
+        value_scales[j / LANES] = 2 * SIGNED_LARGEST / range_of(s, width + head + j);
     }
     Word *key_words = s->keys, *value_words = s->values;
     for (int token = 0; token < rounded_up(count, KEYS); token += PER_WORD)
@@ -115,8 +100,8 @@ INLINE void quantise_head(int head, int width, int size, int count, Scratch *s) 
                 __builtin_prefetch(keys + at + 12 * stride), __builtin_prefetch(values + at + 12 * stride);
                 EACH(v, BLOCK / LANES) {
                     int part = j / LANES + v;
-                    key_levels[v] = rounded((AT(keys + at + v * LANES) - key_lows[part]) * key_scales[part]);
-                    value_levels[v][i] = rounded((AT(values + at + v * LANES) - value_lows[part]) * value_scales[part] - SIGNED_LEVELS);
+                    key_levels[v] = rounded((AT(keys + at + v * LANES) - key_lows[part]) * key_scales[part] + KEY_LOW);
+                    value_levels[v][i] = rounded((AT(values + at + v * LANES) - value_lows[part]) * value_scales[part] + VALUE_LOW);
                 }
                 store_key(key_words + ((token + i) * size + j) / PER_WORD, key_levels);
             }
@@ -141,13 +126,13 @@ INLINE Floats quantise_queries(const float *q, long stride, int rows, int head, 
             high = most(high, most(most(a, b), -least(a, b)));
         }
     }
-    Floats scale = SIGNED_LEVELS / high;
+    Floats scale = SIGNED_LARGEST / high;
     for (int j = 0; j < size; j += PER_WORD) {
         Ints levels[PER_WORD];
         EACH(i, PER_WORD) levels[i] = rounded(channels[j + i] * scale);
         words[j / PER_WORD] = interleaved(levels, 1);
     }
-    return high * (OCTAVE * (float)M_LOG2E / SIGNED_LEVELS / KEY_LEVELS / sqrtf(size));
+    return high * (OCTAVE * (float)M_LOG2E / SIGNED_LARGEST / LARGEST / sqrtf(size));
 }
 
 /* Returns each query's highest score. */
@@ -158,7 +143,7 @@ INLINE Floats score_keys(const Word *keys, int count, const Ints *queries, int s
         Ints sums[KEYS];
         EACH(k, KEYS) sums[k] = (Ints){0};
         for (int word = 0; word < words; word += 8)
-            EACH(w, 8) EACH(k, KEYS) sums[k] = dot(sums[k], word_at(keys + k * words + word + w), queries[word + w]);
+            EACH(w, 8) EACH(k, KEYS) sums[k] = dot_keys(sums[k], word_at(keys + k * words + word + w), queries[word + w]);
         EACH(k, KEYS) {
             scores[key + k] = floats(sums[k]) * scale;
             highs[k % 2] = most(highs[k % 2], scores[key + k]);
@@ -181,9 +166,9 @@ INLINE Floats mask_window(Floats *scores, int count, int offset, int reach) {
     return high;
 }
 
-/* Just under SHARE_LEVELS times 2 to the power of a score that is at most 0, within 0.2%. */
+/* Just under LARGEST times 2 to the power of a score that is at most 0, within 0.2%. */
 INLINE Ints share_of(Floats score) {
-    const float top = SHARE_LEVELS / 1.002f;
+    const float top = LARGEST / 1.002f;
     Ints bits = rounded(most(score, all(-30 * OCTAVE)));
     Floats mantissa = (Floats)((bits & 0x007fffff) | 0x3f800000);
     Floats power = (0.33718944f * top * mantissa - 0.01674260f * top) * mantissa + 0.68127793f * top;
@@ -198,7 +183,7 @@ INLINE Floats share_out(const Floats *scores, int count, Floats high, Ints *shar
         Ints levels[PER_WORD];
         EACH(i, PER_WORD) levels[i] = share_of(scores[key + i] - high);
         shares[key / PER_WORD] = interleaved(levels, 0);
-        sum = PER_WORD == 4 ? dot(sum, shares[key / PER_WORD], ones) : dot(sum, ones, shares[key / PER_WORD]);
+        sum = dot_shares(sum, shares[key / PER_WORD], ones);
     }
     return floats(sum);
 }
@@ -214,8 +199,8 @@ INLINE void add_values(const Word *shares, const Word *values, int count, int ro
                 Ints left = INTS_AT(values + word * size + j), right = INTS_AT(values + word * size + j + LANES);
                 EACH(r, QUERIES) {
                     Ints share = word_at(shares + word * LANES + row + r);
-                    products[r][0] = dot(products[r][0], share, left);
-                    products[r][1] = dot(products[r][1], share, right);
+                    products[r][0] = dot_shares(products[r][0], share, left);
+                    products[r][1] = dot_shares(products[r][1], share, right);
                 }
             }
             EACH(r, QUERIES) EACH(v, 2) {
@@ -250,9 +235,9 @@ INLINE void attend_head(int head, int width, const int size, int rows, int count
         }
         Floats reciprocal = 1 / total;
         for (int j = 0; j < size; j += LANES) {
-            Floats half = range_of(s, width + head + j) / 2, middle = AT(s->channel_lows + width + head + j) + half;
-            Floats step = half * (1.0f / SIGNED_LEVELS);
-            for (int r = 0; r < here; r++) AT(q + r * stride + j) = sums[(r * size + j) / LANES] * reciprocal[r] * step + middle;
+            Floats step = range_of(s, width + head + j) * (0.5f / SIGNED_LARGEST);
+            Floats zero = AT(s->channel_lows + width + head + j) - VALUE_LOW * step;
+            for (int r = 0; r < here; r++) AT(q + r * stride + j) = sums[(r * size + j) / LANES] * reciprocal[r] * step + zero;
         }
     }
 }

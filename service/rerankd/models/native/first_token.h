@@ -4,7 +4,7 @@
  * to the mean of the states. There is so little to do that it is all done in fp32.
  */
 #pragma once
-#include "attention.h"
+#include "model.h"
 
 /* The weights of LANES outputs for one input. */
 INLINE Floats weights_of(const Linear *linear, long output, long four, const int byte) {
@@ -36,8 +36,8 @@ static void fold_keys(const Linear *linear, const float *query, int first, int s
 
 /* Turns base-2 logarithms into shares that add up to 1. */
 static void softmax(float *scores, int count) {
-    AT(scores + count) = all(MASKED);
-    Floats highs = all(MASKED), sum = {0};
+    AT(scores + count) = all(-INFINITY);
+    Floats highs = all(-INFINITY), sum = {0};
     for (int j = 0; j < count; j += LANES) highs = most(highs, AT(scores + j));
     float high = most_of(highs);
     for (int j = 0; j < count; j += LANES) sum += AT(scores + j) = power_of_two(AT(scores + j) - high);

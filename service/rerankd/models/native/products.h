@@ -2,7 +2,7 @@
 #pragma once
 #include "block.h"
 
-/* A smoothed activation becomes low + step * byte, with a low and a step for each row. Each pass takes all the rows, so
+/* A smoothed activation becomes low + step * byte, with a low and a step for each row. It takes a tile's rows together, so
  * that none waits for its own reductions and divisions. */
 static void quantise(const Linear *linear, const float *from, long stride, int rows, Scratch *s) {
     const long inputs = linear->inputs;

@@ -26,6 +26,7 @@
 
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 typedef int16_t Shorts __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
 typedef int32_t Word __attribute__((may_alias));
 
@@ -35,14 +36,9 @@ typedef int32_t Word __attribute__((may_alias));
  *   most, least       of two vectors, lane by lane; what a NaN gives differs between architectures
  *   sum_of, most_of   of one vector's lanes
  *   rounded, floats   to the nearest integers, with ties to even, and back; the values must fit in 32 bits
- *   store_shorts      a vector as shorts, saturated
  *   store_block       16 integers of at most LEVELS as bytes, with 0 for a negative one
- *   dot_shorts        adds to every lane the dot product of its two shorts in `b` and the two in `a`
- *   first_bytes, more_bytes, end_block
- *                     do the same for a block of unsigned bytes in `a` and signed ones in `b`: first_bytes takes the
- *                     block's first four, more_bytes each further four, and end_block gives the new sum
  *
- * In those products, `a` must come from word_at. */
+ * Each also has its own integer dot products, which only block.h and attention.h use. */
 #ifdef __aarch64__
 #include "simd_arm.h"
 #else
@@ -53,6 +49,31 @@ INLINE Floats from_bfloat16(const uint16_t *at) { return (Floats)(__builtin_conv
 INLINE int smaller(int a, int b) { return a < b ? a : b; }
 INLINE int larger(int a, int b) { return a > b ? a : b; }
 INLINE int rounded_up(int value, int step) { return (value + step - 1) / step * step; }
+
+#if LANES == 16
+#define ZIPPED(i) i, i + 16, i + 1, i + 17, i + 2, i + 18, i + 3, i + 19, i + 4, i + 20, i + 5, i + 21, i + 6, i + 22, i + 7, i + 23
+#elif LANES == 8
+#define ZIPPED(i) i, i + 8, i + 1, i + 9, i + 2, i + 10, i + 3, i + 11
+#else
+#define ZIPPED(i) i, i + 4, i + 1, i + 5
+#endif
+#ifdef __clang__
+#define ZIP(a, b, from) __builtin_shufflevector(a, b, ZIPPED(from))
+#else
+#define ZIP(a, b, from) __builtin_shuffle(a, b, (Ints){ZIPPED(from)})
+#endif
+
+/* Of LANES vectors. */
+INLINE void transpose(Floats *x) {
+    EACH(pass, __builtin_ctz(LANES)) {
+        Floats zipped[LANES];
+        EACH(i, LANES / 2) {
+            zipped[2 * i] = ZIP(x[i], x[i + LANES / 2], 0);
+            zipped[2 * i + 1] = ZIP(x[i], x[i + LANES / 2], LANES / 2);
+        }
+        EACH(i, LANES / 2) EACH(half, 2) x[2 * i + half] = zipped[2 * i + half];
+    }
+}
 
 /* Within 0.0002, by an odd polynomial for the normal distribution between -4 and 4. */
 INLINE Floats gelu(Floats x) {

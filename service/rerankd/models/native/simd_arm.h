@@ -6,28 +6,15 @@
 #ifdef __ARM_FEATURE_MATMUL_INT8
 #define TILE_ROWS 6
 #define LEVELS 255
-INLINE Ints more_bytes(Ints block, Ints a, Ints b) { return vusdotq_s32(block, (uint8x16_t)a, (int8x16_t)b); }
 #else
 #define TILE_ROWS 4
 /* sdot reads both sides as signed, so activations have 7 bits, as they do in AVX2. */
 #define LEVELS 127
-INLINE Ints more_bytes(Ints block, Ints a, Ints b) { return vdotq_s32(block, (int8x16_t)a, (int8x16_t)b); }
 #endif
-INLINE Ints first_bytes(Ints sum, Ints a, Ints b) { return more_bytes(sum, a, b); }
-INLINE Ints end_block(Ints sum, Ints block) { return block; }
 
-/* NEON has no product of pairs, so `b` is split into its first and second shorts, once for all of a tile's rows. */
-INLINE Ints dot_shorts(Ints sum, Ints a, Ints b) {
-    int16x4_t firsts = vmovn_s32(b), seconds = vshrn_n_s32(b, 16);
-#ifdef __clang__
-    return vmlal_laneq_s16(vmlal_laneq_s16(sum, firsts, (int16x8_t)a, 0), seconds, (int16x8_t)a, 1);
-#else
-    /* Given the intrinsics, GCC copies `a` to every lane, and each sum to another register. */
-    __asm__("smlal %0.4s, %1.4h, %2.h[0]" : "+w"(sum) : "w"(firsts), "x"(a[0]));
-    __asm__("smlal %0.4s, %1.4h, %2.h[1]" : "+w"(sum) : "w"(seconds), "x"(a[0]));
-    return sum;
-#endif
-}
+/* Each adds to every lane the dot product of its four bytes in `a` and in `b`. */
+INLINE Ints dot_signed(Ints sum, Ints a, Ints b) { return vdotq_s32(sum, (int8x16_t)a, (int8x16_t)b); }
+INLINE Ints dot_unsigned(Ints sum, Ints a, Ints b) { return (Ints)vdotq_u32((uint32x4_t)sum, (uint8x16_t)a, (uint8x16_t)b); }
 
 INLINE Floats all(float value) { return vdupq_n_f32(value); }
 INLINE Ints word_at(const void *pointer) { return vdupq_n_s32(*(const Word *)pointer); }
@@ -39,5 +26,7 @@ INLINE Floats floats(Ints x) { return vcvtq_f32_s32(x); }
 INLINE float sum_of(Floats x) { return vaddvq_f32(x); }
 INLINE float most_of(Floats x) { return vmaxvq_f32(x); }
 INLINE uint8x8_t narrowed(Ints low, Ints high) { return vqmovun_s16(vqmovn_high_s32(vqmovn_s32(low), high)); }
-INLINE void store_shorts(int16_t *to, Ints x) { *(Shorts *)to = vqmovn_s32(x); }
 INLINE void store_block(uint8_t *to, const Ints *x) { vst1q_u8(to, vcombine_u8(narrowed(x[0], x[1]), narrowed(x[2], x[3]))); }
+INLINE void store_signed_block(int8_t *to, const Ints *x) {
+    EACH(half, 2) vst1_s8(to + 8 * half, vqmovn_s16(vqmovn_high_s32(vqmovn_s32(x[2 * half]), x[2 * half + 1])));
+}

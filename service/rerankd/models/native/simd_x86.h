@@ -14,10 +14,12 @@ typedef __m512i Raw;
 typedef __m256i Raw;
 #endif
 
+/* dot_shorts adds to every lane the dot product of its two shorts. Unsigned bytes in `a` and signed ones in `b` are
+ * summed a block at a time: first_bytes takes the block's first four, more_bytes each further four, and end_block gives
+ * the new sum. */
 #ifdef __AVX512VNNI__
 #define LEVELS 255
 /* Given the intrinsics, GCC copies each sum to another register and back. */
-INLINE Ints dot_shorts(Ints sum, Ints a, Ints b) { __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b)); return sum; }
 INLINE Ints more_bytes(Ints block, Ints a, Ints b) { __asm__("vpdpbusd %2, %1, %0" : "+v"(block) : "v"(a), "v"(b)); return block; }
 INLINE Ints first_bytes(Ints sum, Ints a, Ints b) { return more_bytes(sum, a, b); }
 INLINE Ints end_block(Ints sum, Ints block) { return block; }
