@@ -34,6 +34,8 @@ class GivenVocabulary:
         self._documents = documents
         self._chars = min(_MAX_CHARS // max(len(documents), 1), MAX_TEXT_CHARS)
         self._query = query
+        # Once the documents have been split. Hundreds of guesses are then counted, and nearly all are missing.
+        self._held: set[str] | None = None
         self.ordinary = ordinary_words(language)
         self.stems = _analyser(language).stems
 
@@ -53,6 +55,8 @@ class GivenVocabulary:
     def _holding(self, words: Sequence[str]) -> Sequence[int]:
         """The numbers of the documents whose starts hold them all."""
         check_deadline()
+        if self._held is not None and not self._held.issuperset(words):
+            return []
         texts = self._spaced
         numbers: Sequence[int] = range(len(texts))
         for word in words:
@@ -91,6 +95,7 @@ class GivenVocabulary:
         for text in self._spaced:
             check_deadline()
             words.update(text.decode().split())
+        self._held = words
         return sorted(words)
 
 
