@@ -29,8 +29,8 @@ class BufferedHistogram(Histogram):
     def observe_all(self, amounts: ArrayLike) -> None:
         values = np.asarray(amounts, np.float64)
         self._sum.inc(float(values.sum()))
-        counts = np.bincount(np.searchsorted(self._upper_bounds, values))
-        # A NaN sorts past the last bucket, and the library too counts it in none.
+        # The last bucket takes whatever is left, even a NaN.
+        counts = np.bincount(np.searchsorted(self._upper_bounds[:-1], values))
         for bucket, count in zip(self._buckets, counts.tolist(), strict=False):
             if count:
                 bucket.inc(count)
