@@ -14,6 +14,7 @@ from tokenizers import Tokenizer
 
 from rerankd.index.filters import Filter
 from rerankd.index.scopes import Scope
+from rerankd.ranking.columns import Column
 from rerankd.ranking.fusion import ArmHits
 
 # When, by time.monotonic, the request that an arm or a store is working for stops waiting. Remote ones give up then.
@@ -111,9 +112,13 @@ class MemoryHits(ArmHits):
     aliases: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
-def rounded(scores: ArrayLike) -> list[float]:
+def score_column(scores: ArrayLike) -> Column[float]:
     """An arm's scores as it gives them. More places would be noise, and would lengthen every record."""
-    return np.asarray(scores, np.float64).round(6).tolist()  # type: ignore[no-any-return]
+    return Column(np.asarray(scores, np.float64).round(6))
+
+
+def rounded(scores: ArrayLike) -> list[float]:
+    return list(score_column(scores))
 
 
 class Arm(Protocol):

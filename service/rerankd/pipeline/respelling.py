@@ -108,6 +108,7 @@ def _merged(respelled: ArmHits, typed: ArmHits, depth: int) -> ArmHits:
         scores=best.scores,
         others=others if respelled.others else None,
         by_passage=by_passage if respelled.by_passage else None,
+        passages_bytes=sum(hits.size_bytes for hits in lists),
     )
 
 

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int8]
+# One that is missing is None, or NaN.
+Scores = Sequence[float | None] | Floats
 
 # How the two arms' scaled scores make the one that gives a candidate its say in agreement.
 _ARM_SHARES = {"lexical": 0.4, "dense": 0.6}
@@ -26,10 +28,10 @@ class Scale(NamedTuple):
     low: float
     high: float
 
-    def of(self, scores: Sequence[float | None]) -> Floats:
+    def of(self, scores: Scores) -> Floats:
         """A missing score is 0."""
         # Halved, so that the difference of two scores cannot overflow.
-        halves = np.array(scores, np.float64) / 2
+        halves = np.asarray(scores, np.float64) / 2
         span = self.high / 2 - self.low / 2
         scaled = (halves - self.low / 2) / span if span > 0 else halves * 0 + 1
         return np.where(np.isnan(halves), 0.0, scaled)
@@ -86,7 +88,7 @@ class Evidence:
     def of(
         cls,
         count: int,
-        scores: Mapping[str, Sequence[float | None]],
+        scores: Mapping[str, Scores],
         scales: Mapping[str, Scale],
         boosts: Mapping[str, Floats],
         vectors: Codes | None = None,
@@ -94,7 +96,8 @@ class Evidence:
         learned: Mapping[str, Floats] = {},
     ) -> "Evidence":
         """From scores as their sources gave them. Those with no scale are used as they are."""
-        given = {name: values for name, values in scores.items() if any(value is not None for value in values)}
+        arrays = {name: np.asarray(values, np.float64) for name, values in scores.items()}
+        given = {name: values for name, values in arrays.items() if not np.isnan(values).all()}
         scaled = {name: scales.get(name, Scale(0, 1)).of(values) for name, values in given.items()}
         return cls(count, {**scaled, **learned}, boosts, vectors, agreements)
 

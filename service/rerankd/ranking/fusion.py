@@ -1,15 +1,24 @@
 """Chooses a Search's candidates from its arms' lists."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import count
+from itertools import accumulate
 
-from rerankd.ranking.evidence import Scale, scale_of
+import numpy as np
+from numpy.typing import NDArray
+
+from rerankd.ranking.columns import Column, array_of, numbered
+from rerankd.ranking.evidence import Floats, Scale, scale_of
+
+Places = NDArray[np.int64]
 
 RRF_CONSTANT = 60
 # The most candidates that the memory may bring in. Its other votes still count, for those that the arms found.
 _MAX_REMEMBERED = 10
+# For an id, a passage's number and a score.
+_COLUMN_BYTES_A_HIT = 24
+_LIST_BYTES_A_HIT = 120
 
 
 class ArmName(StrEnum):
@@ -46,6 +55,13 @@ class ArmHits:
     from_ranks: bool = field(default=False, kw_only=True)
     # The score of a document that has nothing to do with the query.
     floor: float = field(default=0.0, compare=False, kw_only=True)
+    # About how much memory `others` and `by_passage` keep.
+    passages_bytes: int = field(default=0, compare=False, repr=False, kw_only=True)
+
+    @property
+    def size_bytes(self) -> int:
+        hit_bytes = _COLUMN_BYTES_A_HIT if isinstance(self.doc_ids, Column) else _LIST_BYTES_A_HIT
+        return len(self.doc_ids) * hit_bytes + self.passages_bytes
 
 
 @dataclass(slots=True)
@@ -63,6 +79,38 @@ def scales_of(arms: Mapping[ArmName, ArmHits]) -> dict[str, Scale]:
     return {name: scale_of(one.scores[0], one.scores[-1], len(one.scores), one.floor) for name, one in lists.items()}
 
 
+@dataclass(frozen=True, slots=True)
+class FusedColumns:
+    """Candidates, best first, with a column for each part of a `Fused`."""
+
+    doc_ids: Sequence[str]
+    passages: Sequence[int]
+    # 0 where the arm did not find the document.
+    ranks: Mapping[ArmName, Sequence[int]]
+    # NaN there. An arm that gave no scores is left out.
+    scores: Mapping[ArmName, Floats]
+
+    @classmethod
+    def of(cls, fused: Sequence[Fused]) -> "FusedColumns":
+        ranks = {name: [one.ranks.get(name, 0) for one in fused] for name in ArmName}
+        scores = {name: np.array([one.scores.get(name, np.nan) for one in fused], np.float64) for name in ArmName}
+        return cls([one.doc_id for one in fused], [one.passage for one in fused], ranks, scores)
+
+    def __len__(self) -> int:
+        return len(self.doc_ids)
+
+    def rows(self, positions: Iterable[int]) -> list[Fused]:
+        fused = {position: Fused(self.doc_ids[position], self.passages[position], {}, {}) for position in positions}
+        for name, ranks in self.ranks.items():
+            scores = self.scores[name].tolist() if name in self.scores else None
+            for position, one in fused.items():
+                if ranks[position]:
+                    one.ranks[name] = ranks[position]
+                    if scores:
+                        one.scores[name] = scores[position]
+        return list(fused.values())
+
+
 def fuse(
     arms: Mapping[ArmName, ArmHits], weights: Mapping[ArmName, float], depth: int, fusion: Fusion = Fusion.RRF
 ) -> list[Fused]:
@@ -71,61 +119,93 @@ def fuse(
     A weight defaults to 1, and 0 leaves the arm out. Ties go to the lexical arm's order, then the dense arm's. The
     memory's best documents take the last places if they have none, and the ranker then decides how far they rise.
     """
+    fused = fuse_columns(arms, weights, depth, fusion)
+    return fused.rows(range(len(fused)))
+
+
+def fuse_columns(
+    arms: Mapping[ArmName, ArmHits], weights: Mapping[ArmName, float], depth: int, fusion: Fusion = Fusion.RRF
+) -> FusedColumns:
+    """As `fuse`, with nothing made for each candidate but its id."""
     used = {name: arms[name] for name in ArmName if name in arms and weights.get(name, 1.0) > 0}
-    ranks = {name: dict(zip(hits.doc_ids, count(1))) for name, hits in used.items()}
-    totals = _by_rank(used, ranks, weights, depth) if fusion is Fusion.RRF else _by_score(used, weights)
-    best = sorted(totals, key=totals.__getitem__, reverse=True)[:depth]
-    if memory := used.get(ArmName.MEMORY):
+    found = {name: hits for name, hits in used.items() if hits.doc_ids}
+    if not found:
+        return FusedColumns([], [], {}, {})
+    columns = numbered([hits.doc_ids for hits in found.values()])
+    # The arms' lists, end to end. A document goes by the place where it first comes there.
+    documents = np.concatenate([column.array for column in columns])
+    firsts = _first_places(documents)
+    ends = accumulate(map(len, columns))
+    places = {name: firsts[end - len(hits.doc_ids) : end] for (name, hits), end in zip(found.items(), ends, strict=True)}
+
+    best = _best(places, _votes(found, weights, fusion), len(documents), depth)
+    if ArmName.MEMORY in found:
         room = depth if len(used) == 1 else min(_MAX_REMEMBERED, (depth + 3) // 5)
-        best = _joined(best, memory.doc_ids[:room], depth)
+        best = np.array(_joined(best.tolist(), places[ArmName.MEMORY][:room].tolist(), depth), np.intp)
 
-    fused = []
-    for doc_id in best:
-        one = Fused(doc_id, 0, {}, {})
-        best_rank = 0
-        for name, of_arm in ranks.items():
-            if rank := of_arm.get(doc_id):
-                hits = used[name]
-                one.ranks[name] = rank
-                if hits.scores:
-                    one.scores[name] = hits.scores[rank - 1]
-                if name is not ArmName.MEMORY and (not best_rank or rank < best_rank):
-                    best_rank = rank
-                    one.passage = hits.passages[rank - 1]
-        fused.append(one)
-    return fused
-
-
-def _by_rank(
-    arms: Mapping[ArmName, ArmHits],
-    ranks: Mapping[ArmName, dict[str, int]],
-    weights: Mapping[ArmName, float],
-    depth: int,
-) -> dict[str, float]:
-    used = [name for name in INDEX_ARMS if name in arms]
-    # A document that one arm alone found, and below `depth`, loses to all those above it there.
-    contenders = ranks.get(ArmName.LEXICAL, {}).keys() & ranks.get(ArmName.DENSE, {}).keys()
-    contenders.update(*(arms[name].doc_ids[:depth] for name in used))
-    totals: dict[str, float] = {}
-    for name in used:
-        weight = weights.get(name, 1.0)
-        of_arm = ranks[name]
-        for doc_id in filter(contenders.__contains__, of_arm):
-            totals[doc_id] = totals.get(doc_id, 0.0) + weight / (RRF_CONSTANT + of_arm[doc_id])
-    return totals
+    ranks = {}
+    scores = {}
+    passages = np.zeros(len(best), np.int64)
+    best_ranks = np.full(len(best), len(documents) + 1)
+    for name, hits in found.items():
+        by_place = np.zeros(len(documents), np.int64)
+        by_place[places[name]] = np.arange(1, len(hits.doc_ids) + 1)
+        own = by_place[best]
+        ranks[name] = own.tolist()
+        if hits.scores:
+            scores[name] = np.where(own, array_of(hits.scores, np.float64)[own - 1], np.nan)
+        if name is not ArmName.MEMORY:
+            is_best = (own > 0) & (own < best_ranks)
+            best_ranks[is_best] = own[is_best]
+            passages[is_best] = array_of(hits.passages, np.int64)[own[is_best] - 1]
+    return FusedColumns(columns[0].listed(documents[best]), passages.tolist(), ranks, scores)
 
 
-def _by_score(arms: Mapping[ArmName, ArmHits], weights: Mapping[ArmName, float]) -> dict[str, float]:
-    totals: dict[str, float] = {}
-    for name, scale in scales_of(arms).items():
-        hits = arms[ArmName(name)]
-        weight = weights.get(ArmName(name), 1.0)
-        for doc_id, value in zip(hits.doc_ids, (weight * scale.of(hits.scores)).tolist(), strict=True):
-            totals[doc_id] = totals.get(doc_id, 0.0) + value
-    return totals
+def _first_places(documents: Places) -> Places:
+    """For each entry, the place of the first that is the same."""
+    count = len(documents)
+    # Sorting each with its place in the low bits is several times quicker than a stable argsort.
+    bits = count.bit_length()
+    packed = np.sort((documents << bits) | np.arange(count))
+    places = packed & ((1 << bits) - 1)
+    firsts = np.arange(count)
+    repeats = np.flatnonzero((packed[1:] ^ packed[:-1]) < (1 << bits))
+    # A document is in each list at most once, and each pass takes it back by one list.
+    for _ in INDEX_ARMS:
+        firsts[places[repeats + 1]] = firsts[places[repeats]]
+    return firsts
 
 
-def _joined(best: list[str], remembered: Sequence[str], depth: int) -> list[str]:
-    others = [doc_id for doc_id in best if doc_id not in remembered]
+def _votes(arms: Mapping[ArmName, ArmHits], weights: Mapping[ArmName, float], fusion: Fusion) -> dict[ArmName, Floats]:
+    """What each entry of an index arm's list adds to its document's total."""
+    if fusion is Fusion.SCORE:
+        scales = {ArmName(name): scale for name, scale in scales_of(arms).items()}
+        return {
+            name: weights.get(name, 1.0) * scale.of(array_of(arms[name].scores, np.float64))
+            for name, scale in scales.items()
+        }
+    return {name: _by_rank(weights.get(name, 1.0), len(arms[name].doc_ids)) for name in INDEX_ARMS if name in arms}
+
+
+def _by_rank(weight: float, count: int) -> Floats:
+    return weight / np.arange(RRF_CONSTANT + 1, RRF_CONSTANT + 1 + count, dtype=np.float64)
+
+
+def _best(places: Mapping[ArmName, Places], votes: Mapping[ArmName, Floats], count: int, depth: int) -> Places:
+    """Of the documents that have a vote. Ties go to the earlier place."""
+    totals = np.zeros(count)
+    has_vote = np.zeros(count, np.bool_)
+    for name, values in votes.items():
+        totals[places[name]] += values
+        has_vote[places[name]] = True
+    contenders = np.flatnonzero(has_vote)
+    if 0 < depth < len(contenders):
+        theirs = totals[contenders]
+        contenders = contenders[theirs >= np.partition(theirs, -depth)[-depth]]
+    return contenders[np.argsort(-totals[contenders], kind="stable")[:depth]]
+
+
+def _joined(best: list[int], remembered: Sequence[int], depth: int) -> list[int]:
+    others = [place for place in best if place not in remembered]
     dropped = set(others[depth - len(remembered) :])
-    return [doc_id for doc_id in dict.fromkeys([*best, *remembered]) if doc_id not in dropped]
+    return [place for place in dict.fromkeys([*best, *remembered]) if place not in dropped]

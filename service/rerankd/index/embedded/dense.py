@@ -39,6 +39,8 @@ class DenseArm:
                 if segment.vectors and mask.count:
                     rows, scores = segment.vectors.nearest(vector, mask, k, exact=bool(self._scope.id))
                     found.append((rows + start, scores))
+            if len(found) == 1:
+                return found[0]
             # faiss gives a tie to the later row, and so must this, or compaction would change the order.
             rows, scores = map(np.concatenate, zip(*reversed(found), strict=True))
             best = np.argsort(-scores, kind="stable")[:k]
@@ -47,6 +49,8 @@ class DenseArm:
         return replace(view.best_documents(best_rows, depth), floor=self._spec.unrelated_cosine)
 
     def vectors(self, keys: Keys) -> Vectors:
+        if len(self._segments.segments) == 1:
+            return _vectors_of(self._segments.segments[0], keys)
         return np.array(self._segments.read(keys, _vectors_of), np.float32).reshape(len(keys), self._spec.dimension)
 
 

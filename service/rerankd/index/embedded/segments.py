@@ -20,8 +20,9 @@ from rerankd.index.embedded.postings import Postings
 from rerankd.index.embedded.rows import RowArray, Rows, ScoredRows
 from rerankd.index.filter_keys import KINDS
 from rerankd.index.filters import Filter
-from rerankd.index.protocols import HEAD_SLACK, WIDENING, Passage, rounded
+from rerankd.index.protocols import HEAD_SLACK, WIDENING, Passage, rounded, score_column
 from rerankd.index.scopes import EVERYTHING, Scope
+from rerankd.ranking.columns import Column
 from rerankd.ranking.fusion import ArmHits
 
 if TYPE_CHECKING:
@@ -98,10 +99,9 @@ class ScopeView:
         """
         if depth <= 0 or not self.row_count:
             return ArmHits([], [])
-        ids = [segment.rows.row_ids for segment in self.segments]
         if self.row_count == self.document_count:
             rows, scores = best_rows(depth)
-            return ArmHits(self._at(rows, ids).tolist(), [0] * len(rows), rounded(scores))
+            return ArmHits(Column(rows, self), Column(np.zeros(len(rows), np.int32)), score_column(scores))
         per_document = self.row_count / self.document_count
         k = math.ceil(depth * min(1 + (per_document - 1) * HEAD_SLACK, _MAX_FIRST_GUESS))
         while True:
@@ -113,14 +113,23 @@ class ScopeView:
                 break
             k *= WIDENING
         best = np.sort(firsts)[:depth]
-        doc_ids = self._at(rows[best], ids)
         others = partial(self._among, first_rows, numbers)
 
         def by_passage(count: int) -> ArmHits:
-            return ArmHits(self._at(rows[:count], ids).tolist(), numbers[:count].tolist(), rounded(scores[:count]))
+            return ArmHits(self.labels(rows[:count]).tolist(), numbers[:count].tolist(), rounded(scores[:count]))
 
-        passages = numbers[best].tolist()
-        return ArmHits(doc_ids.tolist(), passages, rounded(scores[best]), others=others, by_passage=by_passage)
+        return ArmHits(
+            Column(first_rows[best], self),
+            Column(numbers[best]),
+            score_column(scores[best]),
+            others=others,
+            by_passage=by_passage,
+            passages_bytes=rows.nbytes + scores.nbytes + numbers.nbytes + first_rows.nbytes,
+        )
+
+    def labels(self, rows: RowArray) -> NDArray[Any]:
+        """The id of each row's document."""
+        return self._at(rows, [segment.rows.row_ids for segment in self.segments])
 
     def _at(self, rows: RowArray, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
         """The values for these rows, given an array for each segment."""
