@@ -9,6 +9,7 @@ import heapq
 import random
 import selectors
 from collections import defaultdict
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -20,7 +21,7 @@ from rerankd.config.settings import Config
 from rerankd.index.build.build import lexical_spec
 from rerankd.index.manifest import Settings
 from rerankd.index.protocols import Passage
-from rerankd.pipeline import cascade, cutting, first_stage, load, outcome, pace, pipeline, sources, turnstile
+from rerankd.pipeline import cascade, cutting, first_stage, load, outcome, pace, parts, pipeline, sources, turnstile
 from rerankd.pipeline.request import GivenDocument, Request
 from rerankd.ranking.fusion import ArmHits, ArmName
 from rerankd.scoring import pairs, scheduler, stage
@@ -69,14 +70,22 @@ class Loop(asyncio.SelectorEventLoop):
         return self.call_soon(callback, *arguments)
 
     def run_in_executor(self, pool, work, *arguments):
+        return asyncio.wrap_future(self.submit(pool, work, *arguments))
+
+    def submit(self, pool, work, *arguments):
         start = max(self.clock.now, heapq.heappop(self._free_at[pool]))
         heapq.heappush(self._free_at[pool], start + STEP_S)
+        future = Future()
+        self.call_at(start + STEP_S, lambda: future.cancelled() or future.set_result(work(*arguments)))
+        return future
 
-        async def run():
-            await asyncio.sleep(start + STEP_S - self.clock.now)
-            return work(*arguments)
 
-        return self.create_task(run())
+class Pool:
+    def __init__(self, threads, name):
+        pass
+
+    def submit(self, work, *arguments):
+        return asyncio.get_running_loop().submit(self, work, *arguments)
 
 
 class Model:
@@ -175,6 +184,8 @@ def simulate(monkeypatch, sent_s, call="rerank", slowdown=lambda time_s: 1.0, se
         monkeypatch.setattr(module, "time", clock)
     for module in (scheduler, stage):
         monkeypatch.setattr(module, "work_clock", lambda model: clock.monotonic)
+    monkeypatch.setattr(parts, "time", clock)
+    monkeypatch.setattr(parts, "ThreadPoolExecutor", Pool)
     config, began = Config(score_cache_size=0, **settings), clock.now
 
     def noise(now):

@@ -86,6 +86,11 @@ class Budget:
         return max(self.work_by, (self.work_by + self.due) / 2)
 
     @property
+    def reading_by(self) -> float:
+        """Nothing can be sent without the passages, so they have until the reply is due."""
+        return max(self.first_stage_by, self.due)
+
+    @property
     def scoring_by(self) -> float:
         return self.work_by - self.finishing_s if self.scores else self.arrived
 
@@ -104,6 +109,10 @@ class Budget:
     def arms_by(self, now: float) -> float:
         """When to go on without a late arm, if another has answered."""
         return now + (self.first_stage_by - now) * _ARM_SHARE
+
+    def can_repeat(self, took_s: float, now: float) -> bool:
+        """Whether a first stage that fell short in this time could be given twice as long."""
+        return self.first_stage_by - now > 2 * took_s
 
     def signal_by(self, now: float) -> float:
         """When to go on without a signal that the reply can do without."""

@@ -1,15 +1,75 @@
 """From fused ids to candidates, with their passages and their vectors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+from typing import NamedTuple
 
+from rerankd.config.settings import Config
 from rerankd.index.filters import Filter
-from rerankd.index.protocols import Passage, PassageStore, VectorArm
-from rerankd.pipeline.outcome import Candidate
+from rerankd.index.protocols import Passage, PassageStore, VectorArm, is_blank
+from rerankd.pipeline.outcome import Candidate, Candidates
 from rerankd.ranking.evidence import Codes, quantised
-from rerankd.ranking.fusion import Fused
+from rerankd.ranking.fusion import ArmHits, ArmName, Fused, FusedColumns, fuse_columns
+from rerankd.ranking.passage_fusion import fuse_passages, passage_lists
+from rerankd.ranking.target import Target
+
+
+class Head(NamedTuple):
+    """The best of the arms' lists. `Retrieved` explains its fields."""
+
+    arms: Mapping[ArmName, ArmHits]
+    passage_arms: Mapping[ArmName, ArmHits]
+    candidates: list[Candidate] | Candidates
+    # Whether the store lacked some of them.
+    is_short: bool = False
+    vectors: Codes | None = None
+
+
+def head_of(
+    arms: Mapping[ArmName, ArmHits],
+    weights: Mapping[ArmName, float],
+    store: PassageStore,
+    where: Filter,
+    target: Target,
+    config: Config,
+    read_count: int | None,
+) -> Head:
+    """It reads that many of the passages, or all. With a back end it always reads all, since some may be left out."""
+    per_document = target.candidate_passages
+    if lists := passage_lists(arms, config.arm_depth, per_document):
+        memory = arms.get(ArmName.MEMORY)
+        fused = FusedColumns.of(fuse_passages(lists, memory, weights, target.retrieve_k, config.fusion, per_document))
+    else:
+        fused = fuse_columns(arms, weights, target.retrieve_k, config.fusion)
+    if config.embedded_store and not config.milvus_url:
+        unread = Candidates(fused, partial(fetch_candidates, store))
+        unread.read(range(len(fused))[:read_count])
+        return Head(arms, lists, unread)
+
+    candidates = fetch_candidates(store, fused.rows(range(len(fused))), where)
+    # Milvus may have been loaded with blank passages, which are known as such only once they are read.
+    of_milvus = [one for one in candidates if config.milvus_url and ArmName.DENSE in one.arm_ranks]
+    if blank := {one.id for one in of_milvus if is_blank(one.scored_text)}:
+        arms = {**arms, ArmName.DENSE: _without(arms[ArmName.DENSE], blank)}
+        return head_of(arms, weights, store, where, target, config, read_count)
+    return Head(arms, lists, candidates, is_short=len(candidates) < len(fused))
+
+
+def _without(hits: ArmHits, doc_ids: set[str]) -> ArmHits:
+    kept = [doc_id not in doc_ids for doc_id in hits.doc_ids]
+    return replace(
+        hits,
+        doc_ids=list(compress(hits.doc_ids, kept)),
+        passages=list(compress(hits.passages, kept)),
+        scores=list(compress(hits.scores, kept)),
+    )
 
 
 def vectors_of(dense: VectorArm, candidates: Sequence[Candidate]) -> Codes:
+    if isinstance(candidates, Candidates):
+        return quantised(dense.vectors(list(zip(candidates.fused.doc_ids, candidates.fused.passages, strict=True))))
     return quantised(dense.vectors([(one.id, one.passage) for one in candidates]))
 
 

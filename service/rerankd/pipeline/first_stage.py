@@ -1,84 +1,35 @@
 """Runs a Search's arms side by side, on threads of their own so that they never wait behind reranking."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from itertools import compress, count
+from itertools import count
 from typing import TypeVar, cast
 
-from rerankd.common.errors import (
-    InputError,
-    LateError,
-    NotConfiguredError,
-    OverloadedError,
-    Refusal,
-    RerankdError,
-    UnavailableError,
-)
-from rerankd.common.throttle import Throttle
+from rerankd.common.errors import InputError, NotConfiguredError, OverloadedError, Refusal, UnavailableError
 from rerankd.config.settings import Config
 from rerankd.index.filters import Filter, value_count
 from rerankd.index.memory.memory import MemoryArm
-from rerankd.index.protocols import DEADLINE, Arm, IndexArm, PartialHits, Passage, PassageStore, VectorArm, is_blank
-from rerankd.index.query_vectors import QUERY_VECTORS, QueryVectors
+from rerankd.index.protocols import Arm, IndexArm, PartialHits, Passage, PassageStore, VectorArm
+from rerankd.index.query_vectors import QueryVectors
 from rerankd.pipeline.budget import Budget, wait_s
-from rerankd.pipeline.candidates import fetch_candidates, vectors_of
-from rerankd.pipeline.outcome import Candidate, Retrieved, Span
-from rerankd.pipeline.pace import Lateness, Pace, Stopwatch, Turn
+from rerankd.pipeline.candidates import Head, head_of, vectors_of
+from rerankd.pipeline.first_stage_cache import FirstStageCache
+from rerankd.pipeline.outcome import Candidate, Candidates, Retrieved, Span
+from rerankd.pipeline.pace import Lateness, Pace, Turn
+from rerankd.pipeline.parts import FirstStagePart, any_ended, result_by
 from rerankd.pipeline.request import MAX_READ_QUERY_CHARS, Request
 from rerankd.pipeline.respelling import Respellers, search_arm
-from rerankd.ranking.evidence import Codes
-from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName, Fused, fuse
-from rerankd.ranking.passage_fusion import fuse_passages, passage_lists
+from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target
 
-log = logging.getLogger(__name__)
-
-_LARGE_FILTER_VALUES = 500
+LARGE_FILTER_VALUES = 500
 
 T = TypeVar("T")
-
-
-class _Part:
-    """An arm or the store. Each has threads of its own, so one that hangs cannot hold up the others."""
-
-    def __init__(self, name: str, backend: str | None, config: Config, threads: int) -> None:
-        """`threads` is for work done in this process. A thread that calls a back end mostly waits, so more are kept."""
-        self.name = f"{name}, on {backend}," if backend else name
-        self.watch = Stopwatch(remote=bool(backend))
-        self._throttle = Throttle()
-        self.pool = ThreadPoolExecutor(config.engine_threads if backend else threads, name.replace(" ", "-"))
-
-    def start(self, work: Callable[[], T], deadline: float, vectors: QueryVectors | None = None) -> asyncio.Future[T]:
-        def run() -> T:
-            DEADLINE.set(deadline)
-            QUERY_VECTORS.set(vectors)
-            with self.watch.timing():
-                return work()
-
-        return asyncio.get_running_loop().run_in_executor(self.pool, run)
-
-    def log_failure(self, error: BaseException) -> None:
-        if self._throttle.allows():
-            if isinstance(error, RerankdError):
-                log.error("the %s failed: %s", self.name, error)
-            else:
-                log.error("the %s failed", self.name, exc_info=error)
-
-    def too_late(self, turn: Turn) -> RerankdError:
-        """For a request that cannot do without it."""
-        late = f"the {self.name} did not answer within the budget of {turn.budget.total_s * 1000:.4g} ms"
-        match self.watch.lateness(turn, time.monotonic()):
-            case Lateness.LOAD:
-                return OverloadedError(f"{late}, since the server is busy", Refusal.FIRST_STAGE_LATE)
-            case Lateness.BUDGET if not self.watch.remote:
-                return LateError(f"{late}, which is too short for it even on an idle server")
-        return LateError(late)
 
 
 class FirstStage:
@@ -90,10 +41,11 @@ class FirstStage:
         # Of searches that skip the dense arm, whose query embedding is most of the first stage's work.
         self.lexical_pace = Pace(overlap if opensearch else 0)
         backends = {ArmName.LEXICAL: opensearch, ArmName.DENSE: milvus, ArmName.MEMORY: opensearch}
-        self._arms = {name: _Part(f"{name} arm", on, config, threads) for name, on in backends.items()}
-        self._store = _Part("passage store", None if config.embedded_store else "OpenSearch", config, threads)
-        self._filters = _Part("filter", None, config, threads)
+        self._arms = {name: FirstStagePart(f"{name} arm", on, config, threads) for name, on in backends.items()}
+        self._store = FirstStagePart("passage store", None if config.embedded_store else "OpenSearch", config, threads)
+        self._filters = FirstStagePart("filter", None, config, threads)
         self.respellers = Respellers(config.engine_threads if opensearch else threads)
+        self.cache = FirstStageCache(config.score_cache_size, remote=bool(opensearch or milvus))
         self.suggest_pace = Pace()
         # Suggests queue here and not in the memory arm's pool, where a Search or a Rerank would wait behind them all.
         self._suggest_turns = asyncio.Semaphore(threads)
@@ -106,17 +58,18 @@ class FirstStage:
         target: Target,
         config: Config,
         turn: Turn,
+        read_count: int | None = None,
     ) -> Retrieved:
+        """With `read_count`, the passages past that many candidates may be left for `read`."""
         wanted = arm_weights(arms, target, config)
         began = time.monotonic()
         scope = request.access.scope
-        where = _filter_of(request)
-        if config.embedded_store and value_count(where) > _LARGE_FILTER_VALUES:
+        where = filter_of(request)
+        if config.embedded_store and value_count(where) > LARGE_FILTER_VALUES:
             await self._evaluate(store, where, turn)
         start = time.monotonic()
         pace, weights, reasons = self._admit(wanted, request, turn, start)
         spans: dict[ArmName, Span] = {}
-        passage_arms: dict[ArmName, ArmHits] = {}
         remote_vectors = bool(config.milvus_url)
 
         def search(name: ArmName) -> ArmHits:
@@ -128,44 +81,50 @@ class FirstStage:
             spans[name] = Span(began, time.monotonic())
             return found
 
-        def fused() -> list[Fused]:
-            per_document = target.candidate_passages
-            passage_arms.update(passage_lists(hits, config.arm_depth, per_document))
-            if not passage_arms:
-                return fuse(hits, weights, target.retrieve_k, config.fusion)
-            memory = hits.get(ArmName.MEMORY)
-            return fuse_passages(passage_arms, memory, weights, target.retrieve_k, config.fusion, per_document)
+        def head(hits: Mapping[ArmName, ArmHits]) -> Head:
+            found = head_of(hits, weights, store, where, target, config, read_count)
+            if found.candidates and not remote_vectors and (dense := dense_for(hits)):
+                return found._replace(vectors=vectors_of(dense, found.candidates))
+            return found
 
-        def read() -> tuple[list[Fused], list[Candidate]]:
-            """Milvus may have been loaded with blank passages, which are known as such only once they are read."""
-            while True:
-                head = fused()
-                candidates = fetch_candidates(store, head, where)
-                of_milvus = [one for one in candidates if remote_vectors and ArmName.DENSE in one.arm_ranks]
-                if not (blank := {one.id for one in of_milvus if is_blank(one.scored_text)}):
-                    return head, candidates
-                hits[ArmName.DENSE] = _without(hits[ArmName.DENSE], blank)
+        def dense_for(hits: Mapping[ArmName, ArmHits]) -> VectorArm | None:
+            return cast(VectorArm, arms[ArmName.DENSE]) if ArmName.DENSE in hits and needs_vectors(target) else None
 
-        deadline = turn.budget.first_stage_by
         query_vectors = QueryVectors()
-        futures = {name: self._arms[name].start(partial(search, name), deadline, query_vectors) for name in weights}
+        futures = {
+            name: self._arms[name].start(partial(search, name), turn.budget.first_stage_by, query_vectors)
+            for name in weights
+        }
         pace.pending += 1
         try:
-            hits = await self._gather(futures, start, turn, reasons)
-            needs_vectors = ArmName.DENSE in hits and (target.weighs("agreement") or target.weighs("adapter"))
-            dense = cast(VectorArm, arms[ArmName.DENSE]) if needs_vectors else None
-            candidates, vectors = await self._candidates(read, None if remote_vectors else dense, turn, reasons)
-            if dense and candidates and remote_vectors:
-                vectors = await self._optional(ArmName.DENSE, partial(vectors_of, dense, candidates), turn, reasons)
+            found = await self._gather(futures, head, start, turn, reasons)
+            vectors = found.vectors
+            if found.candidates and remote_vectors and (dense := dense_for(found.arms)):
+                reading = partial(vectors_of, dense, found.candidates)
+                vectors = await self._optional(ArmName.DENSE, reading, turn, reasons)
         finally:
             pace.pending -= 1
-            for future in futures.values():
-                future.cancel()
+        if found.is_short:  # a remote store is the lexical arm's back end
+            reasons.add(Degradation.LEXICAL_ARM_FAILED)
         end = time.monotonic()
         pace.ended(start, end)
-        arm_spans = {name: spans[name] for name in hits}
-        found = Retrieved(candidates, Span(began, end), hits, arm_spans, weights, reasons, vectors, config.fusion)
-        return replace(found, passage_arms=passage_arms)
+        return Retrieved(
+            found.candidates,
+            Span(began, end),
+            found.arms,
+            {name: spans[name] for name in found.arms},
+            weights,
+            reasons,
+            vectors,
+            config.fusion,
+            passage_arms=found.passage_arms,
+        )
+
+    async def read(self, candidates: Candidates, positions: Sequence[int], turn: Turn) -> None:
+        """Reads their passages, so that nothing has to on the event loop."""
+        if unread := candidates.unread(positions):
+            reading = self._store.start(partial(candidates.read, unread), turn.budget.reading_by)
+            await self._from_store(reading, turn)
 
     async def recall(self, memory: MemoryArm, query: str, given: Retrieved, turn: Turn) -> Retrieved:
         """A Rerank's documents, with the memory's votes. It adds no document of its own."""
@@ -207,7 +166,7 @@ class FirstStage:
         pace.pending += 1
         try:
             async with asyncio.timeout(wait_s(budget.first_stage_by, start)), self._suggest_turns:
-                ids = await arm.start(find, budget.first_stage_by)
+                ids = await asyncio.wrap_future(arm.start(find, budget.first_stage_by))
         except TimeoutError:
             raise arm.too_late(turn) from None
         except Exception as error:
@@ -223,8 +182,8 @@ class FirstStage:
     ) -> list[Passage] | None:
         """None if they are late or the store fails, for a request that can do without them."""
         try:
-            fetching = self._store.start(partial(store.fetch, keys, _filter_of(request)), until)
-            return await asyncio.wait_for(fetching, wait_s(until, time.monotonic()))
+            fetching = self._store.start(partial(store.fetch, keys, filter_of(request)), until)
+            return await result_by(fetching, until)
         except TimeoutError:
             return None
         except UnavailableError as error:
@@ -241,7 +200,7 @@ class FirstStage:
         deadline = turn.budget.first_stage_by
         try:
             evaluating = self._filters.start(partial(store.passing, (), where), deadline)
-            await asyncio.wait_for(evaluating, wait_s(deadline, time.monotonic()))
+            await result_by(evaluating, deadline)
         except TimeoutError:
             raise self._filters.too_late(turn) from None
 
@@ -278,28 +237,58 @@ class FirstStage:
         return {Degradation(f"{name}-arm-late"), cause}
 
     async def _gather(
-        self, futures: Mapping[ArmName, asyncio.Future[ArmHits]], start: float, turn: Turn, reasons: set[Degradation]
-    ) -> dict[ArmName, ArmHits]:
-        """Every arm that answers in its share of the time or, failing that, the first to answer at all.
+        self,
+        futures: dict[ArmName, Future[ArmHits]],
+        head: Callable[[Mapping[ArmName, ArmHits]], Head],
+        start: float,
+        turn: Turn,
+        reasons: set[Degradation],
+    ) -> Head:
+        """The head of every arm that answers in its share of the time or, failing that, of the first to answer at all.
 
         The memory alone is no answer, unless nothing else was asked. It adds to `reasons`, as the next two do.
         """
-        needed = {name: future for name, future in futures.items() if name is not ArmName.MEMORY} or futures
-        _, late = await asyncio.wait(futures.values(), timeout=wait_s(turn.budget.arms_by(start), start))
-        while late and not any(future.done() and not future.exception() for future in needed.values()):
-            timeout_s = wait_s(turn.budget.first_stage_by, time.monotonic())
-            done, late = await asyncio.wait(late, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
-            if not done:
-                break
+        needed = [name for name in futures if name is not ArmName.MEMORY] or list(futures)
+        budget = turn.budget
 
+        def head_of_all() -> Head:
+            return head({name: future.result() for name, future in futures.items() if _has_answered(future)})
+
+        heading = self._store.after(futures.values(), head_of_all, budget.reading_by)
+        try:
+            await any_ended([heading], budget.arms_by(start))
+            if not heading.cancel():
+                self._answers(futures, needed, turn, reasons)
+                return await self._from_store(heading, turn)
+            while not any(_has_answered(futures[name]) for name in needed):
+                late = [future for future in futures.values() if not future.done()]
+                if not (late and await any_ended(late, budget.first_stage_by)):
+                    break
+            hits = self._answers(futures, needed, turn, reasons)
+            return await self._from_store(self._store.start(partial(head, hits), budget.reading_by), turn)
+        finally:
+            for unwanted in (heading, *futures.values()):
+                unwanted.cancel()
+            # Their callbacks refer to this, and the cycle would keep the index open until a garbage collection.
+            futures.clear()
+
+    def _answers(
+        self,
+        futures: Mapping[ArmName, Future[ArmHits]],
+        needed: Sequence[ArmName],
+        turn: Turn,
+        reasons: set[Degradation],
+    ) -> dict[ArmName, ArmHits]:
+        """Of the arms that have answered by now. It fails unless one of them is `needed`."""
         hits = {}
         waited_for = []
         for name, future in futures.items():
-            error = future.exception() if future.done() else None
+            is_done = future.done()
+            error = future.exception() if is_done else None
             if isinstance(error, InputError):
                 raise error
             # A back end's call ends in an error at the deadline.
-            if not future.done() or (isinstance(error, UnavailableError) and turn.budget.passed(time.monotonic())):
+            if not is_done or (isinstance(error, UnavailableError) and turn.budget.passed(time.monotonic())):
                 waited_for.append(name)
                 reasons |= self._late(name, turn)
             elif error:
@@ -321,7 +310,7 @@ class FirstStage:
         now = time.monotonic()
         running = self._arms[name].start(work, turn.budget.first_stage_by)
         try:
-            if (await asyncio.wait([running], timeout=wait_s(turn.budget.signal_by(now), now)))[0]:
+            if await any_ended([running], turn.budget.signal_by(now)):
                 return running.result()
             reasons |= self._late(name, turn)
         except Exception as error:
@@ -331,25 +320,11 @@ class FirstStage:
             running.cancel()
         return None
 
-    async def _candidates(
-        self,
-        read: Callable[[], tuple[list[Fused], list[Candidate]]],
-        dense: VectorArm | None,
-        turn: Turn,
-        reasons: set[Degradation],
-    ) -> tuple[list[Candidate], Codes | None]:
-        """The fused head with its passages, and their vectors if `dense` is given."""
-
-        def fetch() -> tuple[list[Candidate], Codes | None, bool]:
-            head, candidates = read()
-            vectors = vectors_of(dense, candidates) if dense and candidates else None
-            return candidates, vectors, len(candidates) < len(head)
-
-        # Nothing can be sent without them, so they have until the reply is due.
-        deadline = max(turn.budget.first_stage_by, turn.budget.due)
-        fetching = self._store.start(fetch, deadline)
+    async def _from_store(self, reading: Future[T], turn: Turn) -> T:
+        """For what the request cannot do without."""
+        deadline = turn.budget.reading_by
         try:
-            candidates, vectors, lost = await asyncio.wait_for(fetching, wait_s(deadline, time.monotonic()))
+            return await result_by(reading, deadline)
         except TimeoutError:
             raise self._store.too_late(turn) from None
         except UnavailableError as error:
@@ -357,23 +332,18 @@ class FirstStage:
                 raise self._store.too_late(turn) from error
             self._store.log_failure(error)
             raise UnavailableError("the passage store failed; the server's log has the cause") from error
-        if lost:  # a remote store is the lexical arm's back end
-            reasons.add(Degradation.LEXICAL_ARM_FAILED)
-        return candidates, vectors
 
 
-def _filter_of(request: Request) -> Filter:
+def _has_answered(future: Future[ArmHits]) -> bool:
+    return future.done() and not future.cancelled() and not future.exception()
+
+
+def needs_vectors(target: Target) -> bool:
+    return target.weighs("agreement") or target.weighs("adapter")
+
+
+def filter_of(request: Request) -> Filter:
     return request.access.scope.where + request.where
-
-
-def _without(hits: ArmHits, doc_ids: set[str]) -> ArmHits:
-    kept = [doc_id not in doc_ids for doc_id in hits.doc_ids]
-    return replace(
-        hits,
-        doc_ids=list(compress(hits.doc_ids, kept)),
-        passages=list(compress(hits.passages, kept)),
-        scores=list(compress(hits.scores, kept)),
-    )
 
 
 def _failed(name: ArmName) -> Degradation:

@@ -1,20 +1,22 @@
 """Everything that happened to one request. The reply, the metrics, the spans and the log are all read from it."""
 
+import sys
 import time
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
+import msgspec
 import numpy as np
 
 from rerankd.index.protocols import NOWHERE, MemoryHits, Passage, Place
-from rerankd.pipeline.request import Request
+from rerankd.pipeline.request import Request, Respelled
 from rerankd.ranking.boosts import Boost, boosted
 from rerankd.ranking.cut import Calibration
-from rerankd.ranking.evidence import Codes, Evidence, Floats, Scale, scale_of
+from rerankd.ranking.evidence import Codes, Evidence, Floats, Scale, Scores, scale_of
 from rerankd.ranking.experiment import Experiment, Variant
-from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName, Fusion, scales_of
-from rerankd.ranking.ladder import Plan
+from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName, Fused, FusedColumns, Fusion, scales_of
+from rerankd.ranking.ladder import FIRST_STAGE, Plan
 from rerankd.ranking.order import Margins, Ranking, rank
 from rerankd.ranking.ranker import Ranker, Stage
 from rerankd.ranking.reasons import Degradation
@@ -25,6 +27,10 @@ from rerankd.scoring.cache import Scored
 _PLAIN = Calibration()
 # More than any other signal adds, since no model sees an id.
 _NAMED_BONUS = 100.0
+# A candidate's share of the fused columns, what it adds once it is read, and Python's objects for a byte of JSON.
+_FUSED_BYTES = 150
+_CANDIDATE_BYTES = 1000
+_BYTES_A_JSON_BYTE = 8
 
 
 class Candidate(NamedTuple):
@@ -48,6 +54,53 @@ class Candidate(NamedTuple):
         return self.place.scored(self.title, self.text)
 
 
+class Candidates(Sequence[Candidate]):
+    """A Search's, which are columns until their passages are read. With no model, only the page's ever are.
+
+    One that is asked for unread is read there and then, which blocks. Requests may share them between threads.
+    """
+
+    def __init__(self, fused: FusedColumns, fetch: Callable[[Sequence[Fused]], list[Candidate]]) -> None:
+        self.fused = fused
+        self.size_bytes = len(fused) * _FUSED_BYTES
+        self._fetch = fetch
+        self._read: dict[int, Candidate] = {}
+
+    def unread(self, positions: Iterable[int]) -> list[int]:
+        return [position for position in positions if position not in self._read]
+
+    def read(self, positions: Iterable[int]) -> None:
+        if unread := self.unread(positions):
+            fetched = self._fetch(self.fused.rows(unread))
+            self._read.update(zip(unread, fetched, strict=True))
+            texts_bytes = sum(sys.getsizeof(one.title) + sys.getsizeof(one.text) for one in fetched)
+            json_bytes = len(msgspec.json.encode([(one.metadata, one.place) for one in fetched]))
+            self.size_bytes += len(fetched) * _CANDIDATE_BYTES + texts_bytes + json_bytes * _BYTES_A_JSON_BYTE
+
+    def __len__(self) -> int:
+        return len(self.fused)
+
+    @overload
+    def __getitem__(self, at: int) -> Candidate: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[Candidate]: ...
+
+    def __getitem__(self, at: int | slice) -> Candidate | list[Candidate]:
+        if not isinstance(at, slice):
+            return self._read.get(at) or self._at([range(len(self))[at]])[0]
+        return self._at(range(len(self))[at])
+
+    def __iter__(self) -> Iterator[Candidate]:
+        return iter(self[:])
+
+    def __add__(self, later: list[Candidate]) -> list[Candidate]:
+        return self[:] + later
+
+    def _at(self, positions: Sequence[int]) -> list[Candidate]:
+        self.read(positions)
+        return [self._read[position] for position in positions]
+
+
 # By candidate, the passages of it that were read, best first.
 Readings = Mapping[int, Sequence[Candidate]]
 
@@ -66,7 +119,7 @@ class Span(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Retrieved:
     # Any past the target's retrieve_k are for a later page, and are not ranked.
-    candidates: list[Candidate]
+    candidates: list[Candidate] | Candidates
     span: Span
     # For the arms that answered.
     arms: Mapping[ArmName, ArmHits] = field(default_factory=dict)
@@ -87,6 +140,21 @@ class Retrieved:
     warnings: Sequence[str] = ()
     # If the candidates are passages, of which a document may have several: the lists that they were fused from.
     passage_arms: Mapping[ArmName, ArmHits] = field(default_factory=dict)
+    # Whether an identical Search did the work. `span` is then the wait for it, and no arm has a span.
+    reused: bool = False
+
+    @property
+    def ids(self) -> Sequence[str]:
+        """The candidates', which takes no reading."""
+        candidates = self.candidates
+        return candidates.fused.doc_ids if isinstance(candidates, Candidates) else [one.id for one in candidates]
+
+    @property
+    def size_bytes(self) -> int:
+        """About how much memory a Search of the embedded index keeps."""
+        of_arms = sum(hits.size_bytes for hits in (*self.arms.values(), *self.passage_arms.values()))
+        of_candidates = self.candidates.size_bytes if isinstance(self.candidates, Candidates) else 0
+        return of_arms + of_candidates + (0 if self.vectors is None else self.vectors.nbytes)
 
     @property
     def memory(self) -> MemoryHits | None:
@@ -95,18 +163,28 @@ class Retrieved:
 
     @property
     def has_given_scores(self) -> bool:
-        return any(one.given_score is not None for one in self.candidates)
+        return bool(self._given_scores)
+
+    @property
+    def _given_scores(self) -> list[float]:
+        if isinstance(self.candidates, Candidates):
+            return []
+        return [one.given_score for one in self.candidates if one.given_score is not None]
 
     @property
     def scales(self) -> dict[str, Scale]:
-        given = [one.given_score for one in self.candidates if one.given_score is not None]
+        given = self._given_scores
         of_arms = scales_of(self.passage_arms or self.arms)
         return of_arms | ({"given_score": scale_of(max(given), min(given), len(given))} if given else {})
 
     def evidence(self, boosts: Sequence[Boost], now_unix_s: float, learned: Mapping[str, Floats] = {}) -> Evidence:
         candidates = self.candidates
-        scores = {str(name): [one.arm_scores.get(name) for one in candidates] for name in self.arms}
-        scores["given_score"] = [one.given_score for one in candidates]
+        scores: dict[str, Scores]
+        if isinstance(candidates, Candidates):
+            scores = {str(name): candidates.fused.scores[name] for name in self.arms if name in candidates.fused.scores}
+        else:
+            scores = {str(name): [one.arm_scores.get(name) for one in candidates] for name in self.arms}
+            scores["given_score"] = [one.given_score for one in candidates]
         added = boosted(boosts, [one.metadata for one in candidates], now_unix_s) if boosts else {}
         if self.named:
             added["boost:id"] = np.array([_NAMED_BONUS if one in self.named else 0.0 for one in range(len(candidates))])
@@ -154,6 +232,12 @@ class Scoring:
     token_cache_hits: int = 0
     # For the candidates of which the strong model read several passages. `strong` has the best one's result.
     readings: Readings = field(default_factory=dict)
+
+    @classmethod
+    def unscored(cls, ranking: Ranking, workers: int) -> "Scoring":
+        """For a request that asks for no model."""
+        now = time.monotonic()
+        return cls(ranking, FIRST_STAGE, FIRST_STAGE, set(), workers, Span(now, now), Span(now, now))
 
     @property
     def reached(self) -> Plan:
@@ -227,9 +311,13 @@ class Outcome:
         return not all_read or max(one.place.end or 0 for one in windows) < len(self.retrieved.wholes[candidate].text)
 
     @property
+    def _own_respelling(self) -> Respelled | None:
+        return None if self.retrieved.reused else self.request.respelled
+
+    @property
     def queue_s(self) -> float:
         waited_s = self.retrieved.began - self.request.arrived + self.scoring.wait_s
-        respelled = self.request.respelled
+        respelled = self._own_respelling
         is_within = respelled and respelled.end <= self.retrieved.began
         return waited_s - (respelled.end - respelled.start) if respelled and is_within else waited_s
 
@@ -238,7 +326,7 @@ class Outcome:
         """The stages that ran, in order. The arms lie within the first stage, which a Rerank has only with a memory."""
         retrieved = self.retrieved
         scoring = self.scoring
-        respelled = self.request.respelled
+        respelled = self._own_respelling
         stages = {"respelling": Span(respelled.start, respelled.end)} if respelled else {}
         stages |= {"first_stage": retrieved.span} if retrieved.arms else {}
         stages |= {str(name): span for name, span in retrieved.arm_spans.items()}

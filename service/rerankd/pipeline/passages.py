@@ -20,10 +20,13 @@ Fetch = Callable[[Sequence[tuple[str, int]]], Awaitable[Sequence[Passage] | None
 Score = Callable[[Sequence[Candidate]], Awaitable[Sequence[Scored]]]
 
 
-def with_named(retrieved: Retrieved, query: str) -> Retrieved:
-    """Notes the candidates that a query of one code names."""
-    if (name := folded(query)) not in codes_in(query):
-        return retrieved
+def code_of(query: str) -> str | None:
+    """If the query is one code, and nothing else."""
+    return name if (name := folded(query)) in codes_in(query) else None
+
+
+def with_named(retrieved: Retrieved, name: str) -> Retrieved:
+    """Notes the candidates that have this code."""
     named = {number for number, one in enumerate(retrieved.candidates) if name in names_of(one.id, one.metadata)}
     return replace(retrieved, named=named)
 

@@ -61,6 +61,8 @@ class Pipeline:
     # During an experiment, the control holds the candidate.
     candidate: "Pipeline | None" = None
     first_pages: FirstPages = field(default_factory=no_pages)
+    # What its cached first stages go by. Even a copy gets a new one.
+    version: object = field(default_factory=object, init=False)
 
     @cached_property
     def config(self) -> Config:
@@ -97,7 +99,8 @@ class Pipeline:
         await self.load.wait(request, asked, config)
         with self.load.admit(request, asked, config) as (claim, budget):
             # The respelled query, and the candidates: the fused arms, or the caller's documents.
-            retrieved, target = await source.retrieve(claim, Turn(budget, self.load.contended(claim)))
+            turn = Turn(budget, self.load.contended(claim))
+            retrieved, target = await source.retrieve(claim, turn)
             request = source.request
 
             # Their order by all the evidence but the models'.
@@ -106,17 +109,17 @@ class Pipeline:
             unused = await unusable(uses, retrieved.candidates, source.field_kinds, budget)
 
             # The plan, the cheap model and the strong one. A later page goes as deep as the first one did.
-            paging = Paging(self.first_pages, request, retrieved, target)
-            target = paging.limited(target)
-            budget = with_time_to_cut(budget, retrieved, ranking, target, cascade.strong)
-            admitted = Admitted(request, target, claim, budget, config)
-            scoring = await cascade.run(admitted, retrieved.candidates, ranking, source.idle_s())
-
-            # The strong model again, on other passages, in the time that is left.
-            if Degradation.LOAD_SHED not in scoring.degradations:
-                retrieved, others = await source.to_read(retrieved, scoring, budget)
-                scoring = await cascade.read_further(admitted, retrieved.candidates, others, scoring)
-            scoring = paging.scored(scoring)
+            paging = None
+            if target.plan.depth or request.options.offset:
+                paging = Paging(self.first_pages, request, retrieved, target)
+                target = paging.limited(target)
+                budget = with_time_to_cut(budget, retrieved, ranking, target, cascade.strong)
+                admitted = Admitted(request, target, claim, budget, config)
+                retrieved, scoring = await self._scored(admitted, source, retrieved, ranking)
+                scoring = paging.scored(scoring)
+            else:
+                await source.read(retrieved, ranking.head(target.top_n), turn)
+                scoring = Scoring.unscored(ranking, cascade.workers)
 
             # The cut.
             page = await cut_page(source, retrieved, scoring, request.options, cascade.strong, budget)
@@ -143,12 +146,22 @@ class Pipeline:
                 *retrieved.warnings,
                 *unused.warnings,
                 *page.warnings,
-                *paging.warnings(retrieved, scoring),
+                *(paging.warnings(retrieved, scoring) if paging else []),
             ],
             collection=request.collection or config.default_collection,
             experiment=self.experiment,
             variant=self.variant,
         )
+
+    async def _scored(
+        self, admitted: Admitted, source: RequestSource, retrieved: Retrieved, ranking: Ranking
+    ) -> tuple[Retrieved, Scoring]:
+        scoring = await self.cascade.run(admitted, retrieved.candidates, ranking, source.idle_s())
+        if Degradation.LOAD_SHED in scoring.degradations:
+            return retrieved, scoring
+        # The strong model again, on other passages, in the time that is left.
+        retrieved, others = await source.to_read(retrieved, scoring, admitted.budget)
+        return retrieved, await self.cascade.read_further(admitted, retrieved.candidates, others, scoring)
 
     def _source(self, request: Request) -> RequestSource:
         if request.method == "rerank":
@@ -156,7 +169,7 @@ class Pipeline:
             return RerankSource(request, self.config, self.memory, self.first_stage, self.cascade, self.load, language)
         if self.index is None:
             raise NotConfiguredError("this server has no index, so it offers Rerank alone; start it with --index")
-        return SearchSource(request, self.config, self.memory, self.first_stage, self.index)
+        return SearchSource(request, self.config, self.memory, self.first_stage, self.index, self.version)
 
     def _unread(self, request: Request, retrieved: Retrieved, scoring: Scoring) -> list[str]:
         used = (model for model, tier in zip(self.cascade.models, (scoring.cheap, scoring.strong), strict=True) if tier)

@@ -130,7 +130,7 @@ class Runtime:
     async def start(self) -> None:
         pipeline = self.pipeline
         if pipeline.index:
-            options = Options(cheap_k=0, strong_k=0, budget_s=pipeline.config.max_budget_ms / 1000)
+            options = Options(cheap_k=0, strong_k=0, budget_s=pipeline.config.max_budget_ms / 1000, bypass_cache=True)
             for query, _ in PROBE_PAIRS[:4]:
                 await pipeline.run(Request(query[: pipeline.config.max_query_chars], "", time.monotonic(), options))
         self._tasks += map(asyncio.create_task, (self.load.watch_lag(), self._keep_house()))
@@ -163,6 +163,7 @@ class Runtime:
             self._first_stages[places] = FirstStage(config, threads=max(2, usable_cores() // 2))
         pipeline = Pipeline(config, opened.index, self._first_stages[places], self._cascade, self.load)
         self.pipelines[name] = _with(pipeline, opened.setups, opened.index)
+        self._drop_old_first_stages()
         warn_of_changes(self.pipelines[name])
         if opened.writer and opened.index:
             self.writes[name] = Writes(
@@ -177,6 +178,7 @@ class Runtime:
         if writes := self.writes.pop(name, None):
             await asyncio.to_thread(writes.close)
         self._retired.add(self.pipelines.pop(name).index)
+        self._drop_old_first_stages()
 
     def switch(self, setups: Sequence[RankingSetup], index: Index | None, name: str = "") -> None:
         """For the requests that follow. Those in flight end on the pipeline that they began on."""
@@ -187,7 +189,13 @@ class Runtime:
             self._retired.add(before.index)
             if (writes := self.writes.get(name)) and not writes.owns_index:
                 writes.index = index
+        self._drop_old_first_stages()
         warn_of_changes(self.pipelines[name], before)
+
+    def _drop_old_first_stages(self) -> None:
+        served = {one.version for control in self.pipelines.values() for one in (control, control.candidate) if one}
+        for first_stage in self._first_stages.values():
+            first_stage.cache.keep_only(served)
 
     async def _keep_house(self) -> None:
         while True:

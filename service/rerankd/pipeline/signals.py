@@ -21,7 +21,7 @@ def learned_signals(
     candidates = retrieved.wholes or retrieved.candidates
     found: dict[str, Floats] = {}
     if memory := retrieved.memory:
-        doc_ids = [memory.aliases.get(one.id, one.id) for one in candidates]
+        doc_ids = [memory.aliases.get(doc_id, doc_id) for doc_id in retrieved.ids]
         for name, values in (("repeat", memory.repeats), ("popularity", memory.popularity)):
             if values and wanted(name):
                 found[name] = _looked_up(values, doc_ids)

@@ -11,17 +11,19 @@ from typing import Protocol
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
 from rerankd.index.filter_spellings import boosts_as_stored
+from rerankd.index.filters import value_count
 from rerankd.index.memory.memory import Memory, MemoryArm
 from rerankd.index.protocols import Arm
 from rerankd.index.respelling.given import GivenVocabulary
 from rerankd.pipeline.budget import Budget
 from rerankd.pipeline.cascade import Cascade
-from rerankd.pipeline.first_stage import FirstStage
+from rerankd.pipeline.first_stage import LARGE_FILTER_VALUES, FirstStage, filter_of, needs_vectors
+from rerankd.pipeline.first_stage_cache import Searched, SearchKey
 from rerankd.pipeline.load import Load
-from rerankd.pipeline.outcome import Candidate, Readings, Retrieved, Scoring, Span
+from rerankd.pipeline.outcome import Candidate, Candidates, Readings, Retrieved, Scoring, Span
 from rerankd.pipeline.pace import Turn
 from rerankd.pipeline.pages import with_later
-from rerankd.pipeline.passages import Fetch, Others, beside, other_passages, other_windows, with_named
+from rerankd.pipeline.passages import Fetch, Others, beside, code_of, other_passages, other_windows, with_named
 from rerankd.pipeline.preorder import needs_preorder, preordered, with_preorder
 from rerankd.pipeline.request import LARGE_BYTES, Request
 from rerankd.ranking.boosts import Boost
@@ -32,6 +34,8 @@ from rerankd.scoring.stage import Claim
 
 # Predictions can be out by this much.
 _PREORDER_SHARE = 0.6
+# The first few candidates tell whether a field that the request names exists.
+_LEAST_READ = 3
 
 
 class RequestSource(Protocol):
@@ -49,6 +53,9 @@ class RequestSource(Protocol):
 
     async def retrieve(self, claim: Claim, turn: Turn) -> tuple[Retrieved, Target]:
         """The candidates, and what to aim for now that they are known."""
+
+    async def read(self, retrieved: Retrieved, positions: Sequence[int], turn: Turn) -> None:
+        """Makes sure that these candidates have their passages."""
 
     def idle_s(self) -> float:
         """How long `retrieve` takes on an idle server."""
@@ -101,6 +108,8 @@ class SearchSource(RequestSource):
     memory: Memory | None
     first_stage: FirstStage
     index: Index
+    # Its pipeline's.
+    version: object
 
     def __post_init__(self) -> None:
         self.target = resolve(self.request.options, defaults_for(self.index, self.config.options), self.config.plans)
@@ -111,21 +120,34 @@ class SearchSource(RequestSource):
         self.generation = self.index.generation
         self.expected_boosts = self.target.boosts
         self.expected_fields = self.target.read_fields
+        self._key = self._cache_key()
 
     async def retrieve(self, claim: Claim, turn: Turn) -> tuple[Retrieved, Target]:
-        scope = self.request.access.scope
-        if self.target.respell and self.index.vocabulary:
-            vocabulary = self.index.vocabulary.within(scope)
-            self.request = await self.first_stage.respellers.respelled(
-                self.request, vocabulary, self.memory, turn.budget
-            )
-        repeats = self.target.weighs("repeat")
-        arms = arms_of(self.index, self.memory, False, scope.id, repeats, self.request.respelled_query)
-        found = await self.first_stage.retrieve(arms, self.index.store, self.request, self.target, self.config, turn)
-        if self.target.boosts_ids:
-            found = with_named(found, self.request.typed_query)
-        fetch = self._fetching(turn.budget.arms_by(time.monotonic()))
-        return await with_later(found, self.request, self.target, self.config, fetch), self.target
+        request = self.request
+        target = self.target
+        code = code_of(request.query) if target.boosts_ids else None
+        read_count = None if code or self._reads_all() else max(target.top_n, _LEAST_READ)
+        search = partial(self._search, turn, read_count)
+        searched = await (
+            self.first_stage.cache.get(self._key, request, turn.budget, search) if self._key else search()
+        )
+        if searched.respelled:
+            self.request = replace(request, query=searched.query, respelled=searched.respelled)
+        found = searched.retrieved
+        if found.reused:
+            await self.read(found, range(len(found.candidates))[:read_count], turn)
+        if code:
+            found = with_named(found, code)
+        if read_count is None or read_count > len(found.candidates):
+            fetch = self._fetching(turn.budget.arms_by(time.monotonic()))
+            found = await with_later(found, self.request, target, self.config, fetch)
+        return found, target
+
+    async def read(self, retrieved: Retrieved, positions: Sequence[int], turn: Turn) -> None:
+        if isinstance(retrieved.candidates, Candidates):
+            await self.first_stage.read(retrieved.candidates, positions, turn)
+        if self._key:
+            self.first_stage.cache.measure_again(self._key)
 
     def idle_s(self) -> float:
         return self.first_stage.pace.best_s(time.monotonic())
@@ -145,6 +167,36 @@ class SearchSource(RequestSource):
         if target.returned_passages == 1 and not target.neighbours:
             return []
         return await beside(hits, retrieved.arms, target, self._fetching(budget.first_stage_by))
+
+    async def _search(self, turn: Turn, read_count: int | None) -> Searched:
+        request = self.request
+        target = self.target
+        scope = request.access.scope
+        if target.respell and self.index.vocabulary:
+            vocabulary = self.index.vocabulary.within(scope)
+            request = await self.first_stage.respellers.respelled(request, vocabulary, self.memory, turn.budget)
+        arms = arms_of(self.index, self.memory, False, scope.id, target.weighs("repeat"), request.respelled_query)
+        found = await self.first_stage.retrieve(arms, self.index.store, request, target, self.config, turn, read_count)
+        return Searched(request.query, request.respelled, found)
+
+    def _cache_key(self) -> SearchKey | None:
+        """All that `_search` depends on. None if it is not to be shared."""
+        request = self.request
+        target = self.target
+        where = filter_of(request)
+        # Spelling out a large filter would hold up the event loop.
+        if not self.first_stage.cache.is_on or request.options.bypass_cache or value_count(where) > LARGE_FILTER_VALUES:
+            return None
+        signals = (needs_vectors(target), target.remembers, target.weighs("repeat"))
+        options = (target.respell, target.arms, target.retrieve_k, target.candidate_passages, signals)
+        return SearchKey(self.version, request.cache_scope, request.query, repr(where), options)
+
+    def _reads_all(self) -> bool:
+        """Whether anything will want the text or the metadata of a candidate that is not on the page."""
+        target = self.target
+        for_order = target.boosts or target.fields or target.weighs("spelling")
+        for_cut = self.request.options.collapse or self.request.options.offset or self.fills_context
+        return bool(target.plan.depth or for_order or for_cut or self.config.request_log)
 
     def _candidate_passages(self) -> int:
         """Only options that are set limit them, since a context may be best filled from one document."""
@@ -209,6 +261,9 @@ class RerankSource(RequestSource):
         given = await preordered(given, request.query, target, budget.preordering_s(time.monotonic()))
         # It is now a ranking, so the strong model on its head is worth more than the cheap one on its tail.
         return given, replace(target, ranked=given.preordered and share > 1)
+
+    async def read(self, retrieved: Retrieved, positions: Sequence[int], turn: Turn) -> None:
+        return
 
     def idle_s(self) -> float:
         return 0.0

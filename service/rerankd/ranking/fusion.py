@@ -136,7 +136,9 @@ def fuse_columns(
     documents = np.concatenate([column.array for column in columns])
     firsts = _first_places(documents)
     ends = accumulate(map(len, columns))
-    places = {name: firsts[end - len(hits.doc_ids) : end] for (name, hits), end in zip(found.items(), ends, strict=True)}
+    places = {
+        name: firsts[end - len(hits.doc_ids) : end] for (name, hits), end in zip(found.items(), ends, strict=True)
+    }
 
     best = _best(places, _votes(found, weights, fusion), len(documents), depth)
     if ArmName.MEMORY in found:
