@@ -35,6 +35,15 @@ class EmbeddedVocabulary:
         """A tenant is told yes, since even whether its query was looked into must not depend on other documents."""
         return bool(self._scope.id or self._held(self.stems([word])))
 
+    def least_count(self, word: str) -> int:
+        """It reads no postings, and so takes each row that was replaced or deleted to have held the word."""
+        if self._scope.id:
+            return 0
+        [term] = self.stems([word])
+        generation = self._segments.segments[0]
+        dead_count = len(generation.rows) - generation.alive.count
+        return max(len(generation.postings.of(term)[0]) - dead_count, 0)
+
     def counts(self, groups: Sequence[Sequence[str]]) -> list[int]:
         return [self._count(self.stems(words)) for words in groups]
 

@@ -39,6 +39,9 @@ class _Vocabulary(ABC):
     def may_hold(self, word: str) -> None:
         return None
 
+    def least_count(self, word: str) -> int:
+        return 0
+
     def counts(self, groups: Sequence[Sequence[str]]) -> list[int]:
         if not groups:
             return []

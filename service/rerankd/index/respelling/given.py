@@ -42,6 +42,9 @@ class GivenVocabulary:
     def may_hold(self, word: str) -> None:
         return None
 
+    def least_count(self, word: str) -> int:
+        return 0
+
     def counts(self, groups: Sequence[Sequence[str]]) -> list[int]:
         return [len(self._holding(words)) or self._count_in_long_documents(words) for words in groups]
 

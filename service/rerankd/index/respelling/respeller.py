@@ -49,7 +49,12 @@ class Respeller:
     @property
     def has_doubts(self) -> bool:
         """If not, the query stands as it is."""
-        return bool(self._unlisted or self._pairs or self._compounds)
+        least_count = self._vocabulary.least_count
+        return (
+            bool(self._pairs)
+            or any(least_count(word.text) <= _MAX_RARE_COUNT for word in self._unlisted)
+            or any(not least_count(word.text) for word in self._compounds)
+        )
 
     def respell(self) -> Respelling:
         self._count([*(word.text for word in (*self._unlisted, *self._compounds)), *map(_joined, self._pairs)])

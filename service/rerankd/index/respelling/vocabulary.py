@@ -29,6 +29,10 @@ class Vocabulary(Protocol):
         """Quick enough for the event loop. False only if no passage holds it, and None if counting is costly."""
         ...
 
+    def least_count(self, word: str) -> int:
+        """Quick enough for the event loop. At least this many passages hold it."""
+        ...
+
     def counts(self, groups: Sequence[Sequence[str]]) -> list[int]:
         """For each group of words, how many passages hold them all."""
         ...
