@@ -28,6 +28,7 @@ _LONGEST_WAIT_S = 86_400
 _HOLDING_SHARE = 0.8
 _MAX_HOLDING_S = 0.3
 _CROWDED_SHARE = 0.1
+_SWAMPED_SHARE = 0.2
 
 
 def timeout_s(waited_s: float, remaining_s: float | None) -> float | None:
@@ -140,6 +141,10 @@ class Budget:
         """
         crowded = self.reserve_s is not None and queue_s > self.total_s * _CROWDED_SHARE
         return replace(self, scores=False, lag_s=self.lag_s / 4) if crowded else self
+
+    def is_swamped_by(self, burst_s: float) -> bool:
+        """Whether a burst that takes this long to answer with no model leaves too little time for one."""
+        return burst_s > self.total_s * _SWAMPED_SHARE
 
     def passed(self, now: float) -> bool:
         """Whether the first stage's time is up."""

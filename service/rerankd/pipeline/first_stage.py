@@ -28,6 +28,7 @@ from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target
 
 LARGE_FILTER_VALUES = 500
+_HELD_S = 0.02
 
 T = TypeVar("T")
 
@@ -212,9 +213,11 @@ class FirstStage:
         embeds = weights.keys() != {ArmName.LEXICAL}
         can_skip = embeds and ArmName.LEXICAL in weights
         pace = self.pace if embeds else self.lexical_pace
-        if (turn.budget.scores or not can_skip) and pace.admits(now, may_queue_s, request.backlog_s):
+        # A request that has been held with the rest of a burst no longer has calls waiting in the transport behind it.
+        was_held = not turn.budget.scores or now - request.arrived - request.backlog_s > _HELD_S
+        backlog_s = 0.0 if was_held else request.backlog_s
+        if (turn.budget.scores or not can_skip) and pace.admits(now, may_queue_s, backlog_s):
             return pace, weights, set()
-        backlog_s = request.backlog_s if turn.budget.scores else 0.0
         if can_skip and self.lexical_pace.admits(now, may_queue_s, backlog_s):
             slow_backend = any(self._arms[name].watch.remote and self._stuck(name, turn, now) for name in weights)
             reasons = {Degradation.DENSE_ARM_SKIPPED, *([] if slow_backend else [Degradation.LOAD_SHED])}

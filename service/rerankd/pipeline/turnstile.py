@@ -19,6 +19,8 @@ _GAP_S = 0.004
 _CROWD = 10
 _BACKLOG_S = 0.015
 _WEIGHT = 0.1
+# What a request takes in all, of which letting it through is only the start.
+_LEAST_SERVING_S = 0.001
 # gRPC sends a refusal after the part of its cost that is timed here.
 _CAUTION = 1.6
 
@@ -32,12 +34,17 @@ class Turnstile:
         self._waiting: deque[tuple[Budget, asyncio.Future[bool]]] = deque()
         # The event loop's time for a request that is let through, and for one that is not.
         self._costs_s = {True: 0.002, False: 0.0005}
+        # The most that have waited at once, in a burst that is too large for any of it to be scored. Otherwise 0.
+        self._swamping = 0
         self._task: asyncio.Task[None] | None = None
 
     @property
     def queue_s(self) -> float:
-        """How long it would take to let through all that are waiting."""
-        return len(self._waiting) * self._costs_s[True]
+        """How long it would take to let through all that are waiting, or all of a burst that swamps the server.
+
+        The last of such a burst were sent earlier than it seems, and would be late if they used all their time.
+        """
+        return max(len(self._waiting) * self._costs_s[True], self._swamping * _LEAST_SERVING_S)
 
     async def wait(self, budget: Budget, backlog_s: float) -> None:
         """`backlog_s` is how long it waited inside gRPC."""
@@ -47,6 +54,8 @@ class Turnstile:
             return
         turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._waiting.append((budget, turn))
+        if len(self._waiting) >= _CROWD and budget.is_swamped_by(len(self._waiting) * _LEAST_SERVING_S):
+            self._swamping = max(self._swamping, len(self._waiting))
         if len(self._waiting) >= _CROWD or backlog_s >= _BACKLOG_S:
             # Each time that gRPC lets go of the interpreter, the loop would have to wait for a worker to give it back.
             self._pause_workers(True)
@@ -59,6 +68,7 @@ class Turnstile:
         try:
             await self._empty()
         finally:
+            self._swamping = 0
             self._pause_workers(False)
 
     async def _empty(self) -> None:
@@ -71,11 +81,11 @@ class Turnstile:
             (budget, turn) = self._waiting[0]
             needed_s = self._costs_s[True] + len(self._waiting) * self._costs_s[False] * _CAUTION
             last_moment = budget.work_by - needed_s
-            if len(self._waiting) >= _CROWD:
+            if self._swamping or len(self._waiting) >= _CROWD:
                 last_moment -= budget.arrived - began
             # Only a gap in which the event loop was free shows that no more are waiting inside gRPC.
             # A stream that comes no faster than it can be served is no burst, though it may never leave such a gap.
-            outpaced = self.queue_s >= now - held_from - _GAP_S
+            outpaced = len(self._waiting) * self._costs_s[True] >= now - held_from - _GAP_S
             if outpaced and quiet_since != self._arrivals[-1] and now < budget.held_by(last_moment):
                 quiet_since = self._arrivals[-1]
                 await asyncio.sleep(_GAP_S if len(self._waiting) < _CROWD / 2 else 3 * _GAP_S)
