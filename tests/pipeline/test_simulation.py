@@ -81,6 +81,13 @@ def test_a_caller_keeps_its_share_beside_one_that_sends_ten_times_as_much(monkey
     assert p95(apart[:30]) <= BUDGET_S and p95(apart[30:]) <= BUDGET_S and work(apart[30:]) > 0
 
 
+def test_no_model_runs_for_the_last_of_a_burst_that_swamps_the_server(monkeypatch):
+    answers = simulate(monkeypatch, [*[0] * 100, 2], "search")
+    assert all(one.outcome for one in answers)
+    assert pairs(answers[10:-1], "cheap") == pairs(answers[10:-1], "strong") == 0
+    assert answers[-1].outcome.degradations == []
+
+
 @pytest.mark.parametrize("call", ["rerank", "search"])
 def test_a_burst_is_shed_before_it_is_refused_and_nothing_comes_after_the_budget(monkeypatch, call):
     answers = simulate(monkeypatch, [0] * 300, call)

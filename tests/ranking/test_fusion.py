@@ -1,9 +1,11 @@
 from fractions import Fraction
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rerankd.ranking.columns import Column, ListedLabels
 from rerankd.ranking.fusion import ArmHits, ArmName, Fused, Fusion, fuse
 
 LEXICAL, DENSE, MEMORY = ArmName
@@ -101,3 +103,28 @@ def test_agrees_with_exact_arithmetic(lexical, dense, weight, depth):
     fused = ids(fuse(arms(lexical, dense), {DENSE: weight}, depth))
     assert len(set(fused)) == len(fused)
     assert [score(doc_id) for doc_id in fused] == sorted(map(score, {*lexical, *dense}), reverse=True)[:depth]
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(lists, lists, lists, st.integers(0, 12), st.sampled_from(Fusion))
+def test_columns_are_fused_as_lists_are(lexical, dense, remembered, depth, fusion):
+    names = ListedLabels(list("jihgfedcba"))
+    listed = {
+        name: ArmHits(ids, list(range(len(ids))), [1 / rank for rank in range(1, len(ids) + 1)])
+        for name, ids in ((LEXICAL, lexical), (DENSE, dense))
+    }
+    columns = {
+        name: ArmHits(
+            Column(np.array(["jihgfedcba".index(one) for one in hits.doc_ids], np.int64), names),
+            Column(np.array(hits.passages, np.int32)),
+            Column(np.array(hits.scores)),
+        )
+        for name, hits in listed.items()
+    }
+    assert columns == listed
+    memory = remembering(remembered) if remembered else {}
+    fused = fuse(columns | memory, {}, depth, fusion)
+    assert fused == fuse(listed | memory, {}, depth, fusion)
+    for one in fused:
+        ranked = {LEXICAL: lexical, DENSE: dense, MEMORY: remembered}
+        assert one.ranks == {name: ids.index(one.doc_id) + 1 for name, ids in ranked.items() if one.doc_id in ids}

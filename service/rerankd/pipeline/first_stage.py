@@ -123,9 +123,7 @@ class FirstStage:
 
     async def read(self, candidates: Candidates, positions: Sequence[int], turn: Turn) -> None:
         """Reads their passages, so that nothing has to on the event loop."""
-        if unread := candidates.unread(positions):
-            reading = self._store.start(partial(candidates.read, unread), turn.budget.reading_by)
-            await self._from_store(reading, turn)
+        await self._from_store(self._store.start(partial(candidates.read, positions), turn.budget.reading_by), turn)
 
     async def recall(self, memory: MemoryArm, query: str, given: Retrieved, turn: Turn) -> Retrieved:
         """A Rerank's documents, with the memory's votes. It adds no document of its own."""

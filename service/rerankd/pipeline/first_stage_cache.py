@@ -95,7 +95,8 @@ class FirstStageCache:
 
     def measure_again(self, key: SearchKey) -> None:
         """An entry grows as more of its passages are read."""
-        if kept := self._kept.pop(key, None):
+        if (kept := self._kept.get(key)) and kept.size_bytes != _size_bytes(key, kept.searched):
+            del self._kept[key]
             self._keep(key, kept.searched)
 
     def _may_follow(self, leader: _Leader, request: Request, budget: Budget) -> bool:
@@ -118,10 +119,14 @@ class FirstStageCache:
         return searched
 
     def _keep(self, key: SearchKey, searched: Searched) -> None:
-        chars = len(key.query) + len(key.where) + len(searched.query)
-        size_bytes = _ENTRY_BYTES + chars * _BYTES_A_CHAR + searched.retrieved.size_bytes
+        size_bytes = _size_bytes(key, searched)
         if size_bytes <= self._kept.maxsize * _MAX_ENTRY_SHARE:
             self._kept[key] = _Kept(searched, size_bytes)
+
+
+def _size_bytes(key: SearchKey, searched: Searched) -> int:
+    chars = len(key.query) + len(key.where) + len(searched.query)
+    return _ENTRY_BYTES + chars * _BYTES_A_CHAR + searched.retrieved.size_bytes
 
 
 async def _follow(leader: _Leader, budget: Budget) -> Searched | None:

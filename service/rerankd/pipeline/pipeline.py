@@ -16,7 +16,7 @@ from rerankd.pipeline.budget import Budget
 from rerankd.pipeline.cascade import Admitted, Cascade
 from rerankd.pipeline.cutting import cut_page, with_time_to_cut
 from rerankd.pipeline.drift import without_stale
-from rerankd.pipeline.fields import unusable, uses_of
+from rerankd.pipeline.fields import Unusable, unusable, uses_of
 from rerankd.pipeline.first_stage import FirstStage
 from rerankd.pipeline.load import Load
 from rerankd.pipeline.outcome import Outcome, Retrieved, Scoring, Span
@@ -105,8 +105,9 @@ class Pipeline:
 
             # Their order by all the evidence but the models'.
             ranking = await _ranked(request, retrieved, source.ranker(retrieved, cascade.spreads), target)
-            uses = uses_of(request, source.expected_boosts, source.expected_fields, ranking)
-            unused = await unusable(uses, retrieved.candidates, source.field_kinds, budget)
+            unused = Unusable()
+            if uses := list(uses_of(request, source.expected_boosts, source.expected_fields, ranking)):
+                unused = await unusable(iter(uses), retrieved.candidates, source.field_kinds, budget)
 
             # The plan, the cheap model and the strong one. A later page goes as deep as the first one did.
             paging = None
@@ -118,7 +119,7 @@ class Pipeline:
                 retrieved, scoring = await self._scored(admitted, source, retrieved, ranking)
                 scoring = paging.scored(scoring)
             else:
-                await source.read(retrieved, ranking.head(target.top_n), turn)
+                retrieved = await source.read(retrieved, ranking.head(target.top_n), turn)
                 scoring = Scoring.unscored(ranking, cascade.workers)
 
             # The cut.
@@ -172,6 +173,8 @@ class Pipeline:
         return SearchSource(request, self.config, self.memory, self.first_stage, self.index, self.version)
 
     def _unread(self, request: Request, retrieved: Retrieved, scoring: Scoring) -> list[str]:
+        if not (scoring.cheap or scoring.strong):
+            return []
         used = (model for model, tier in zip(self.cascade.models, (scoring.cheap, scoring.strong), strict=True) if tier)
         warnings = unread(used, [request.query, *(one.text for one in retrieved.candidates[:1])])
         if warnings and _UNREAD.allows():

@@ -54,8 +54,8 @@ class RequestSource(Protocol):
     async def retrieve(self, claim: Claim, turn: Turn) -> tuple[Retrieved, Target]:
         """The candidates, and what to aim for now that they are known."""
 
-    async def read(self, retrieved: Retrieved, positions: Sequence[int], turn: Turn) -> None:
-        """Makes sure that these candidates have their passages."""
+    async def read(self, retrieved: Retrieved, positions: Sequence[int], turn: Turn) -> Retrieved:
+        """With the passages of these candidates, whose reading counts as part of the first stage."""
 
     def idle_s(self) -> float:
         """How long `retrieve` takes on an idle server."""
@@ -113,7 +113,8 @@ class SearchSource(RequestSource):
 
     def __post_init__(self) -> None:
         self.target = resolve(self.request.options, defaults_for(self.index, self.config.options), self.config.plans)
-        self.target = replace(self.target, boosts=boosts_as_stored(self.target.boosts, self.index.manifest.schema))
+        if self.target.boosts:
+            self.target = replace(self.target, boosts=boosts_as_stored(self.target.boosts, self.index.manifest.schema))
         self.fills_context = self.target.max_context_tokens is not None
         if self.fills_context:
             self.target = replace(self.target, candidate_passages=self._candidate_passages())
@@ -126,7 +127,7 @@ class SearchSource(RequestSource):
         request = self.request
         target = self.target
         code = code_of(request.query) if target.boosts_ids else None
-        read_count = None if code or self._reads_all() else max(target.top_n, _LEAST_READ)
+        read_count = None if code else self._read_count()
         search = partial(self._search, turn, read_count)
         searched = await (
             self.first_stage.cache.get(self._key, request, turn.budget, search) if self._key else search()
@@ -135,19 +136,22 @@ class SearchSource(RequestSource):
             self.request = replace(request, query=searched.query, respelled=searched.respelled)
         found = searched.retrieved
         if found.reused:
-            await self.read(found, range(len(found.candidates))[:read_count], turn)
+            found = await self.read(found, range(len(found.candidates))[:read_count], turn)
         if code:
             found = with_named(found, code)
-        if read_count is None or read_count > len(found.candidates):
+        if read_count is None:
             fetch = self._fetching(turn.budget.arms_by(time.monotonic()))
             found = await with_later(found, self.request, target, self.config, fetch)
         return found, target
 
-    async def read(self, retrieved: Retrieved, positions: Sequence[int], turn: Turn) -> None:
-        if isinstance(retrieved.candidates, Candidates):
-            await self.first_stage.read(retrieved.candidates, positions, turn)
+    async def read(self, retrieved: Retrieved, positions: Sequence[int], turn: Turn) -> Retrieved:
+        candidates = retrieved.candidates
+        if isinstance(candidates, Candidates) and candidates.unread(positions):
+            await self.first_stage.read(candidates, positions, turn)
+            retrieved = replace(retrieved, span=Span(retrieved.span.start, time.monotonic()))
         if self._key:
             self.first_stage.cache.measure_again(self._key)
+        return retrieved
 
     def idle_s(self) -> float:
         return self.first_stage.pace.best_s(time.monotonic())
@@ -191,12 +195,16 @@ class SearchSource(RequestSource):
         options = (target.respell, target.arms, target.retrieve_k, target.candidate_passages, signals)
         return SearchKey(self.version, request.cache_scope, request.query, repr(where), options)
 
-    def _reads_all(self) -> bool:
-        """Whether anything will want the text or the metadata of a candidate that is not on the page."""
+    def _read_count(self) -> int | None:
+        """How many candidates to read before they are ranked. None if anything wants those that are off the page."""
         target = self.target
         for_order = target.boosts or target.fields or target.weighs("spelling")
         for_cut = self.request.options.collapse or self.request.options.offset or self.fills_context
-        return bool(target.plan.depth or for_order or for_cut or self.config.request_log)
+        if target.plan.depth or for_order or for_cut or self.config.request_log or target.top_n > target.retrieve_k:
+            return None
+        # Agreement reorders them so much that the page has to be read afterwards in any case.
+        likely_page = 0 if target.weighs("agreement") else target.top_n
+        return max(likely_page, _LEAST_READ if self.request.where or target.read_fields else 0)
 
     def _candidate_passages(self) -> int:
         """Only options that are set limit them, since a context may be best filled from one document."""
@@ -262,8 +270,8 @@ class RerankSource(RequestSource):
         # It is now a ranking, so the strong model on its head is worth more than the cheap one on its tail.
         return given, replace(target, ranked=given.preordered and share > 1)
 
-    async def read(self, retrieved: Retrieved, positions: Sequence[int], turn: Turn) -> None:
-        return
+    async def read(self, retrieved: Retrieved, positions: Sequence[int], turn: Turn) -> Retrieved:
+        return retrieved
 
     def idle_s(self) -> float:
         return 0.0

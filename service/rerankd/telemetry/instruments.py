@@ -94,7 +94,11 @@ class Instruments:
             "pair_cost_ratio", "A pair's actual time over its predicted time.", _COST_RATIOS, model=_MODELS
         )
         self.truncated_pairs = counter("truncated_pairs", "Pairs cut to the model's window.", model=_MODELS)
-        self.cache_hits = counter("cache_hits", "Pair scores, or passages' tokens, reused.", cache=("score", "token"))
+        self.cache_hits = counter(
+            "cache_hits",
+            "Pair scores, passages' tokens or first stages reused.",
+            cache=("score", "token", "first_stage"),
+        )
 
         self.score_margin = histogram(
             "score_margin",

@@ -161,6 +161,8 @@ class Metrics(Collector):
         meters.hits.observe(len(outcome.page))
         meters.cache_hits["score"].inc(scoring.cached_count)
         meters.cache_hits["token"].inc(scoring.token_cache_hits)
+        if outcome.retrieved.reused:
+            meters.cache_hits["first_stage"].inc()
 
     def _observe_ranking(self, outcome: Outcome) -> None:
         meters = self._meters
