@@ -10,6 +10,7 @@ from rerankd_loadtest.bench.clicks import clicks
 from rerankd_loadtest.bench.defaults import defaults, passage_sizes
 from rerankd_loadtest.bench.documents import documents, terms
 from rerankd_loadtest.bench.finetune import finetune
+from rerankd_loadtest.bench.first_stage import first_stage
 from rerankd_loadtest.bench.headroom import headroom
 from rerankd_loadtest.bench.history import history
 from rerankd_loadtest.bench.indexing import indexing
@@ -47,6 +48,7 @@ for command in (
     limits,
     shocks,
     neighbours,
+    first_stage,
     speed,
     models,
     presets,

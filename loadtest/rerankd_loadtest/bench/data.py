@@ -12,7 +12,7 @@ from rerankd.inputs.corpus import read_corpus
 from rerankd.inputs.queries import read_queries
 from rerankd.inputs.trec import read_qrels, read_run, write_run
 from rerankd_client import Client, Document
-from rerankd_loadtest.bench.servers import run_command, running_server, variables_for
+from rerankd_loadtest.bench.servers import command_line, run_python, running_server, variables_for
 
 # Indexes and runs are kept here between benchmarks. Delete it after changing how they are made.
 WORK = Path(os.environ.get("RERANKD_BENCH_DIR", ".bench"))
@@ -57,15 +57,10 @@ class Collection:
         out = (WORK / "baseline" if checkout else WORK) / "-".join(str(part) for part in parts if part)
         if not out.exists():
             flag = "--chunking" if chunking else "--no-chunking"
-            run_command(
-                "index",
-                self.folder,
-                flag,
-                variables=variables_for(checkout),
-                chunk_tokens=chunk_tokens,
-                embedding_model=embedder,
-                out=out,
+            line = command_line(
+                "index", self.folder, flag, chunk_tokens=chunk_tokens, embedding_model=embedder, out=out
             )
+            run_python(*line, variables=variables_for(checkout))
         return out
 
     def for_fitting(self) -> "Collection":

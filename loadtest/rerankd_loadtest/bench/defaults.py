@@ -12,9 +12,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from rerankd_client import Client
-from rerankd_loadtest.bench.data import COSQA, CRANFIELD, CROWDFLOWER, DL19, DOC2DIAL, SCIFACT, WORK, Collection
+from rerankd_loadtest.bench.data import COSQA, CRANFIELD, CROWDFLOWER, DL19, DOC2DIAL, SCIFACT
 from rerankd_loadtest.bench.learning import Run, searched
-from rerankd_loadtest.bench.servers import run_python, running_server
+from rerankd_loadtest.bench.servers import run_python, running_server, variables_for
 from rerankd_loadtest.bench.table import header, row
 
 COLLECTIONS = (SCIFACT, CRANFIELD, DL19, COSQA, DOC2DIAL, CROWDFLOWER)
@@ -37,7 +37,7 @@ def defaults(baseline: Baseline = None, queries: int = 300) -> None:
         with ExitStack() as stack:
             clients = [stack.enter_context(serving(collection.index()))]
             if baseline:
-                clients.append(stack.enter_context(serving(_baseline_index(collection, baseline), baseline)))
+                clients.append(stack.enter_context(serving(collection.index(checkout=baseline), baseline)))
             runs = [searched(clients[0], asked, **options) for options in _UNSCORED.values()]
             runs += _in_turns(clients, asked)[0]
         figures.append([collection.measure("nDCG@10", run) for run in runs])
@@ -60,14 +60,9 @@ def passage_sizes(sizes: Annotated[list[int], Option("--size")] = [254, 445], qu
                 row(collection.title, size, *values, f"{median(depths):.0f}")
 
 
-def _variables_for(checkout: Path | None) -> dict[str, str]:
-    """Those that make Python run that checkout's rerankd."""
-    return {"PYTHONPATH": f"{checkout / 'service'}:{checkout / 'clients/python'}"} if checkout else {}
-
-
 @contextmanager
 def serving(index: Path, checkout: Path | None = None) -> Iterator[Client]:
-    with running_server(_variables_for(checkout), index=index) as server, Client(server.address) as client:
+    with running_server(variables_for(checkout), index=index) as server, Client(server.address) as client:
         yield client
 
 
@@ -82,14 +77,8 @@ def _in_turns(clients: list[Client], queries: Mapping[str, str]) -> tuple[list[R
     return runs, depths
 
 
-def _baseline_index(collection: Collection, checkout: Path) -> Path:
-    if not (out := WORK / "baseline" / collection.name).exists():
-        index_cpu_s(collection.folder, out, checkout)
-    return out
-
-
 def index_cpu_s(corpus: Path, out: Path, checkout: Path | None) -> float:
-    return run_python("-m", "rerankd", "index", corpus, "--out", out, variables=_variables_for(checkout)).cpu_s
+    return run_python("-m", "rerankd", "index", corpus, "--out", out, variables=variables_for(checkout)).cpu_s
 
 
 def _indexing(baseline: Path) -> None:

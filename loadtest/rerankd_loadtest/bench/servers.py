@@ -100,8 +100,12 @@ def run_python(*arguments: object, variables: Mapping[str, str] = {}) -> Process
         return ProcessUsage(output.read(), after.elapsed - before.elapsed, cpu_s, peak_kib * 1024)
 
 
-def run_command(*words: object, variables: Mapping[str, str] = {}, **flags: object) -> ProcessUsage:
-    """Runs `rerankd WORDS --FLAG VALUE`. A flag that is None is left out."""
+def run_command(*words: object, **flags: object) -> ProcessUsage:
+    return run_python(*command_line(*words, **flags))
+
+
+def command_line(*words: object, **flags: object) -> tuple[object, ...]:
+    """Python's arguments for `rerankd WORDS --FLAG VALUE`. A flag that is None is left out."""
     for name, value in flags.items():
         words += () if value is None else (f"--{name.replace('_', '-')}", value)
-    return run_python("-m", "rerankd", *words, variables=variables)
+    return ("-m", "rerankd", *words)

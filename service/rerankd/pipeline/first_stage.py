@@ -249,7 +249,8 @@ class FirstStage:
 
         The memory alone is no answer, unless nothing else was asked. It adds to `reasons`, as the next two do.
         """
-        needed = [name for name in futures if name is not ArmName.MEMORY] or list(futures)
+        needed: list[ArmName] = [name for name in futures if name is not ArmName.MEMORY]
+        needed = needed or list(futures)
         budget = turn.budget
 
         def head_of_all() -> Head:
@@ -268,8 +269,9 @@ class FirstStage:
             hits = self._answers(futures, needed, turn, reasons)
             return await self._from_store(self._store.start(partial(head, hits), budget.reading_by), turn)
         finally:
-            for unwanted in (heading, *futures.values()):
-                unwanted.cancel()
+            heading.cancel()
+            for future in futures.values():
+                future.cancel()
             # Their callbacks refer to this, and the cycle would keep the index open until a garbage collection.
             futures.clear()
 

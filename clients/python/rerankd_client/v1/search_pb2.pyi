@@ -588,7 +588,7 @@ class Options(_message.Message):
     Rerank ends its list before the document that would not fit. Default: no limit.
     """
     bypass_cache: _builtins.bool
-    """Neither reads nor fills the caches of scores and tokens. Default: false."""
+    """Neither reads nor fills the caches of scores, tokens and first stages. Default: false."""
     request_id: _builtins.str
     """The caller's name for this request, repeated in the report and the logs. Default: a random one."""
     cheap_k: _builtins.int
