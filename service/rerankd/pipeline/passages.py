@@ -20,13 +20,15 @@ Fetch = Callable[[Sequence[tuple[str, int]]], Awaitable[Sequence[Passage] | None
 Score = Callable[[Sequence[Candidate]], Awaitable[Sequence[Scored]]]
 
 
-def code_of(query: str) -> str | None:
-    """If the query is one code, and nothing else."""
-    return name if (name := folded(query)) in codes_in(query) else None
+def is_one_code(query: str) -> bool:
+    return folded(query) in codes_in(query)
 
 
-def with_named(retrieved: Retrieved, name: str) -> Retrieved:
-    """Notes the candidates that have this code."""
+def with_named(retrieved: Retrieved, query: str) -> Retrieved:
+    """Notes the candidates that a query of one code names."""
+    if not is_one_code(query):
+        return retrieved
+    name = folded(query)
     named = {number for number, one in enumerate(retrieved.candidates) if name in names_of(one.id, one.metadata)}
     return replace(retrieved, named=named)
 

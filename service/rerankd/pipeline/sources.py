@@ -23,7 +23,7 @@ from rerankd.pipeline.load import Load
 from rerankd.pipeline.outcome import Candidate, Candidates, Readings, Retrieved, Scoring, Span
 from rerankd.pipeline.pace import Turn
 from rerankd.pipeline.pages import with_later
-from rerankd.pipeline.passages import Fetch, Others, beside, code_of, other_passages, other_windows, with_named
+from rerankd.pipeline.passages import Fetch, Others, beside, is_one_code, other_passages, other_windows, with_named
 from rerankd.pipeline.preorder import needs_preorder, preordered, with_preorder
 from rerankd.pipeline.request import LARGE_BYTES, Request
 from rerankd.ranking.boosts import Boost
@@ -126,8 +126,8 @@ class SearchSource(RequestSource):
     async def retrieve(self, claim: Claim, turn: Turn) -> tuple[Retrieved, Target]:
         request = self.request
         target = self.target
-        code = code_of(request.query) if target.boosts_ids else None
-        read_count = None if code else self._read_count()
+        names_one = target.boosts_ids and is_one_code(request.query)
+        read_count = None if names_one else self._read_count()
         search = partial(self._search, turn, read_count)
         searched = await (
             self.first_stage.cache.get(self._key, request, turn.budget, search) if self._key else search()
@@ -137,8 +137,8 @@ class SearchSource(RequestSource):
         found = searched.retrieved
         if found.reused:
             found = await self.read(found, range(len(found.candidates))[:read_count], turn)
-        if code:
-            found = with_named(found, code)
+        if names_one:
+            found = with_named(found, request.query)
         if read_count is None:
             fetch = self._fetching(turn.budget.arms_by(time.monotonic()))
             found = await with_later(found, self.request, target, self.config, fetch)
