@@ -80,7 +80,7 @@ INLINE Floats range_of(const Scratch *s, int channel) {
 
 /* One head's keys as [token][size], and its values as [token / PER_WORD][size][PER_WORD]. Each channel has its own
  * range. The last token is repeated to fill a tile. */
-INLINE void quantise_head(int head, int width, int size, int count, Scratch *s) {
+static NOINLINE void quantise_head(int head, int width, int size, int count, Scratch *s) {
     const long stride = QKV_STRIDE(width);
     const float *keys = s->qkv + width + head, *values = keys + width;
     Floats key_lows[MAX_HEAD_SIZE / LANES], key_scales[MAX_HEAD_SIZE / LANES];
@@ -111,7 +111,8 @@ INLINE void quantise_head(int head, int width, int size, int count, Scratch *s) 
 
 /* Turns `rows` queries into one for each lane, and returns what a lane's products must be multiplied by to be scores.
  * The keys' steps go into the queries. Their lows add the same to all of a query's scores, which a softmax ignores. */
-INLINE Floats quantise_queries(const float *q, long stride, int rows, int head, int size, const Scratch *s, Ints *words) {
+static NOINLINE Floats quantise_queries(const float *q, long stride, int rows, int head, int size, const Scratch *s,
+                                        Ints *words) {
     Floats channels[MAX_HEAD_SIZE], high = all(1e-20f);
     for (int j = 0; j < size; j += LANES) {
         Floats x[LANES], range = range_of(s, head + j);
@@ -154,7 +155,7 @@ INLINE Floats score_keys(const Word *keys, int count, const Ints *queries, int s
 
 /* Hides the keys that are out of a query's reach, and returns its highest score among the rest. The first key is
  * `offset` tokens after the first query. */
-INLINE Floats mask_window(Floats *scores, int count, int offset, int reach) {
+static Floats mask_window(Floats *scores, int count, int offset, int reach) {
     Floats high = all(MASKED);
     Ints distance;
     for (int lane = 0; lane < LANES; lane++) distance[lane] = offset - lane;

@@ -94,8 +94,7 @@ static void run_layer(const Model *m, const Layer *layer, int count, int rows, S
         multiply(&layer->out, s, here, 0, width, x, width, ADD);
         normalise(x, normed, here, width, m->pre_norm ? layer->second : layer->first, m->epsilon);
         quantise(&layer->up, normed, width, here, s);
-        if (m->activation == SILU) multiply(&layer->up, s, here, 0, hidden, s->hidden, hidden + STRIP, APPLY_SILU);
-        else multiply(&layer->up, s, here, 0, hidden, s->hidden, hidden + STRIP, APPLY_GELU);
+        multiply(&layer->up, s, here, 0, hidden, s->hidden, hidden + STRIP, m->activation == SILU ? APPLY_SILU : APPLY_GELU);
         multiply(&layer->up, s, here, hidden, layer->up.outputs - hidden, s->hidden, hidden + STRIP, GATE);
         quantise(&layer->down, s->hidden, hidden + STRIP, here, s);
         multiply(&layer->down, s, here, 0, width, x, width, ADD);

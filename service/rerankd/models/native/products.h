@@ -57,7 +57,7 @@ static NOINLINE void sum_tile(const uint8_t *a, const int8_t *w, long inputs, co
 }
 
 INLINE void finish_tile(const Linear *linear, const Scratch *s, Sums sums, int row, int rows, int column, float *out,
-                        long stride, const enum Ending ending) {
+                        long stride, enum Ending ending) {
     Floats scale[TILE_VECTORS], sum[TILE_VECTORS], bias[TILE_VECTORS];
     EACH(v, TILE_VECTORS) {
         int j = column + v * LANES;
@@ -67,19 +67,17 @@ INLINE void finish_tile(const Linear *linear, const Scratch *s, Sums sums, int r
         float step = s->steps[row + r], low = s->lows[row + r], *to = out + (row + r) * stride;
         Floats y[TILE_VECTORS];
         EACH(v, TILE_VECTORS) y[v] = (floats(sums[r][v]) * step + sum[v] * low) * scale[v] + bias[v];
-        EACH(v, TILE_VECTORS) {
-            if (ending == ADD) y[v] += AT(to + v * LANES);
-            if (ending == APPLY_GELU) y[v] = gelu(y[v]);
-            if (ending == APPLY_SILU) y[v] = silu(y[v]);
-            if (ending == GATE) y[v] *= AT(to + v * LANES);
-        }
+        if (ending == ADD) EACH(v, TILE_VECTORS) y[v] += AT(to + v * LANES);
+        if (ending == APPLY_GELU) EACH(v, TILE_VECTORS) y[v] = gelu(y[v]);
+        if (ending == APPLY_SILU) EACH(v, TILE_VECTORS) y[v] = silu(y[v]);
+        if (ending == GATE) EACH(v, TILE_VECTORS) y[v] *= AT(to + v * LANES);
         EACH(v, TILE_VECTORS) AT(to + v * LANES) = y[v];
     }
 }
 
 /* The rows that were last quantised, times `count` of the outputs from `first` on. */
-INLINE void multiply(const Linear *linear, const Scratch *s, int rows, int first, int count, float *out, int stride,
-                     enum Ending ending) {
+static NOINLINE void multiply(const Linear *linear, const Scratch *s, int rows, int first, int count, float *out, int stride,
+                              enum Ending ending) {
     const long inputs = linear->inputs;
     /* The tiles share the fetching of the next columns' weights, which are too many to stay in the cache. Each fetches
      * `lines` of the cache's lines with every block. */

@@ -15,7 +15,9 @@
 #define NOINLINE __attribute__((noinline))
 /* A tile stays in registers only if its loops are unrolled. Given GCC's pragma, clang unrolls them by 8 before it knows
  * their counts, and leaves the sums in memory. */
-#ifdef __clang__
+#if defined(__SANITIZE_ADDRESS__) /* Unrolled, they take several times as long to compile. */
+#define UNROLLED
+#elif defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 8")
