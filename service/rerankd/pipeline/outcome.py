@@ -57,7 +57,7 @@ class Candidate(NamedTuple):
 class Candidates(Sequence[Candidate]):
     """A Search's, which are columns until their passages are read. With no model, only the page's ever are.
 
-    One that is asked for unread is read there and then, which blocks. Requests may share them between threads.
+    Asking for one that is unread reads all the rest, which blocks. Requests may share them between threads.
     """
 
     def __init__(self, fused: FusedColumns, fetch: Callable[[Sequence[Fused]], list[Candidate]]) -> None:
@@ -97,7 +97,8 @@ class Candidates(Sequence[Candidate]):
         return self[:] + later
 
     def _at(self, positions: Sequence[int]) -> list[Candidate]:
-        self.read(positions)
+        if self.unread(positions):
+            self.read(range(len(self)))
         return [self._read[position] for position in positions]
 
 
