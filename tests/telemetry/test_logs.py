@@ -49,7 +49,7 @@ def test_a_failure_in_a_worker_an_arm_or_the_handler_names_its_own_call(start_fa
 
     text, lines = logs[0].getvalue(), [json.loads(line) for line in logs[1].getvalue().splitlines()]
     errors = {line["logger"]: line for line in lines if line["level"] == "error"}
-    loggers = {"scoring.scheduler": "worker", "pipeline.first_stage": "arm", "server.failures": "bug"}
+    loggers = {"scoring.scheduler": "worker", "pipeline.parts": "arm", "server.failures": "bug"}
     for logger, name in loggers.items():
         line = errors[f"rerankd.{logger}"]
         assert (line["request_id"], line["trace_id"]) == (name, TRACES[name])
