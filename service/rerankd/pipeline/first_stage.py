@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -29,6 +30,7 @@ from rerankd.ranking.target import Target
 
 LARGE_FILTER_VALUES = 500
 _HELD_S = 0.02
+_LONG_QUEUE = "the first stage's queue is too long for the budget"
 
 T = TypeVar("T")
 
@@ -37,6 +39,7 @@ class FirstStage:
     def __init__(self, config: Config, threads: int) -> None:
         opensearch = "OpenSearch" if config.opensearch_urls else None
         milvus = "Milvus" if config.milvus_url else None
+        self._remote = bool(opensearch or milvus)
         overlap = config.engine_threads - 1
         self.pace = Pace(overlap if opensearch or milvus else 0)
         # Of searches that skip the dense arm, whose query embedding is most of the first stage's work.
@@ -46,10 +49,31 @@ class FirstStage:
         self._store = FirstStagePart("passage store", None if config.embedded_store else "OpenSearch", config, threads)
         self._filters = FirstStagePart("filter", None, config, threads)
         self.respellers = Respellers(config.engine_threads if opensearch else threads)
-        self.cache = FirstStageCache(config.score_cache_size, remote=bool(opensearch or milvus))
+        self.cache = FirstStageCache(config.score_cache_size, self._remote)
+        # Enough to keep the lexical arm's threads at work.
+        self._burst_turns = asyncio.Semaphore(2 * threads)
         self.suggest_pace = Pace()
         # Suggests queue here and not in the memory arm's pool, where a Search or a Rerank would wait behind them all.
         self._suggest_turns = asyncio.Semaphore(threads)
+
+    @asynccontextmanager
+    async def in_turn(self, budget: Budget) -> AsyncIterator[None]:
+        """In a burst, waits until few enough are running in this process.
+
+        A burst is let in faster than any of it ends, so `Pace` would have nothing to go on, and would refuse too many.
+        """
+        if budget.scores or self._remote:
+            yield
+            return
+        try:
+            async with asyncio.timeout(budget.may_wait_in_burst_s(time.monotonic())):
+                await self._burst_turns.acquire()
+        except TimeoutError:
+            raise OverloadedError(_LONG_QUEUE, Refusal.FIRST_STAGE_QUEUE) from None
+        try:
+            yield
+        finally:
+            self._burst_turns.release()
 
     async def retrieve(
         self,
@@ -225,7 +249,7 @@ class FirstStage:
             raise OverloadedError(f"the {needed.name} has too long a queue for the budget", Refusal.BACKEND_QUEUE)
         if needed.watch.lateness(turn._replace(contended=True), now) is Lateness.BUDGET:
             raise needed.too_late(turn)
-        raise OverloadedError("the first stage's queue is too long for the budget", Refusal.FIRST_STAGE_QUEUE)
+        raise OverloadedError(_LONG_QUEUE, Refusal.FIRST_STAGE_QUEUE)
 
     def _stuck(self, name: ArmName, turn: Turn, now: float) -> bool:
         return self._arms[name].watch.lateness(turn, now) is Lateness.STUCK

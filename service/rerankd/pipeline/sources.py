@@ -180,7 +180,10 @@ class SearchSource(RequestSource):
             vocabulary = self.index.vocabulary.within(scope)
             request = await self.first_stage.respellers.respelled(request, vocabulary, self.memory, turn.budget)
         arms = arms_of(self.index, self.memory, False, scope.id, target.weighs("repeat"), request.respelled_query)
-        found = await self.first_stage.retrieve(arms, self.index.store, request, target, self.config, turn, read_count)
+        async with self.first_stage.in_turn(turn.budget):
+            found = await self.first_stage.retrieve(
+                arms, self.index.store, request, target, self.config, turn, read_count
+            )
         return Searched(request.query, request.respelled, found)
 
     def _cache_key(self) -> SearchKey | None:

@@ -20,7 +20,7 @@ _CROWD = 10
 _BACKLOG_S = 0.015
 _WEIGHT = 0.1
 # What a request takes in all, of which letting it through is only the start.
-_LEAST_SERVING_S = 0.001
+_LEAST_SERVING_S = 0.0015
 # gRPC sends a refusal after the part of its cost that is timed here.
 _CAUTION = 1.6
 
@@ -85,7 +85,7 @@ class Turnstile:
                 last_moment -= budget.arrived - began
             # Only a gap in which the event loop was free shows that no more are waiting inside gRPC.
             # A stream that comes no faster than it can be served is no burst, though it may never leave such a gap.
-            outpaced = len(self._waiting) * self._costs_s[True] >= now - held_from - _GAP_S
+            outpaced = len(self._waiting) * max(self._costs_s[True], _LEAST_SERVING_S) >= now - held_from - _GAP_S
             if outpaced and quiet_since != self._arrivals[-1] and now < budget.held_by(last_moment):
                 quiet_since = self._arrivals[-1]
                 await asyncio.sleep(_GAP_S if len(self._waiting) < _CROWD / 2 else 3 * _GAP_S)
