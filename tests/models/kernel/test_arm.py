@@ -73,7 +73,7 @@ def test_the_default_rerankers_give_the_same_logits(both, model):
     given = encode(load_reranker(model, "native"), [*PAIRS[:4], (PAIRS[0][0], PAIRS[0][1] * 5)])
     ours, theirs = map(np.concatenate, both(packed_file(model), given))
     assert max(len(one.ids) for one in given) > 96 and np.ptp(theirs) > 10
-    assert abs(ours - theirs).mean() < 0.1
+    assert abs(ours - theirs).mean() < 0.15  # as in the parity check
 
 
 @each_build

@@ -24,10 +24,9 @@ INLINE void multiply_block(Sums sums, const uint8_t *a, const int8_t *w, long in
             Ints first = INTS_AT(at), second = INTS_AT(at + 4 * STRIP);
             EACH(half, 2) {
                 int8x16_t columns = (int8x16_t)(half ? vzip2q_s32(first, second) : vzip1q_s32(first, second));
-                EACH(pair, tile_rows / 2) {
-                    Ints *sum = &sums[2 * pair + half][v];
-                    *sum = vusmmlaq_s32(*sum, pairs[pair], columns);
-                }
+                /* Given the intrinsic, clang loads so far ahead that the sums no longer fit in registers. */
+                EACH(pair, tile_rows / 2)
+                    __asm__ volatile("usmmla %0.4s, %1.16b, %2.16b" : "+w"(sums[2 * pair + half][v]) : "w"(pairs[pair]), "w"(columns));
             }
         }
     }

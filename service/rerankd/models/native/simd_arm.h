@@ -12,9 +12,13 @@
 #define LEVELS 127
 #endif
 
-/* Each adds to every lane the dot product of its four bytes in `a` and in `b`. */
-INLINE Ints dot_signed(Ints sum, Ints a, Ints b) { return vdotq_s32(sum, (int8x16_t)a, (int8x16_t)b); }
+/* Each adds to every lane the dot product of its four bytes in `a` and in `b`. For dot_signed, `a` must come from
+ * word_at: it reads one lane, which saves a copy to the others for every product. */
 INLINE Ints dot_unsigned(Ints sum, Ints a, Ints b) { return (Ints)vdotq_u32((uint32x4_t)sum, (uint8x16_t)a, (uint8x16_t)b); }
+INLINE Ints dot_signed(Ints sum, Ints a, Ints b) {
+    __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sum) : "w"(b), "w"(((Floats)a)[0]));
+    return sum;
+}
 
 INLINE Floats all(float value) { return vdupq_n_f32(value); }
 INLINE Ints word_at(const void *pointer) { return vdupq_n_s32(*(const Word *)pointer); }
