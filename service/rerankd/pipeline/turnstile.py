@@ -36,6 +36,8 @@ class Turnstile:
         self._costs_s = {True: 0.002, False: 0.0005}
         # The most that have waited at once, in a burst that is too large for any of it to be scored. Otherwise 0.
         self._swamping = 0
+        # That of the latest arrival.
+        self._backlog_s = 0.0
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -50,6 +52,7 @@ class Turnstile:
         """`backlog_s` is how long it waited inside gRPC."""
         now = time.monotonic()
         self._arrivals.append(now)
+        self._backlog_s = backlog_s
         if not self._waiting and now - self._arrivals[0] > _BURST_S and backlog_s < _BACKLOG_S:
             return
         turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -85,7 +88,8 @@ class Turnstile:
                 last_moment -= budget.arrived - began
             # Only a gap in which the event loop was free shows that no more are waiting inside gRPC.
             # A stream that comes no faster than it can be served is no burst, though it may never leave such a gap.
-            outpaced = len(self._waiting) * max(self._costs_s[True], _LEAST_SERVING_S) >= now - held_from - _GAP_S
+            serving_s = len(self._waiting) * max(self._costs_s[True], _LEAST_SERVING_S)
+            outpaced = serving_s >= now - held_from - _GAP_S or self._backlog_s >= _BACKLOG_S
             if outpaced and quiet_since != self._arrivals[-1] and now < budget.held_by(last_moment):
                 quiet_since = self._arrivals[-1]
                 await asyncio.sleep(_GAP_S if len(self._waiting) < _CROWD / 2 else 3 * _GAP_S)
