@@ -17,6 +17,7 @@ _BURST_CALLS = 5
 _BURST_S = 0.025
 _GAP_S = 0.004
 _CROWD = 10
+_STRAGGLING_S = 0.1
 _BACKLOG_S = 0.015
 _WEIGHT = 0.1
 # What a request takes in all, of which letting it through is only the start.
@@ -36,6 +37,9 @@ class Turnstile:
         self._costs_s = {True: 0.002, False: 0.0005}
         # The most that have waited at once, in a burst that is too large for any of it to be scored. Otherwise 0.
         self._swamping = 0
+        # The same of the last such burst, of which more calls may yet come.
+        self._last_swamping = 0
+        self._stragglers_until = -math.inf
         # That of the latest arrival.
         self._backlog_s = 0.0
         self._task: asyncio.Task[None] | None = None
@@ -46,7 +50,8 @@ class Turnstile:
 
         The last of such a burst were sent earlier than it seems, and would be late if they used all their time.
         """
-        return max(len(self._waiting) * self._costs_s[True], self._swamping * _LEAST_SERVING_S)
+        swamping = self._last_swamping if time.monotonic() < self._stragglers_until else self._swamping
+        return max(len(self._waiting) * self._costs_s[True], swamping * _LEAST_SERVING_S)
 
     async def wait(self, budget: Budget, backlog_s: float) -> None:
         """`backlog_s` is how long it waited inside gRPC."""
@@ -71,6 +76,9 @@ class Turnstile:
         try:
             await self._empty()
         finally:
+            if self._swamping:
+                self._last_swamping = self._swamping
+                self._stragglers_until = time.monotonic() + _STRAGGLING_S
             self._swamping = 0
             self._pause_workers(False)
 
@@ -89,10 +97,11 @@ class Turnstile:
             # Only a gap in which the event loop was free shows that no more are waiting inside gRPC.
             # A stream that comes no faster than it can be served is no burst, though it may never leave such a gap.
             serving_s = len(self._waiting) * max(self._costs_s[True], _LEAST_SERVING_S)
-            outpaced = serving_s >= now - held_from - _GAP_S or self._backlog_s >= _BACKLOG_S
+            more_to_come = self._backlog_s >= _BACKLOG_S
+            outpaced = more_to_come or serving_s >= now - held_from - _GAP_S
             if outpaced and quiet_since != self._arrivals[-1] and now < budget.held_by(last_moment):
                 quiet_since = self._arrivals[-1]
-                await asyncio.sleep(_GAP_S if len(self._waiting) < _CROWD / 2 else 3 * _GAP_S)
+                await asyncio.sleep(3 * _GAP_S if more_to_come or len(self._waiting) >= _CROWD / 2 else _GAP_S)
                 continue
             self._waiting.popleft()
             if not turn.done():
