@@ -35,7 +35,7 @@ _BURST, _BURSTS, _BURST_BUDGET_MS = 120, 5, 400
 _TIMEOUT_S = 60
 
 
-def first_stage(baseline: Baseline = None, queries: int = 600, logged: int = 3000) -> None:
+def first_stage(baseline: Baseline = None, queries: int = 600, logged: int = 6000) -> None:
     """The server's CPU time for a Search with no model, and how much of a burst it answers."""
     checkouts = {"this": None, **({"baseline": baseline} if baseline else {})}
     columns = [f"CPU ms a Search, {side}" for side in checkouts] + (["ratio"] if baseline else [])
