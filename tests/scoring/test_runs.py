@@ -15,7 +15,7 @@ from rerankd.scoring.cache import Caches
 from rerankd.scoring.cost import CostModel
 from rerankd.scoring.pairs import Pairs, Scorer, Texts
 from rerankd.scoring.scheduler import Scheduler
-from rerankd.scoring.stage import Claim, Stage
+from rerankd.scoring.stage import Claim, ModelStage
 from tests.support.waiting import wait_until
 
 PASSAGES = [
@@ -57,7 +57,7 @@ async def test_a_pair_scores_exactly_as_it_does_alone(cheap_model, query, window
 
 
 async def test_plain_text_never_returns_to_python_and_every_pair_is_reported(cheap_model, monkeypatch):
-    monkeypatch.setattr(Stage, "encode", None)
+    monkeypatch.setattr(ModelStage, "encode", None)
     reports = []
     with closing(Scheduler(2)) as scheduler:
         scheduler.on_pairs = lambda scorer, ran: reports.append(ran)
@@ -70,7 +70,7 @@ async def test_plain_text_never_returns_to_python_and_every_pair_is_reported(che
 def test_a_run_stops_before_a_pair_that_would_be_late_and_when_it_is_cancelled(cheap_model):
     pairs = pairs_of(cheap_model, "late", PASSAGES[7:])
     pairs.costs_s[4] = 60.0
-    stage = Stage(pairs, range(10), Claim())
+    stage = ModelStage(pairs, range(10), Claim())
     stage.native.score(0, 8, left_s=100.0, stretch=2.0)
     stage.leave()
     stage.native.score(8, 10, left_s=100.0, stretch=1.0)

@@ -16,7 +16,7 @@ from rerankd.scoring.cache import Scored
 from rerankd.scoring.cost import new_stretch
 from rerankd.scoring.pairs import Pairs, Scorer
 from rerankd.scoring.queue import MIN_RUN_S, FairQueue, Job
-from rerankd.scoring.stage import Claim, PairsRun, Stage
+from rerankd.scoring.stage import Claim, ModelStage, PairsRun
 from rerankd.scoring.warm_up import work_clock
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _CHORE_INTERVAL_S = 0.07
 _CHORE_INTERVALS = 3
 
 T = TypeVar("T")
-_Batch = Sequence[tuple[Job[Stage], range]]
+_Batch = Sequence[tuple[Job[ModelStage], range]]
 
 
 class Scheduler:
@@ -37,7 +37,7 @@ class Scheduler:
         self.stretch = new_stretch()
         # Told of the pairs that a model ran, at the end of their stage. Any that end later are told by their worker.
         self.on_pairs: Callable[[Scorer, PairsRun], None] = lambda scorer, ran: None
-        self._queue: FairQueue[Stage] = FairQueue(fair, workers)
+        self._queue: FairQueue[ModelStage] = FairQueue(fair, workers)
         self._changed = threading.Condition(threading.Lock())
         self._stopping = self._paused = False
         self._chores = deque[tuple[Callable[[], Any], Future[Any]]]()
@@ -97,7 +97,7 @@ class Scheduler:
         loop = asyncio.get_running_loop()
         done = asyncio.Event()
         now = time.monotonic()
-        stage = Stage(pairs, candidates, claim)
+        stage = ModelStage(pairs, candidates, claim)
         claim.job = job = Job(
             owner=stage,
             model=pairs.scorer,
@@ -181,13 +181,13 @@ class Scheduler:
             if job.owner.left:
                 self._collect(job.owner)
 
-    def _score_run(self, job: Job[Stage], positions: range, native: NativePairs, stretch: float) -> None:
+    def _score_run(self, job: Job[ModelStage], positions: range, native: NativePairs, stretch: float) -> None:
         position, stop = positions.start, positions.stop
         while (position := native.score(position, stop, job.deadline - time.monotonic(), stretch)) < stop:
             self._try_batch([(job.owner, position)], stretch)
             position += 1
 
-    def _try_batch(self, batch: Sequence[tuple[Stage, int]], stretch: float) -> None:
+    def _try_batch(self, batch: Sequence[tuple[ModelStage, int]], stretch: float) -> None:
         try:
             self._score_batch(batch, stretch)
         except BaseException:  # a panic in native code is no Exception, and must not cost a worker either
@@ -200,7 +200,7 @@ class Scheduler:
             if self._throttle.allows():
                 stage.claim.context.copy().run(log.exception, "%s failed on a pair", stage.pairs.scorer.model.name)
 
-    def _score_batch(self, batch: Sequence[tuple[Stage, int]], stretch: float) -> None:
+    def _score_batch(self, batch: Sequence[tuple[ModelStage, int]], stretch: float) -> None:
         scorer = batch[0][0].pairs.scorer
         clock = work_clock(scorer.model)
         began = time.monotonic()
@@ -214,6 +214,6 @@ class Scheduler:
             share = len(encoded.ids) / tokens
             stage.record(position, encoded, logit, run_s * share, wall_s * share, stretch)
 
-    def _collect(self, stage: Stage) -> None:
+    def _collect(self, stage: ModelStage) -> None:
         if ran := stage.collect(time.monotonic(), self._times_work):
             self.on_pairs(stage.pairs.scorer, ran)

@@ -27,7 +27,7 @@ class Claim:
     # How many times smaller its share is than usual, because its caller has lately had much of the workers.
     heaviness: float = 1.0
     later_s: float = 0.0  # work planned for a stage that has not begun
-    job: "Job[Stage] | None" = None
+    job: "Job[ModelStage] | None" = None
     first_work: float | None = None  # when a worker first took one of its pairs
     context: Context = field(default_factory=copy_context)  # so that a worker's log line names the request
 
@@ -45,7 +45,7 @@ class PairsRun(NamedTuple):
     predicted_s: Sequence[float]
 
 
-class Stage:
+class ModelStage:
     """Workers only fill in `results`. Everything else about a pair is done by `collect`, for many at once."""
 
     def __init__(self, pairs: Pairs, candidates: Sequence[int], claim: Claim) -> None:
