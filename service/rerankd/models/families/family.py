@@ -1,6 +1,7 @@
 """What a family of rerankers provides."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rerankd.models.network import Floats, Output
@@ -17,7 +18,8 @@ class Asked(NamedTuple):
 AS_PUBLISHED = Asked()
 
 
-class LabelLogit(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class LabelLogit:
     """A classifier's one output or, with two labels, the log-odds, whose sigmoid is the positive label's softmax."""
 
     positive: int

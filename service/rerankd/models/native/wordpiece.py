@@ -51,7 +51,7 @@ class NativeWordPiece:
         pieces = [piece.encode() for piece in (*vocabulary, model.continuing_subword_prefix, *added)]
         starts = np.cumsum([0, *map(len, pieces)], dtype=np.int32)
         slots = np.zeros(2 ** (2 * len(vocabulary)).bit_length(), np.int32)
-        self._tables = {
+        self._tables: dict[str, NDArray[np.generic]] = {
             "characters": self._characters,
             "pieces": np.frombuffer(b"".join(pieces), np.uint8),
             "starts": starts,
