@@ -2,7 +2,7 @@ import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from rerankd.scoring.cache import Caches, Lru, Scored
+from rerankd.scoring.cache import Caches, ScoreCache, Scored
 from rerankd.scoring.cost import CostModel
 from rerankd.scoring.pairs import Pairs, Scorer, Texts
 from tests.support.waiting import PATIENCE_S, wait_until
@@ -14,12 +14,27 @@ def calls(faults):
     return len(faults.cheap.calls), len(faults.strong.calls)
 
 
-def test_the_least_recently_used_goes_first():
-    cache = Lru(2)
-    cache.put_all([("a", 1), ("b", 2)])
-    cache.get_all(["a"])
-    cache.put_all([("c", 3)])
-    assert cache.get_all("abc") == [1, None, 3]
+def scores_of(passages):
+    return [(passage, Scored(float(number), 5, False, 0.001)) for number, passage in enumerate(passages)]
+
+
+def test_the_least_recently_used_query_goes_first():
+    cache = ScoreCache(5)
+    cache.put("first", scores_of("ab"))
+    cache.put("second", scores_of("ab"))
+    cache.get("first", "a")
+    cache.put("third", scores_of("ab"))
+    assert cache.get("first", "bc") == [Scored(1.0, 5, False, None), None]
+    assert (cache.get("second", "ab"), len(cache)) == ([], 4)
+
+
+def test_one_query_keeps_its_latest_scores_and_leaves_room_for_the_others():
+    cache = ScoreCache(15_000)
+    cache.put("rare", scores_of("a"))
+    for start in range(0, 20_000, 1000):
+        cache.put("common", scores_of(range(start, start + 1000)))
+    assert [bool(one) for one in cache.get("common", [9_999, 10_000, 19_999])] == [False, True, True]
+    assert all(cache.get("rare", "a")) and len(cache) == 10_001
 
 
 def test_a_repeat_runs_no_model_and_teaches_the_cost_model_nothing(start_faulty_server):

@@ -69,7 +69,7 @@ class Texts:
     def known(self, encoder: PairEncoder, number: int) -> Tokens | None:
         tokens = self._tokens.get((encoder.key, number))
         if tokens is None and self.caches and 0 <= number < len(self.digests):
-            [tokens] = self.caches.tokens.get_all([encoder.key + self.digests[number]])
+            tokens = self.caches.tokens.get(encoder.key + self.digests[number])
             if tokens is not None:
                 self._from_cache.add((encoder.key, number))
         return tokens
@@ -78,7 +78,7 @@ class Texts:
         side = encoder.query if number == QUERY else encoder.passage
         tokens = self._tokens[encoder.key, number] = side(self._texts[number])
         if self.caches and 0 <= number < len(self.digests):
-            self.caches.tokens.put_all([(encoder.key + self.digests[number], tokens)])
+            self.caches.tokens.put(encoder.key + self.digests[number], tokens)
         return tokens
 
     def tokens(self, encoder: PairEncoder, number: int) -> Tokens:
@@ -100,9 +100,8 @@ class Pairs:
         self.tokens: list[int] = tokens.tolist()
         self.costs_s: list[float] = costs_s.tolist()
         self.results: list[Scored | None] = [None] * depth
-        prefix = scorer.key + texts.query_digest
-        self._keys = [prefix + digest for digest in texts.digests[:depth]]
-        if texts.caches and any(known := texts.caches.scores.get_all(self._keys)):
+        self._query_key = scorer.key + texts.query_digest
+        if texts.caches and any(known := texts.caches.scores.get(self._query_key, texts.digests[:depth])):
             self.results[: len(known)] = known
             self.costs_s = [
                 0.0 if result else cost_s for result, cost_s in zip(self.results, self.costs_s, strict=True)
@@ -113,10 +112,11 @@ class Pairs:
         return Costs(costs_s, self.scorer.cost.batch_s)
 
     def record(self, candidates: Sequence[int], results: Iterable[Scored]) -> None:
+        digests = self.texts.digests
         entries = []
         for candidate, result in zip(candidates, results, strict=True):
             self.results[candidate] = result
-            if candidate < len(self._keys) and math.isfinite(result.logit):
-                entries.append((self._keys[candidate], Scored(result.logit, result.tokens, result.truncated, None)))
+            if candidate < len(digests) and math.isfinite(result.logit):
+                entries.append((digests[candidate], result))
         if self.texts.caches:
-            self.texts.caches.scores.put_all(entries)
+            self.texts.caches.scores.put(self._query_key, entries)
