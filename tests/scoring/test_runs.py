@@ -2,9 +2,12 @@
 
 import asyncio
 import math
+import subprocess
+import sys
 import time
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,6 +89,22 @@ async def test_a_wrong_prediction_costs_depth_and_what_ends_later_is_still_cache
         await asyncio.to_thread(wait_until, lambda: reports)
     assert len(results) < 100
     assert len(results) <= len(caches.scores) == sum(len(ran.tokens) for ran in reports) <= len(results) + 1
+
+
+_EXIT_DURING_A_RUN = """
+import asyncio, time
+from rerankd.models.defaults import STRONG_MODEL
+from rerankd.models.loading import load_reranker
+from tests.scoring.test_runs import Claim, Scheduler, pairs_of
+
+pairs = pairs_of(load_reranker(STRONG_MODEL), "otters", ["otters hold hands " * 200] * 400, pair_s=1e-6)
+asyncio.run(Scheduler(4).score(pairs, range(400), Claim(), time.monotonic() + 0.05))
+"""
+
+
+@pytest.mark.usefixtures("strong_model")
+def test_a_program_can_exit_while_its_workers_are_in_the_kernel():
+    subprocess.run([sys.executable, "-c", _EXIT_DURING_A_RUN], cwd=Path(__file__).parents[2], check=True, timeout=60)
 
 
 async def test_two_labels_give_their_difference(tmp_path):

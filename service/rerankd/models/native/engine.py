@@ -27,8 +27,8 @@ _HEAD_SIZES = (32, 64, 96, 128)
 class _Scratch(threading.local):
     """One for each thread, whatever it runs. Fresh memory for each pair would be slow to fault in."""
 
-    memory = np.empty(0, np.uint8)
-    address = 0
+    size = 0
+    pointer = ctypes.c_void_p()
 
 
 _SCRATCH = _Scratch()
@@ -53,15 +53,19 @@ class NativeNetwork:
     def run(self, inputs: Sequence[Encoded]) -> list[Floats]:
         return [self._run(one) for one in inputs]
 
-    def scratch(self, tokens: int) -> int:
-        """The address of this thread's working memory, which is enough for an input of so many tokens."""
+    def scratch(self, tokens: int) -> ctypes.c_void_p:
+        """This thread's working memory, which is enough for an input of so many tokens.
+
+        The pointer owns it. At exit, Python frees a daemon thread's own variables while it may still be in the kernel,
+        but not the arguments of the call.
+        """
         # Each call to the library hands over the interpreter's lock, and may wait to get it back.
         if (needed := self._scratch_bytes.get(size := (tokens // 128 + 1) * 128)) is None:
             needed = self._scratch_bytes[size] = self.library.scratch_bytes(self.address, size)
-        if len(_SCRATCH.memory) < needed:
-            _SCRATCH.memory = np.zeros(needed, np.uint8)
-            _SCRATCH.address = _SCRATCH.memory.ctypes.data
-        return _SCRATCH.address
+        if _SCRATCH.size < needed:
+            _SCRATCH.pointer = np.zeros(needed, np.uint8).ctypes.data_as(ctypes.c_void_p)
+            _SCRATCH.size = needed
+        return _SCRATCH.pointer
 
     def _run(self, one: Encoded) -> Floats:
         count = len(one.ids)
