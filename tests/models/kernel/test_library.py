@@ -47,12 +47,15 @@ def test_a_compiler_that_rejects_one_set_builds_the_next_and_never_starts_on_the
     monkeypatch.setenv("CC", script(tmp_path / "old-cc", f'{rejects}\nexec cc "$@"'))
     assert library.fastest()._name.endswith(second.filename())
     assert f"for {first.name}: error: too new" in caplog.text and "kernel.c" not in calls.read_text()
+    assert [path.name for path in library.prebuild()] == [one.filename() for one in library.BUILDS.values()][1:]
 
 
 def test_a_compiler_that_rejects_everything_is_quoted(cold, tmp_path, monkeypatch):
     monkeypatch.setenv("CC", script(tmp_path / "cc", "echo 'In a file:' >&2; echo 'error: no math.h' >&2; exit 1"))
     with pytest.raises(NoKernelError, match=r"could not compile the native engine for \w+: error: no math.h"):
         library.fastest()
+    with pytest.raises(NoKernelError, match="could not compile any build"):
+        library.prebuild()
 
 
 def test_a_prebuilt_kernel_needs_no_compiler_or_cache_until_the_sources_change(cold, tmp_path, monkeypatch):

@@ -99,16 +99,23 @@ def build(name: str) -> ctypes.CDLL:
 
 
 def prebuild() -> list[Path]:
-    """Compiles every build for this architecture into the package, where it needs neither a compiler nor the cache."""
+    """Compiles each build that it can into the package, where it needs neither a compiler nor the cache."""
     compiler = find_compiler()
     _PREBUILT.mkdir(exist_ok=True)
     paths = []
     for instructions in BUILDS.values():
+        try:
+            compiled = compile_kernel(instructions, compiler)
+        except NoKernelError as error:
+            log.warning("%s", error)
+            continue
         path = _PREBUILT / instructions.filename()
         # A process that has the old file loaded would crash if it were overwritten in place.
         unfinished = path.with_suffix(".partial")
-        unfinished.write_bytes(compile_kernel(instructions, compiler))
+        unfinished.write_bytes(compiled)
         paths.append(unfinished.replace(path))
+    if not paths:
+        raise NoKernelError(f"{compiler[0]} could not compile any build of the native engine")
     return paths
 
 
