@@ -8,6 +8,7 @@
 #define SPAN 32                           /* Keys whose shares have one scale. With more, small shares round to nothing. */
 #define KEYS 8                            /* Keys that are scored together. */
 #define QUERIES (LANES == 16 ? 8 : 4)     /* Queries whose values are summed together. */
+#define ROWS_AHEAD 12                     /* How many tokens early a key and a value are fetched. */
 #define MAX_HEAD_SIZE 128
 #define MASKED -1e30f
 #define OCTAVE 0x1p23f                    /* Scores are base-2 logarithms, in the units of a float's bits. */
@@ -57,7 +58,8 @@ static void rotate(float *x, int stride, int rows, int width, int size, const fl
             for (int j = 0; j < size / 2; j += LANES) {
                 Floats a = AT(x + head + j), b = AT(x + head + size / 2 + j);
                 Floats cosine = AT(rotary + j), sine = AT(rotary + size / 2 + j);
-                AT(x + head + j) = a * cosine - b * sine, AT(x + head + size / 2 + j) = b * cosine + a * sine;
+                AT(x + head + j) = a * cosine - b * sine;
+                AT(x + head + size / 2 + j) = b * cosine + a * sine;
             }
 }
 
@@ -65,12 +67,19 @@ static void rotate(float *x, int stride, int rows, int width, int size, const fl
 static void widen_ranges(const float *x, long stride, int rows, int channels, Scratch *s) {
     for (int j = 0; j < channels; j += 4 * LANES) {
         Floats lows[4], highs[4];
-        EACH(v, 4) lows[v] = AT(s->channel_lows + j + v * LANES), highs[v] = AT(s->channel_highs + j + v * LANES);
+        EACH(v, 4) {
+            lows[v] = AT(s->channel_lows + j + v * LANES);
+            highs[v] = AT(s->channel_highs + j + v * LANES);
+        }
         for (int row = 0; row < rows; row++) EACH(v, 4) {
             Floats value = AT(x + row * stride + j + v * LANES);
-            lows[v] = least(lows[v], value), highs[v] = most(highs[v], value);
+            lows[v] = least(lows[v], value);
+            highs[v] = most(highs[v], value);
         }
-        EACH(v, 4) AT(s->channel_lows + j + v * LANES) = lows[v], AT(s->channel_highs + j + v * LANES) = highs[v];
+        EACH(v, 4) {
+            AT(s->channel_lows + j + v * LANES) = lows[v];
+            AT(s->channel_highs + j + v * LANES) = highs[v];
+        }
     }
 }
 
@@ -97,7 +106,8 @@ static NOINLINE void quantise_head(int head, int width, int size, int count, Scr
             Ints key_levels[BLOCK / LANES], value_levels[BLOCK / LANES][PER_WORD];
             EACH(i, PER_WORD) {
                 long at = smaller(token + i, count - 1) * stride + j;
-                __builtin_prefetch(keys + at + 12 * stride), __builtin_prefetch(values + at + 12 * stride);
+                __builtin_prefetch(keys + at + ROWS_AHEAD * stride);
+                __builtin_prefetch(values + at + ROWS_AHEAD * stride);
                 EACH(v, BLOCK / LANES) {
                     int part = j / LANES + v;
                     key_levels[v] = rounded((AT(keys + at + v * LANES) - key_lows[part]) * key_scales[part] + KEY_LOW);
@@ -123,7 +133,9 @@ static NOINLINE Floats quantise_queries(const float *q, long stride, int rows, i
         }
         transpose(x);
         EACH(pair, LANES / 2) {
-            Floats a = channels[j + 2 * pair] = x[2 * pair], b = channels[j + 2 * pair + 1] = x[2 * pair + 1];
+            Floats a = x[2 * pair], b = x[2 * pair + 1];
+            channels[j + 2 * pair] = a;
+            channels[j + 2 * pair + 1] = b;
             high = most(high, most(most(a, b), -least(a, b)));
         }
     }
@@ -230,7 +242,8 @@ INLINE void attend_head(int head, int width, const int size, int rows, int count
             for (int k = keys; k < padded; k++) scores[k] = all(MASKED);
             Floats sum = share_out(scores, padded, high, shares), raised = most(highest, high);
             Floats kept = power_of_two((highest - raised) / OCTAVE), weight = power_of_two((high - raised) / OCTAVE);
-            highest = raised, total = total * kept + sum * weight;
+            highest = raised;
+            total = total * kept + sum * weight;
             add_values((Word *)shares, s->values + key / PER_WORD * size, keys, here, size, (float *)&kept, (float *)&weight,
                        (float *)sums, key == start);
         }

@@ -40,7 +40,10 @@ static void softmax(float *scores, int count) {
     Floats highs = all(-INFINITY), sum = {0};
     for (int j = 0; j < count; j += LANES) highs = most(highs, AT(scores + j));
     float high = most_of(highs);
-    for (int j = 0; j < count; j += LANES) sum += AT(scores + j) = power_of_two(AT(scores + j) - high);
+    for (int j = 0; j < count; j += LANES) {
+        AT(scores + j) = power_of_two(AT(scores + j) - high);
+        sum += AT(scores + j);
+    }
     float scale = 1 / sum_of(sum);
     for (int j = 0; j < count; j += LANES) AT(scores + j) *= scale;
 }

@@ -7,6 +7,7 @@
 
 #include "attention.h"
 #include "first_token.h"
+#include "kernel.h"
 #include "products.h"
 
 #define NORM_ROWS 6
@@ -59,14 +60,20 @@ static int tokens_needed(const Model *m, int layer, int count) {
 }
 
 /* Equal chunks, so that the last is not a few tokens for which all the weights are read again. */
-static int chunk_for(int count) { return rounded_up((count - 1) / ((count - 1) / CHUNK + 1) + 1, TILE_ROWS); }
+static int chunk_for(int count) {
+    const int chunks = (count - 1) / CHUNK + 1;
+    return rounded_up((count - 1) / chunks + 1, TILE_ROWS);
+}
 
 /* What the first `rows` of `count` tokens gather from them all, in their rows of `qkv`. */
 static void run_attention(const Model *m, const Layer *layer, int count, int rows, Scratch *s) {
     const int width = m->width, size = width / m->heads, stride = QKV_STRIDE(width), chunk = chunk_for(count);
     /* A rotation differs for each key, so it cannot be folded into the query. */
     if (rows == 1 && !layer->rotary && !m->pre_norm) return attend_first(&layer->qkv, width, size, count, s);
-    for (int j = 0; j < 2 * width; j += LANES) AT(s->channel_lows + j) = all(INFINITY), AT(s->channel_highs + j) = all(-INFINITY);
+    for (int j = 0; j < 2 * width; j += LANES) {
+        AT(s->channel_lows + j) = all(INFINITY);
+        AT(s->channel_highs + j) = all(-INFINITY);
+    }
     for (long start = 0; start < count; start += chunk) {
         int here = smaller(chunk, count - start);
         float *x = s->x + start * width, *qkv = s->qkv + start * stride;
@@ -127,23 +134,34 @@ static void run_head(const Model *m, float *x, int rows, float *spare, float *ou
     memcpy(out, x, sizeof(float) * m->head[m->head_count - 1].outputs);
 }
 
+/* The next array, in whole cache lines. The sum is of integers, since scratch_bytes gives no memory. */
+static void *take(char *memory, size_t *used, size_t bytes) {
+    void *array = (void *)((uintptr_t)memory + *used);
+    *used += (bytes + 63) / 64 * 64;
+    return array;
+}
+
 /* Divides `memory` between the arrays, and returns the bytes that they take. A tile may read past its last row. */
 static size_t lay_out(const Model *m, size_t count, char *memory, Scratch *s) {
     size_t used = -(uintptr_t)memory % 64, width = m->width, size = width / m->heads, padded = count + KEYS;
     size_t widest = larger(m->layers[0].down.inputs, width) + STRIP;
-#define TAKE(name, items) (s->name = (void *)((uintptr_t)memory + used), used += ((items) * sizeof(*s->name) + 63) / 64 * 64)
-    TAKE(x, count * width), TAKE(qkv, count * QKV_STRIDE(width)), TAKE(normed, CHUNK * width), TAKE(hidden, CHUNK * widest);
-    TAKE(bytes, (CHUNK + TILE_ROWS) * widest), TAKE(channel_lows, 2 * width), TAKE(channel_highs, 2 * width);
-    TAKE(keys, padded * size / PER_WORD), TAKE(values, padded * size / PER_WORD);
+    s->x = take(memory, &used, sizeof(float) * count * width);
+    s->qkv = take(memory, &used, sizeof(float) * count * QKV_STRIDE(width));
+    s->normed = take(memory, &used, sizeof(float) * CHUNK * width);
+    s->hidden = take(memory, &used, sizeof(float) * CHUNK * widest);
+    s->bytes = take(memory, &used, (CHUNK + TILE_ROWS) * widest);
+    s->channel_lows = take(memory, &used, sizeof(float) * 2 * width);
+    s->channel_highs = take(memory, &used, sizeof(float) * 2 * width);
+    s->keys = take(memory, &used, sizeof(Word) * padded * size / PER_WORD);
+    s->values = take(memory, &used, sizeof(Word) * padded * size / PER_WORD);
     return used;
 }
 
 size_t scratch_bytes(const Model *m, int count) {
     Scratch s;
-    return lay_out(m, count, 0, &s) + 64;
+    return lay_out(m, count, NULL, &s) + 64; /* The memory may begin anywhere in a cache line. */
 }
 
-/* Writes the logits, or else the first token's state or every token's. Returns 1 if the input is outside the tables. */
 int run(const Model *m, const int32_t *ids, const int32_t *types, int count, char *memory, float *out) {
     Scratch s;
     const long width = m->width, rows = m->first_only ? 1 : count;

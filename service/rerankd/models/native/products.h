@@ -10,17 +10,23 @@ static void quantise(const Linear *linear, const float *from, long stride, int r
     for (int first = 0; first < rows; first += TILE_ROWS) {
         const float *x[TILE_ROWS];
         Floats lows[TILE_ROWS], highs[TILE_ROWS], scales[TILE_ROWS], zeros[TILE_ROWS];
-        EACH(r, TILE_ROWS) x[r] = from + smaller(first + r, rows - 1) * stride, lows[r] = highs[r] = all(0);
+        EACH(r, TILE_ROWS) {
+            x[r] = from + smaller(first + r, rows - 1) * stride;
+            lows[r] = highs[r] = all(0);
+        }
         for (long j = 0; j < inputs; j += LANES) EACH(r, TILE_ROWS) {
             Floats value = AT(x[r] + j) * AT(smooth + j);
-            lows[r] = least(lows[r], value), highs[r] = most(highs[r], value);
+            lows[r] = least(lows[r], value);
+            highs[r] = most(highs[r], value);
         }
         EACH(r, TILE_ROWS) {
             float depth = most_of(-lows[r]), step = (most_of(highs[r]) + depth) * (1.0f / LEVELS) + 1e-20f;
             /* Zero stays exact, since most of what follows a GELU is near it. */
             float scale = 1 / step, zero = nearbyintf(depth * scale);
-            s->steps[first + r] = step, s->lows[first + r] = -zero * step;
-            scales[r] = all(scale), zeros[r] = all(zero);
+            s->steps[first + r] = step;
+            s->lows[first + r] = -zero * step;
+            scales[r] = all(scale);
+            zeros[r] = all(zero);
         }
         /* As [rows / TILE_ROWS][inputs / DEPTH][TILE_ROWS][DEPTH], which a tile reads straight through. */
         uint8_t *bytes = s->bytes + first * inputs;
@@ -44,7 +50,8 @@ INLINE void sum_rows(const uint8_t *a, const int8_t *w, long inputs, const char 
     do {
         for (int line = 0; line < lines; line++, ahead += 64) __builtin_prefetch(ahead, 0, 2);
         multiply_block(sums, a, w, inputs, tile_rows);
-        a += TILE_ROWS * BLOCK, w += BLOCK * STRIP;
+        a += TILE_ROWS * BLOCK;
+        w += BLOCK * STRIP;
     } while (a < end);
     EACH(r, tile_rows) EACH(v, TILE_VECTORS) done[r][v] = row_sums(sums, r, v);
 }
@@ -61,7 +68,9 @@ INLINE void finish_tile(const Linear *linear, const Scratch *s, Sums sums, int r
     Floats scale[TILE_VECTORS], sum[TILE_VECTORS], bias[TILE_VECTORS];
     EACH(v, TILE_VECTORS) {
         int j = column + v * LANES;
-        scale[v] = AT(linear->scale + j), sum[v] = AT(linear->sum + j), bias[v] = AT(linear->bias + j);
+        scale[v] = AT(linear->scale + j);
+        sum[v] = AT(linear->sum + j);
+        bias[v] = AT(linear->bias + j);
     }
     for (int r = 0; r < rows; r++) {
         float step = s->steps[row + r], low = s->lows[row + r], *to = out + (row + r) * stride;
@@ -88,7 +97,8 @@ static NOINLINE void multiply(const Linear *linear, const Scratch *s, int rows, 
             const int here = smaller(TILE_ROWS, rows - row), fetched = smaller(lines, left);
             _Alignas(64) Sums sums;
             sum_tile(s->bytes + row * inputs, linear->weights + column * inputs, inputs, ahead, fetched, sums, here);
-            left -= fetched, ahead += fetched * 64 * inputs / BLOCK;
+            left -= fetched;
+            ahead += fetched * 64 * inputs / BLOCK;
             finish_tile(linear, s, sums, row, here, column, out, stride, ending);
         }
     }

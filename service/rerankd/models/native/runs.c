@@ -1,12 +1,11 @@
 /* Tokenises and scores a run of one query's pairs, without the interpreter's lock. runs.py mirrors the structs. */
 #include <time.h>
 
+#include "kernel.h"
 #include "wordpiece.h"
 
 #define NEXT_SIDE (-1)
-#define MAX_OUTPUTS 2
-
-int run(const void *model, const int32_t *ids, const int32_t *types, int count, char *memory, float *out);
+#define MAX_OUTPUTS 2 /* classifier.py refuses a model with more labels. */
 
 typedef struct {
     double logit, tokenise_s, run_s, wall_s, predicted_s;
@@ -14,7 +13,7 @@ typedef struct {
 } Result;
 
 typedef struct {
-    const void *model;
+    const struct Model *model;
     const WordPiece *wordpiece;
     /* A pair's special tokens, with NEXT_SIDE where the query's tokens go and then the passage's. */
     const int32_t *layout_ids, *layout_types;
@@ -51,17 +50,22 @@ static void share_window(int *first, int *second, int room) {
     *longer = room - *shorter;
 }
 
-/* Writes the model's input, and what the result says of its tokens. Returns 0 if the passage NEEDS_LIBRARY. */
+/* Writes the model's input, and what the result says of its tokens. Returns 0 if Python must encode the pair. */
 static int encode(const Pairs *pairs, int64_t candidate, int32_t *ids, int32_t *types, Result *result) {
     const Reranker *r = pairs->reranker;
     const int64_t start = pairs->starts[candidate], size = pairs->starts[candidate + 1] - start;
+    const int special_count = r->layout_count - 2, room = r->max_tokens - special_count;
+    if (room < 0) return 0;
+
     int32_t passage[r->max_tokens];
-    int cut, count = tokenise(r->wordpiece, pairs->passages + start, size, r->max_chars, passage, r->max_tokens, &cut);
+    int cut;
+    const int count = tokenise(r->wordpiece, pairs->passages + start, size, r->max_chars, passage, r->max_tokens, &cut);
     if (count == NEEDS_LIBRARY) return 0;
 
     const int32_t *sides[] = {pairs->query, passage};
-    int kept[] = {pairs->query_count, count}, side = 0, tokens = 0;
-    share_window(&kept[0], &kept[1], r->max_tokens - (r->layout_count - 2));
+    int kept[] = {pairs->query_count, count};
+    share_window(&kept[0], &kept[1], room);
+    int side = 0, tokens = 0;
     for (int place = 0; place < r->layout_count; place++) {
         const int32_t *from = r->layout_ids + place;
         int length = 1;
@@ -88,6 +92,7 @@ int run_pairs(const Pairs *pairs, int start, int stop, double left_s, double str
     double now = seconds(CLOCK_MONOTONIC), work = seconds(CLOCK_THREAD_CPUTIME_ID);
     const double deadline = now + left_s;
     for (int number = start; number < stop; number++) {
+        /* Nothing else is read on the strength of this flag, so it needs no ordering. */
         if (__atomic_load_n(&pairs->cancelled, __ATOMIC_RELAXED)) break;
         Result *result = pairs->results + number;
         result->predicted_s = pairs->costs_s[number] * stretch;
@@ -107,4 +112,9 @@ int run_pairs(const Pairs *pairs, int start, int stop, double left_s, double str
         __atomic_store_n(&result->ended, 1, __ATOMIC_RELEASE);
     }
     return stop;
+}
+
+/* Says which results are whole. With plain loads, an ARM core might see `ended` set and yet read an older logit. */
+void read_ended(const Result *results, int count, uint8_t *ended) {
+    for (int number = 0; number < count; number++) ended[number] = __atomic_load_n(&results[number].ended, __ATOMIC_ACQUIRE);
 }

@@ -71,6 +71,8 @@ class NativeReranker:
         )
         self.run_pairs = network.library.run_pairs
         self.run_pairs.argtypes = (c_void_p, c_int, c_int, c_double, c_double, c_void_p)
+        # This call is too short to be worth handing over the interpreter's lock.
+        self.read_ended = ctypes.PYFUNCTYPE(None, c_void_p, c_int, c_void_p)(("read_ended", network.library))
 
 
 class NativePairs:
@@ -86,6 +88,7 @@ class NativePairs:
         results: NDArray[np.void],
     ) -> None:
         self._reranker = reranker
+        # The struct holds only addresses, so what they point to is kept here.
         self._results = results
         self._arrays: dict[str, array[int] | array[float]] = {
             "query": array("i", query.ids.tobytes()),
@@ -112,6 +115,12 @@ class NativePairs:
         scratch = reranker.network.scratch(reranker.encoder.max_tokens)
         stopped: int = reranker.run_pairs(self._address, start, stop, left_s, stretch, scratch)
         return stopped
+
+    def ended(self) -> bytes:
+        """A flag for each pair. Where it is set, this thread can read the rest of the result."""
+        flags = (ctypes.c_uint8 * len(self._results))()
+        self._reranker.read_ended(self._struct.results, len(flags), flags)
+        return bytes(flags)
 
     def cancel(self) -> None:
         """No further pair starts."""

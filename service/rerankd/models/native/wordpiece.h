@@ -11,7 +11,7 @@
 typedef struct {
     /* For each code point: 1 + the length of what it normalises to, or 0 if that is not known, and then those bytes,
      * with a space wherever a word ends. */
-    const uint8_t *characters;
+    uint8_t *characters;
     /* Piece n is the bytes of `pieces` from starts[n] to starts[n + 1], and its token is ids[n]. The vocabulary's come
      * first, then the prefix of a piece that continues a word, and then the added tokens. */
     const uint8_t *pieces;
@@ -20,6 +20,12 @@ typedef struct {
     int character_count, piece_count, added_count, slot_count, longest_piece, max_word_chars, unknown_id;
 } WordPiece;
 MIRRORED(WordPiece);
+
+/* Fills the hash table, which must be all zeros. */
+void fill_slots(const WordPiece *w);
+
+/* Gives each code point, which must not be known yet, its entry in `characters`. Other threads may be tokenising. */
+void add_characters(const WordPiece *w, const uint32_t *codes, const uint8_t *entries, int count);
 
 /* Returns the number of tokens in the first `max_chars` characters of valid UTF-8, and stores the first `capacity`.
  * `cut` is set if more characters follow. A text with an added token or an unknown character NEEDS_LIBRARY. */

@@ -7,6 +7,7 @@ what the tokenizers library made of each one when it was first seen.
 import ctypes
 import threading
 import unicodedata
+from array import array
 from ctypes import c_int, c_void_p
 from itertools import islice
 
@@ -40,10 +41,8 @@ class NativeWordPiece:
         self._normalizer = normalizer = tokenizer.normalizer
         self._splitter = tokenizer.pre_tokenizer
         self._strips_accents = normalizer.lowercase if normalizer.strip_accents is None else normalizer.strip_accents
-        self._characters = np.zeros((_CHARACTER_COUNT, _CHARACTER_BYTES), np.uint8)
         self._seen: set[str] = set()
-        self._adding = threading.Lock()
-        self._add_characters("".join(map(chr, range(128))))
+        self._learning = threading.Lock()
 
         model = tokenizer.model
         vocabulary = tokenizer.get_vocab(with_added_tokens=False)
@@ -52,7 +51,7 @@ class NativeWordPiece:
         starts = np.cumsum([0, *map(len, pieces)], dtype=np.int32)
         slots = np.zeros(2 ** (2 * len(vocabulary)).bit_length(), np.int32)
         self._tables: dict[str, NDArray[np.generic]] = {
-            "characters": self._characters,
+            "characters": np.zeros((_CHARACTER_COUNT, _CHARACTER_BYTES), np.uint8),
             "pieces": np.frombuffer(b"".join(pieces), np.uint8),
             "starts": starts,
             "ids": np.fromiter(vocabulary.values(), np.int32),
@@ -72,6 +71,9 @@ class NativeWordPiece:
         library.fill_slots(c_void_p(self.address))
         self._tokenise = library.tokenise
         self._tokenise.argtypes = (c_void_p, c_void_p, c_int, c_int, c_void_p, c_int, c_void_p)
+        self._add_characters = library.add_characters
+        self._add_characters.argtypes = (c_void_p, c_void_p, c_void_p, c_int)
+        self._learn_characters("".join(map(chr, range(128))))
 
     def ids(self, text: str) -> NDArray[np.int32] | None:
         """Without special tokens, or None if the library has to tokenise this text."""
@@ -82,17 +84,20 @@ class NativeWordPiece:
         )
         if 0 <= count <= len(ids):
             return ids[:count].copy()
-        self._add_characters(text)
+        self._learn_characters(text)
         return None
 
-    def _add_characters(self, text: str) -> None:
-        with self._adding:
-            for character in islice(set(text) - self._seen, _MAX_NEW_CHARACTERS):
+    def _learn_characters(self, text: str) -> None:
+        with self._learning:
+            new = (character for character in set(text) - self._seen if ord(character) < _CHARACTER_COUNT)
+            entries = {}
+            for character in islice(new, _MAX_NEW_CHARACTERS):
                 self._seen.add(character)
-                if ord(character) < _CHARACTER_COUNT and (normalised := self._normalised(character)) is not None:
-                    entry = self._characters[ord(character)]
-                    entry[1 : 1 + len(normalised)] = np.frombuffer(normalised, np.uint8)
-                    entry[0] = 1 + len(normalised)
+                if (normalised := self._normalised(character)) is not None:
+                    entries[ord(character)] = bytes([1 + len(normalised), *normalised]).ljust(_CHARACTER_BYTES, b"\0")
+            if entries:
+                codes = array("I", entries).tobytes()
+                self._add_characters(self.address, codes, b"".join(entries.values()), len(entries))
 
     def _normalised(self, character: str) -> bytes | None:
         # The letters at the ends show whether it joins its neighbours' words.
