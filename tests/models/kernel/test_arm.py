@@ -21,6 +21,7 @@ from tests.models.kernel.driver import (
     relative_error,
     run_here,
 )
+from tests.models.kernel.texts import check_texts
 from tests.models.models import PAIRS, encode
 
 pytestmark = only_from_make
@@ -34,6 +35,7 @@ CPUS = {"i8mm": "max", "dotprod": "neoverse-n1"}
 TWINS = {"i8mm": "vnni", "dotprod": "avx2"}
 
 each_build = pytest.mark.parametrize("name", CPUS)
+each_compiler = pytest.mark.parametrize("command", [GCC, CLANG, (*GCC, *SANITIZED)], ids=["gcc", "clang", "sanitized"])
 
 
 def qemu(cpu):
@@ -84,11 +86,17 @@ def test_the_default_embedder_gives_the_same_vector(both):
 
 
 @each_build
-@pytest.mark.parametrize("command", [GCC, CLANG, (*GCC, *SANITIZED)], ids=["gcc", "clang", "sanitized"])
+@each_compiler
 def test_every_head_size_agrees_on_each_side_of_a_tile(both, small_models, command):
     given = inputs(lengths=[*range(1, 14), 31, 32, 33, 97])
     for packed in small_models.values():
         assert relative_error(*both(packed, given, command)) < 0.05
+
+
+@each_compiler
+def test_runs_of_pairs_score_as_the_library_s_tokens_do(program, command):
+    """The builds share this code, and every Mac has dotprod."""
+    check_texts(program("dotprod", command), qemu(CPUS["dotprod"]) if EMULATED else ())
 
 
 @pytest.mark.skipif(not EMULATED, reason="only Linux can emulate other CPUs")
