@@ -21,7 +21,20 @@ from rerankd.config.settings import Config
 from rerankd.index.build.build import lexical_spec
 from rerankd.index.manifest import Settings
 from rerankd.index.protocols import Passage
-from rerankd.pipeline import cascade, cutting, first_stage, load, outcome, pace, parts, pipeline, sources, turnstile
+from rerankd.pipeline import (
+    arm_calls,
+    arm_queue,
+    cascade,
+    cutting,
+    first_stage,
+    load,
+    outcome,
+    pace,
+    parts,
+    pipeline,
+    sources,
+    turnstile,
+)
 from rerankd.pipeline.request import GivenDocument, Request
 from rerankd.ranking.fusion import ArmHits, ArmName
 from rerankd.scoring import pairs, scheduler, stage
@@ -184,7 +197,8 @@ def simulate(monkeypatch, sent_s, call="rerank", slowdown=lambda time_s: 1.0, se
         monkeypatch.setattr(module, "time", clock)
     for module in (scheduler, stage):
         monkeypatch.setattr(module, "work_clock", lambda model: clock.monotonic)
-    monkeypatch.setattr(parts, "time", clock)
+    for module in (arm_calls, arm_queue, parts):
+        monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(parts, "ThreadPoolExecutor", Pool)
     config, began = Config(score_cache_size=0, **settings), clock.now
 

@@ -73,7 +73,7 @@ def test_a_search_that_would_queue_past_its_budget_skips_the_dense_arm_or_is_ref
     gate = faults.arms["dense"].block()
     held = server.stub.Search.future(pb.SearchRequest(query=QUERY))
     gate.wait_until_reached()
-    pace = server.runtime.pipeline.first_stage.pace
+    pace = server.runtime.pipeline.first_stage.queue.pace
     pace.ended(time.monotonic(), time.monotonic() + 100)  # as if a request had just taken that long
     with pytest.raises(RerankdError, match="first stage's queue") as caught:
         server.client.search(QUERY, arms=["dense"], budget_ms=1000)

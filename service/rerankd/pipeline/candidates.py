@@ -10,10 +10,15 @@ from rerankd.config.settings import Config
 from rerankd.index.filters import Filter
 from rerankd.index.protocols import Passage, PassageStore, VectorArm, is_blank
 from rerankd.pipeline.outcome import Candidate, Candidates
+from rerankd.pipeline.passages import is_one_code
+from rerankd.pipeline.request import Request
 from rerankd.ranking.evidence import Codes, quantised
 from rerankd.ranking.fusion import ArmHits, ArmName, Fused, FusedColumns, fuse_columns
 from rerankd.ranking.passage_fusion import fuse_passages, passage_lists
 from rerankd.ranking.target import Target
+
+# The first few candidates tell whether a field that the request names exists.
+_LEAST_READ = 3
 
 
 class Head(NamedTuple):
@@ -25,6 +30,19 @@ class Head(NamedTuple):
     # Whether the store lacked some of them.
     is_short: bool = False
     vectors: Codes | None = None
+
+
+def count_to_read(request: Request, target: Target, config: Config) -> int | None:
+    """How many candidates to read before they are ranked. None if anything wants those that are off the page."""
+    options = request.options
+    names_one = target.boosts_ids and is_one_code(request.query)
+    for_order = names_one or target.boosts or target.fields or target.weighs("spelling")
+    for_cut = options.collapse or options.offset or target.max_context_tokens is not None
+    if target.plan.depth or for_order or for_cut or config.request_log or target.top_n > target.retrieve_k:
+        return None
+    # Agreement reorders them so much that the page has to be read afterwards in any case.
+    likely_page = 0 if target.weighs("agreement") else target.top_n
+    return max(likely_page, _LEAST_READ if request.where or target.read_fields else 0)
 
 
 def head_of(
@@ -65,6 +83,10 @@ def _without(hits: ArmHits, doc_ids: set[str]) -> ArmHits:
         passages=list(compress(hits.passages, kept)),
         scores=list(compress(hits.scores, kept)),
     )
+
+
+def needs_vectors(target: Target) -> bool:
+    return target.weighs("agreement") or target.weighs("adapter")
 
 
 def vectors_of(dense: VectorArm, candidates: Sequence[Candidate]) -> Codes:

@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from rerankd.index.filters import value_count
 from rerankd.pipeline.budget import Budget, wait_s
+from rerankd.pipeline.candidates import needs_vectors
 from rerankd.pipeline.outcome import Retrieved, Span
-from rerankd.pipeline.request import Request, Respelled
+from rerankd.pipeline.request import LARGE_FILTER_VALUES, Request, Respelled
+from rerankd.ranking.target import Target
 
 # For each unit of score_cache_size, which makes 64 MB by default.
 _BYTES_A_SCORE = 640
@@ -69,12 +72,18 @@ class FirstStageCache:
         self._served: Set[object] = frozenset()
 
     @property
-    def is_on(self) -> bool:
-        return bool(self._kept.maxsize)
-
-    @property
     def size_bytes(self) -> int:
         return int(self._kept.currsize)
+
+    def key_of(self, version: object, request: Request, target: Target) -> SearchKey | None:
+        """All that a first stage depends on. None if it is not to be shared."""
+        where = request.scoped_where
+        # Spelling out a large filter would hold up the event loop.
+        if not self._kept.maxsize or request.options.bypass_cache or value_count(where) > LARGE_FILTER_VALUES:
+            return None
+        signals = (needs_vectors(target), target.remembers, target.weighs("repeat"))
+        options = (target.respell, target.arms, target.retrieve_k, target.candidate_passages, signals)
+        return SearchKey(version, request.cache_scope, request.query, repr(where), options)
 
     def keep_only(self, versions: Set[object]) -> None:
         """Those of the pipelines being served. The others' entries would keep a retired index in memory."""

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
 from typing import Any, TypeVar
 
-from rerankd.common.errors import LateError, OverloadedError, Refusal, RerankdError
+from rerankd.common.errors import LateError, OverloadedError, Refusal, RerankdError, UnavailableError
 from rerankd.common.throttle import Throttle
 from rerankd.config.settings import Config
 from rerankd.index.protocols import DEADLINE
@@ -27,6 +27,7 @@ class FirstStagePart:
 
     def __init__(self, name: str, backend: str | None, config: Config, threads: int) -> None:
         """`threads` is for work done in this process. A thread that calls a back end mostly waits, so more are kept."""
+        self._role = name
         self.name = f"{name}, on {backend}," if backend else name
         self.watch = Stopwatch(remote=bool(backend))
         self._throttle = Throttle()
@@ -62,6 +63,19 @@ class FirstStagePart:
         for other in others:
             other.add_done_callback(ended)
         return result
+
+    async def required(self, running: Future[T], turn: Turn) -> T:
+        """The result of work that there can be no reply without."""
+        deadline = turn.budget.reading_by
+        try:
+            return await result_by(running, deadline)
+        except TimeoutError:
+            raise self.too_late(turn) from None
+        except UnavailableError as error:
+            if time.monotonic() >= deadline:
+                raise self.too_late(turn) from error
+            self.log_failure(error)
+            raise UnavailableError(f"the {self._role} failed; the server's log has the cause") from error
 
     def _run(self, work: Callable[[], T], deadline: float, vectors: QueryVectors | None) -> T:
         DEADLINE.set(deadline)

@@ -20,6 +20,8 @@ MAX_REQUEST_ID_CHARS = 256
 MAX_READ_QUERY_CHARS = 4096
 # Work on a request this large would hold up the event loop, and is done on a thread.
 LARGE_BYTES = 2**20
+# The same goes for a filter with more values than this.
+LARGE_FILTER_VALUES = 500
 MAX_CONDITIONS = 64
 MAX_FILTER_VALUES = 10_000
 MAX_FILTER_DEPTH = 6
@@ -99,6 +101,11 @@ class Request:
     @property
     def caller(self) -> str | None:
         return self.access.name
+
+    @property
+    def scoped_where(self) -> Filter:
+        """Its key's filter, and its own."""
+        return self.access.scope.where + self.where
 
     @property
     def cache_scope(self) -> bytes:

@@ -11,19 +11,19 @@ from typing import Protocol
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
 from rerankd.index.filter_spellings import boosts_as_stored
-from rerankd.index.filters import value_count
 from rerankd.index.memory.memory import Memory, MemoryArm
 from rerankd.index.protocols import Arm
 from rerankd.index.respelling.given import GivenVocabulary
 from rerankd.pipeline.budget import Budget
+from rerankd.pipeline.candidates import count_to_read
 from rerankd.pipeline.cascade import Cascade
-from rerankd.pipeline.first_stage import LARGE_FILTER_VALUES, FirstStage, filter_of, needs_vectors
-from rerankd.pipeline.first_stage_cache import Searched, SearchKey
+from rerankd.pipeline.first_stage import FirstStage
+from rerankd.pipeline.first_stage_cache import Searched
 from rerankd.pipeline.load import Load
 from rerankd.pipeline.outcome import Candidate, Candidates, Readings, Retrieved, Scoring, Span
 from rerankd.pipeline.pace import Turn
 from rerankd.pipeline.pages import with_later
-from rerankd.pipeline.passages import Fetch, Others, beside, is_one_code, other_passages, other_windows, with_named
+from rerankd.pipeline.passages import Fetch, Others, beside, other_passages, other_windows, with_named
 from rerankd.pipeline.preorder import needs_preorder, preordered, with_preorder
 from rerankd.pipeline.request import LARGE_BYTES, Request
 from rerankd.ranking.boosts import Boost
@@ -34,8 +34,6 @@ from rerankd.scoring.stage import Claim
 
 # Predictions can be out by this much.
 _PREORDER_SHARE = 0.6
-# The first few candidates tell whether a field that the request names exists.
-_LEAST_READ = 3
 
 
 class RequestSource(Protocol):
@@ -121,13 +119,12 @@ class SearchSource(RequestSource):
         self.generation = self.index.generation
         self.expected_boosts = self.target.boosts
         self.expected_fields = self.target.read_fields
-        self._key = self._cache_key()
+        self._key = self.first_stage.cache.key_of(self.version, self.request, self.target)
 
     async def retrieve(self, claim: Claim, turn: Turn) -> tuple[Retrieved, Target]:
         request = self.request
         target = self.target
-        names_one = target.boosts_ids and is_one_code(request.query)
-        read_count = None if names_one else self._read_count()
+        read_count = count_to_read(request, target, self.config)
         search = partial(self._search, turn, read_count)
         searched = await (
             self.first_stage.cache.get(self._key, request, turn.budget, search) if self._key else search()
@@ -137,7 +134,7 @@ class SearchSource(RequestSource):
         found = searched.retrieved
         if found.reused:
             found = await self.read(found, range(len(found.candidates))[:read_count], turn)
-        if names_one:
+        if target.boosts_ids:
             found = with_named(found, request.query)
         if read_count is None:
             fetch = self._fetching(turn.budget.arms_by(time.monotonic()))
@@ -154,7 +151,7 @@ class SearchSource(RequestSource):
         return retrieved
 
     def idle_s(self) -> float:
-        return self.first_stage.pace.best_s(time.monotonic())
+        return self.first_stage.queue.pace.best_s(time.monotonic())
 
     def ranker(self, retrieved: Retrieved, spreads: Spreads) -> Ranker:
         return self.target.ranker({name: retrieved.weights[name] for name in retrieved.arms}, spreads)
@@ -173,6 +170,7 @@ class SearchSource(RequestSource):
         return await beside(hits, retrieved.arms, target, self._fetching(budget.first_stage_by))
 
     async def _search(self, turn: Turn, read_count: int | None) -> Searched:
+        """Whatever changes its result, but for which passages are read, must be in the cache's key."""
         request = self.request
         target = self.target
         scope = request.access.scope
@@ -180,34 +178,11 @@ class SearchSource(RequestSource):
             vocabulary = self.index.vocabulary.within(scope)
             request = await self.first_stage.respellers.respelled(request, vocabulary, self.memory, turn.budget)
         arms = arms_of(self.index, self.memory, False, scope.id, target.weighs("repeat"), request.respelled_query)
-        async with self.first_stage.in_turn(turn.budget):
+        async with self.first_stage.queue.in_turn(turn.budget):
             found = await self.first_stage.retrieve(
                 arms, self.index.store, request, target, self.config, turn, read_count
             )
         return Searched(request.query, request.respelled, found)
-
-    def _cache_key(self) -> SearchKey | None:
-        """All that `_search` depends on. None if it is not to be shared."""
-        request = self.request
-        target = self.target
-        where = filter_of(request)
-        # Spelling out a large filter would hold up the event loop.
-        if not self.first_stage.cache.is_on or request.options.bypass_cache or value_count(where) > LARGE_FILTER_VALUES:
-            return None
-        signals = (needs_vectors(target), target.remembers, target.weighs("repeat"))
-        options = (target.respell, target.arms, target.retrieve_k, target.candidate_passages, signals)
-        return SearchKey(self.version, request.cache_scope, request.query, repr(where), options)
-
-    def _read_count(self) -> int | None:
-        """How many candidates to read before they are ranked. None if anything wants those that are off the page."""
-        target = self.target
-        for_order = target.boosts or target.fields or target.weighs("spelling")
-        for_cut = self.request.options.collapse or self.request.options.offset or self.fills_context
-        if target.plan.depth or for_order or for_cut or self.config.request_log or target.top_n > target.retrieve_k:
-            return None
-        # Agreement reorders them so much that the page has to be read afterwards in any case.
-        likely_page = 0 if target.weighs("agreement") else target.top_n
-        return max(likely_page, _LEAST_READ if self.request.where or target.read_fields else 0)
 
     def _candidate_passages(self) -> int:
         """Only options that are set limit them, since a context may be best filled from one document."""
