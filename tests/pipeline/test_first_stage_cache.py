@@ -11,6 +11,7 @@ import pytest
 
 from rerankd.index.embedded.lexical import LexicalArm
 from rerankd.index.embedded.store import SqliteStore
+from rerankd.index.scopes import Scope
 from rerankd.pipeline.budget import Budget
 from rerankd.pipeline.first_stage_cache import FirstStageCache, Searched, SearchKey
 from rerankd.pipeline.outcome import Retrieved, Span
@@ -105,6 +106,25 @@ def test_writes_filters_and_keys_each_have_their_own(start_server, searches, tmp
     post("/v1/delete", ids=["one"])
     assert (found(), found("acme")) == ({"true"}, set())
     wait_until(lambda: call(server, "/metrics") and before() is None)
+
+
+@pytest.mark.parametrize("text", ["Pump.", "A pump moves water. " * 300], ids=["whole", "split"])
+def test_an_entry_does_not_keep_its_tenants_mask_of_the_whole_index(start_server, tmp_path, text):
+    keys = [f"key-acme {json.dumps({'name': 'acme', 'write': True, 'filter': {'tenant': 'acme'}})}"]
+    collections = {"shop": tmp_path / "shop"}
+    server = start_server(open_runtime=Runtime.open, http_port=0, writable=True, collections=collections, api_keys=keys)
+
+    def post(route, **body):
+        return call(server, route, {"collection": "shop", **body}, {"Authorization": "Bearer key-acme"}).json
+
+    post("/v1/upsert", documents=[{"id": "acme:1", "text": text, "metadata": {"tenant": "acme"}}])
+    assert post("/v1/search", query="pump", options=NO_MODEL)["hits"]
+    pipeline = server.runtime.find("shop")
+    view = weakref.ref(pipeline.index.store.view(Scope({"tenant": ("acme",)})))
+    for number in range(100):
+        pipeline.index.store.view(Scope({"tenant": (number,)}))
+    wait_until(lambda: view() is None)
+    assert pipeline.first_stage.cache.size_bytes
 
 
 def test_a_degraded_one_is_not_kept(start_faulty_server):

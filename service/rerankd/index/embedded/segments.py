@@ -71,13 +71,47 @@ class Segment:
         return replace(self, alive=Mask.of(alive))
 
 
+class RowNumbering:
+    """Finds rows in their segments. Hits refer to this and not to a view, so that cached ones keep no scope's masks."""
+
+    def __init__(self, segments: Sequence[Segment]) -> None:
+        self.segments = segments
+        self.starts = list(accumulate((len(segment.rows) for segment in segments), initial=0))
+
+    def labels(self, rows: RowArray) -> NDArray[Any]:
+        """The id of each row's document."""
+        return self._at(rows, [segment.rows.row_ids for segment in self.segments])
+
+    def passage_numbers(self, rows: RowArray) -> NDArray[np.int32]:
+        return self._at(rows, [segment.rows.numbers for segment in self.segments])
+
+    def passages_among(self, first_rows: RowArray, numbers: NDArray[np.int32], doc_id: str) -> list[int]:
+        """Of passages that are given by their documents' first rows and their numbers, those of one document."""
+        for start, segment in zip(self.starts, self.segments, strict=False):
+            if segment.holds(doc_id):
+                found: list[int] = numbers[first_rows == start + segment.rows.span(doc_id).start].tolist()
+                return found
+        return []
+
+    def _at(self, rows: RowArray, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        """The values for these rows, given an array for each segment."""
+        if len(arrays) == 1:
+            return arrays[0].take(rows)
+        values = np.empty(len(rows), arrays[0].dtype)
+        for start, array in zip(self.starts, arrays, strict=False):
+            within = (rows >= start) & (rows < start + len(array))
+            values[within] = array[rows[within] - start]
+        return values
+
+
 class ScopeView:
     """The rows that one scope can see. The arms take every statistic from here, so the other rows have no say."""
 
-    def __init__(self, segments: Sequence[Segment], scope: Scope) -> None:
-        self.segments = segments
+    def __init__(self, numbering: RowNumbering, scope: Scope) -> None:
+        self._numbering = numbering
+        self.segments = segments = numbering.segments
+        self.starts = numbering.starts
         self.scope = scope
-        self.starts = list(accumulate((len(segment.rows) for segment in segments), initial=0))
         self.visible = [segment.passing(scope.where) for segment in segments]
         self.row_count = self.document_count = total_length = 0
         for segment, visible in zip(segments, self.visible, strict=True):
@@ -99,54 +133,34 @@ class ScopeView:
         """
         if depth <= 0 or not self.row_count:
             return ArmHits([], [])
+        numbering = self._numbering
         if self.row_count == self.document_count:
             rows, scores = best_rows(depth)
-            return ArmHits(Column(rows, self), Column(np.zeros(len(rows), np.int32)), score_column(scores))
+            return ArmHits(Column(rows, numbering), Column(np.zeros(len(rows), np.int32)), score_column(scores))
         per_document = self.row_count / self.document_count
         k = math.ceil(depth * min(1 + (per_document - 1) * HEAD_SLACK, _MAX_FIRST_GUESS))
         while True:
             rows, scores = best_rows(k)
-            numbers = self._at(rows, [segment.rows.numbers for segment in self.segments])
+            numbers = numbering.passage_numbers(rows)
             first_rows = rows - numbers
             firsts = np.unique(first_rows, return_index=True)[1]
             if len(firsts) >= depth or len(rows) < k:
                 break
             k *= WIDENING
         best = np.sort(firsts)[:depth]
-        others = partial(self._among, first_rows, numbers)
+        others = partial(numbering.passages_among, first_rows, numbers)
 
         def by_passage(count: int) -> ArmHits:
-            return ArmHits(self.labels(rows[:count]).tolist(), numbers[:count].tolist(), rounded(scores[:count]))
+            return ArmHits(numbering.labels(rows[:count]).tolist(), numbers[:count].tolist(), rounded(scores[:count]))
 
         return ArmHits(
-            Column(first_rows[best], self),
+            Column(first_rows[best], numbering),
             Column(numbers[best]),
             score_column(scores[best]),
             others=others,
             by_passage=by_passage,
             passages_bytes=rows.nbytes + scores.nbytes + numbers.nbytes + first_rows.nbytes,
         )
-
-    def labels(self, rows: RowArray) -> NDArray[Any]:
-        """The id of each row's document."""
-        return self._at(rows, [segment.rows.row_ids for segment in self.segments])
-
-    def _at(self, rows: RowArray, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
-        """The values for these rows, given an array for each segment."""
-        if len(arrays) == 1:
-            return arrays[0].take(rows)
-        values = np.empty(len(rows), arrays[0].dtype)
-        for start, array in zip(self.starts, arrays, strict=False):
-            within = (rows >= start) & (rows < start + len(array))
-            values[within] = array[rows[within] - start]
-        return values
-
-    def _among(self, first_rows: RowArray, numbers: NDArray[np.int32], doc_id: str) -> list[int]:
-        for start, segment in zip(self.starts, self.segments, strict=False):
-            if segment.holds(doc_id):
-                found: list[int] = numbers[first_rows == start + segment.rows.span(doc_id).start].tolist()
-                return found
-        return []
 
 
 class Segments:
@@ -156,7 +170,7 @@ class Segments:
         self.segments = segments
         self.view: Callable[[Scope], ScopeView] = cached(
             LRUCache(_CACHED_VIEWS), key=lambda scope: scope.id, lock=threading.Lock()
-        )(partial(ScopeView, segments))
+        )(partial(ScopeView, RowNumbering(segments)))
 
     @property
     def document_count(self) -> int:
