@@ -93,3 +93,8 @@ def test_a_burst_is_shed_before_it_is_refused_and_nothing_comes_after_the_budget
     answers = simulate(monkeypatch, [0] * 300, call)
     assert max(one.latency_s for one in answers) <= BUDGET_S
     assert sum(bool(one.outcome) for one in answers) >= (300 if call == "rerank" else 150)
+
+
+def test_quick_requests_that_do_not_pile_up_are_not_held_as_a_burst(monkeypatch):
+    answers = simulate(monkeypatch, [0.002 * number for number in range(100)], mode="first-stage")
+    assert all(one.outcome for one in answers) and max(one.latency_s for one in answers) < 0.002

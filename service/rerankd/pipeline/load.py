@@ -34,7 +34,7 @@ class Load:
         self._scheduler = scheduler
         # Oldest first, each with whether another request has been in flight beside it.
         self._claims: dict[Claim, bool] = {}
-        self._turnstile = Turnstile(scheduler.pause)
+        self._turnstile = Turnstile(scheduler.pause, self._claims)
         self._large_at = -math.inf
         # When each stall came, and how long it was.
         self._stalls: deque[tuple[float, float]] = deque(maxlen=256)

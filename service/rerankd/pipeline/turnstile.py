@@ -7,7 +7,7 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 
 from rerankd.common.errors import OverloadedError, Refusal
 from rerankd.pipeline.budget import Budget
@@ -29,8 +29,9 @@ _CAUTION = 1.6
 class Turnstile:
     """Used from the event loop only."""
 
-    def __init__(self, pause_workers: Callable[[bool], None]) -> None:
+    def __init__(self, pause_workers: Callable[[bool], None], in_flight: Sized) -> None:
         self._pause_workers = pause_workers
+        self._in_flight = in_flight
         self._arrivals = deque([-math.inf] * _BURST_CALLS, maxlen=_BURST_CALLS)
         self._waiting: deque[tuple[Budget, asyncio.Future[bool]]] = deque()
         # The event loop's time for a request that is let through, and for one that is not.
@@ -95,11 +96,9 @@ class Turnstile:
             if self._swamping or len(self._waiting) >= _CROWD:
                 last_moment -= budget.arrived - began
             # Only a gap in which the event loop was free shows that no more are waiting inside gRPC.
-            # A stream that comes no faster than it can be served is no burst, though it may never leave such a gap.
-            serving_s = len(self._waiting) * max(self._costs_s[True], _LEAST_SERVING_S)
             more_to_come = self._backlog_s >= _BACKLOG_S
-            outpaced = more_to_come or serving_s >= now - held_from - _GAP_S
-            if outpaced and quiet_since != self._arrivals[-1] and now < budget.held_by(last_moment):
+            is_burst = more_to_come or self._is_piling_up(now - held_from)
+            if is_burst and quiet_since != self._arrivals[-1] and now < budget.held_by(last_moment):
                 quiet_since = self._arrivals[-1]
                 await asyncio.sleep(3 * _GAP_S if more_to_come or len(self._waiting) >= _CROWD / 2 else _GAP_S)
                 continue
@@ -109,3 +108,9 @@ class Turnstile:
                 turn.set_result(passes)
                 await asyncio.sleep(0)
                 self._costs_s[passes] += (min(time.monotonic() - now, 0.01) - self._costs_s[passes]) * _WEIGHT
+
+    def _is_piling_up(self, held_s: float) -> bool:
+        """A stream that comes no faster than it can be served is no burst, though it may never leave a gap."""
+        if len(self._waiting) + len(self._in_flight) < _BURST_CALLS:
+            return False
+        return len(self._waiting) * max(self._costs_s[True], _LEAST_SERVING_S) >= held_s - _GAP_S
