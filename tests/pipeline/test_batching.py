@@ -41,7 +41,8 @@ def test_requests_share_capped_batches_and_each_gets_its_own_scores(start_server
         gate.wait_until_reached()
         watched.calls.clear()
         calls = [pool.submit(logits, query) for query in queries]
-        wait_until(lambda: len(server.runtime.scheduler._queue._heap) == 2)
+        waiting = server.runtime.scheduler._queue._jobs_by_caller
+        wait_until(lambda: sum(jobs.count for jobs in [*waiting.values()]) == 2)
         gate.open()
         found = [one.result(PATIENCE_S) for one in calls]
 

@@ -4,10 +4,11 @@ import heapq
 import math
 from collections import Counter
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rerankd.scoring.queue import MAX_RUN_S, FairQueue, Job
+from rerankd.scoring.queue import MAX_RUN_S, MIN_RUN_S, FairQueue, Job
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 
@@ -57,6 +58,7 @@ requests = st.lists(
         st.one_of(st.just(math.inf), st.floats(0, 0.5)),
         st.one_of(st.none(), st.floats(0.001, 0.3)),
         st.sampled_from([("native", 0), ("cpu", 0), ("gpu", 35), ("other gpu", 80)]),
+        st.sampled_from("abc"),
     ),
     min_size=1,
     max_size=8,
@@ -64,17 +66,18 @@ requests = st.lists(
 
 
 @quick
-@given(requests, st.integers(1, 3))
+@given(requests, st.sampled_from([1, 2, 3, 16, 64]))
 def test_no_pair_is_lost_repeated_late_or_run_after_a_cancel(requests, workers):
     simulation, jobs = Simulation(workers), []
-    for name, (arrival, costs_s, budget_s, cancel_s, (model, batch_tokens)) in enumerate(requests):
+    for name, (arrival, costs_s, budget_s, cancel_s, (model, batch_tokens), caller) in enumerate(requests):
         job = simulation.add(name, arrival, costs_s, arrival + budget_s, model, batch_tokens, model == "native")
+        job.caller = caller
         jobs.append(job)
         if cancel_s is not None:
             simulation.at(arrival + cancel_s, lambda job=job: simulation.queue.cancel(job))
     simulation.run()
 
-    for job, (arrival, costs_s, budget_s, cancel_s, _) in zip(jobs, requests, strict=True):
+    for job, (arrival, costs_s, budget_s, cancel_s, *_) in zip(jobs, requests, strict=True):
         starts = simulation.starts(job)
         assert [position for *_, position in starts] == list(range(len(starts)))
         assert all(end <= job.deadline + 1e-9 for _, end, _ in starts)
@@ -107,6 +110,36 @@ def test_runs_are_few_and_bounded_and_the_workers_end_together():
         assert simulation.run().done["alone"] <= 0.032 / workers + 0.0011
         assert len(simulation.batches) <= most_runs
         assert all(end - start <= MAX_RUN_S + 1e-9 for start, end, _ in simulation.batches)
+
+
+@pytest.mark.parametrize("workers", [16, 64])
+@pytest.mark.parametrize(("count", "cost_s"), [(1000, 0.0002), (5000, 0.0003), (640, 0.003)])
+def test_one_request_keeps_many_workers_busy(workers, count, cost_s):
+    simulation = Simulation(workers)
+    simulation.add("alone", 0, [cost_s] * count, in_runs=True)
+    assert simulation.run().done["alone"] <= count * cost_s / workers + max(cost_s, MIN_RUN_S)
+
+
+@pytest.mark.parametrize("workers", [2, 16, 64])
+@pytest.mark.parametrize("arrival", [0.05, 0.13, 0.31])
+def test_a_small_caller_never_waits_for_a_run_of_each_of_a_flood_s_requests(workers, arrival):
+    simulation = Simulation(workers)
+    for name in range(100):
+        simulation.add(name, name * 1e-4, [0.002] * 200, in_runs=True).caller = "flood"
+    simulation.add("small", arrival, [0.0003] * 100, in_runs=True).caller = "small"
+    # It waits for the runs under way, and then has half of the workers, to within a run.
+    assert simulation.run().done["small"] - arrival <= 2 * 0.03 / workers + 2 * MAX_RUN_S
+
+
+@pytest.mark.parametrize("workers", [2, 64])
+@pytest.mark.parametrize(("heaviness", "share"), [(1, 1 / 2), (4, 4 / 5)])
+def test_a_heavy_caller_s_share_is_cut_in_proportion(workers, heaviness, share):
+    simulation = Simulation(workers)
+    for name in range(40):
+        job = simulation.add(name, 0, [0.002] * 20 * workers, in_runs=True)
+        job.caller, job.heaviness = "flood", heaviness
+    simulation.add("light", 0.1, [0.002] * 250 * workers, in_runs=True).caller = "light"
+    assert simulation.run().done["light"] - 0.1 == pytest.approx(0.5 / share, rel=0.06)
 
 
 def test_a_caller_whose_jobs_are_each_one_run_takes_no_more_than_its_share():

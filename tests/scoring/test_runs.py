@@ -2,10 +2,11 @@
 
 import asyncio
 import math
+import random
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from rerankd.scoring.cost import CostModel
 from rerankd.scoring.pairs import Pairs, Scorer, Texts
 from rerankd.scoring.scheduler import Scheduler
 from rerankd.scoring.stage import Claim, ModelStage
-from tests.support.waiting import wait_until
+from tests.support.waiting import PATIENCE_S, wait_until
 
 PASSAGES = [
     "Refunds take five days.",
@@ -77,7 +78,7 @@ def test_a_run_stops_before_a_pair_that_would_be_late_and_when_it_is_cancelled(c
     stage.native.score(0, 8, left_s=100.0, stretch=2.0)
     stage.leave()
     stage.native.score(8, 10, left_s=100.0, stretch=1.0)
-    assert stage.results["ended"].tolist() == [1] * 4 + [0] * 6
+    assert [*stage.native.ended()] == [1] * 4 + [0] * 6
 
 
 async def test_a_wrong_prediction_costs_depth_and_what_ends_later_is_still_cached_and_reported(strong_model):
@@ -89,6 +90,29 @@ async def test_a_wrong_prediction_costs_depth_and_what_ends_later_is_still_cache
         await asyncio.to_thread(wait_until, lambda: reports)
     assert len(results) < 100
     assert len(results) <= len(caches.scores) == sum(len(ran.tokens) for ran in reports) <= len(results) + 1
+
+
+async def test_many_workers_lose_no_pair_among_pauses_cancels_and_deadlines(cheap_model):
+    passages, draws = PASSAGES[:4] + PASSAGES[7:], random.Random(0)
+    encoder = cheap_model.encoder
+    wanted = cheap_model.score([encoder.pair(encoder.query("late"), encoder.passage(one)) for one in passages])
+
+    async def send(scheduler, caller):
+        for _ in range(25):
+            count, ending = draws.randint(1, len(passages)), draws.choice(["whole", "deadline", "cancel"])
+            deadline = time.monotonic() + draws.uniform(0, 0.01) if ending == "deadline" else math.inf
+            scoring = scheduler.score(pairs_of(cheap_model, "late", passages), range(count), Claim(caller), deadline)
+            with suppress(TimeoutError):
+                results = await asyncio.wait_for(scoring, draws.uniform(0, 0.01) if ending == "cancel" else None)
+                assert [one.logit for one in results] == wanted[: len(results) if ending == "deadline" else count]
+            scheduler.pause(True)
+            chore = scheduler.when_idle(time.monotonic)
+            await asyncio.sleep(0)
+            scheduler.pause(False)
+            await asyncio.wrap_future(chore)
+
+    with closing(Scheduler(32)) as scheduler:
+        await asyncio.wait_for(asyncio.gather(*(send(scheduler, caller) for caller in "aabc")), PATIENCE_S)
 
 
 _EXIT_DURING_A_RUN = """

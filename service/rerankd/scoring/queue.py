@@ -4,12 +4,12 @@ import heapq
 import itertools
 import sys
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 Owner = TypeVar("Owner")
+Member = TypeVar("Member")
 
 # A worker takes the interpreter's lock between runs, so they must not be short. Other jobs wait, so not long either.
 MIN_RUN_S = 0.001
@@ -60,49 +60,90 @@ class Job(Generic[Owner]):
         return range(start, stop), self.before_s[stop] - self.before_s[start]
 
 
+class _Turns(Generic[Member]):
+    """Start-time fair queuing. A member's turn advances by the work that it starts, and the lowest turn is next.
+
+    The earlier deadline breaks a tie, and then the earlier arrival.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._heap: list[tuple[float, float, int, Member]] = []
+        self._passed_over: list[tuple[float, float, int, Member]] = []
+        self._turn = 0.0
+        self._numbers = itertools.count()
+
+    def first(self) -> Member | None:
+        return self._heap[0][3] if self._heap else None
+
+    def add(self, member: Member, deadline: float) -> None:
+        self.count += 1
+        heapq.heappush(self._heap, (self._turn, deadline, next(self._numbers), member))
+
+    def remove(self, member: Member) -> None:
+        self.count -= 1
+        if member is self.first():
+            heapq.heappop(self._heap)
+        else:
+            self._heap = [entry for entry in self._heap if entry[3] is not member]
+            heapq.heapify(self._heap)
+
+    def charge_first(self, work_s: float, heaviness: float = 1.0) -> None:
+        turn, deadline, number, member = self._heap[0]
+        # Newcomers join at this turn. If it stood still, a stream of them would always be first.
+        self._turn = max(turn, self._turn + work_s / self.count)
+        heapq.heapreplace(self._heap, (turn + work_s * heaviness, deadline, number, member))
+
+    def pass_over_first(self) -> None:
+        """It keeps its turn, and is left out until `restore`."""
+        self._passed_over.append(heapq.heappop(self._heap))
+
+    def restore(self) -> None:
+        while self._passed_over:
+            heapq.heappush(self._heap, self._passed_over.pop())
+
+
 class FairQueue(Generic[Owner]):
     """Gives each caller a share of worker time, and its jobs equal shares of that, whatever their sizes.
 
-    A job's turn advances by the work that it starts, times its heaviness and the number of jobs that its caller has
-    waiting. The lowest turn runs next, and the earlier deadline breaks a tie. With `fair` off, turns stand still and
-    jobs run first in, first out.
+    Callers take turns, and a caller's jobs take turns at its turn. So however many jobs one has waiting, another waits
+    for only one run of them. With `fair` off, turns stand still and jobs run first in, first out.
     """
 
     def __init__(self, fair: bool = True, workers: int = 1) -> None:
         self._fair = fair
         self._workers = workers
-        self._heap: list[tuple[float, float, int, Job[Owner]]] = []
-        self._turn = 0.0
-        self._numbers = itertools.count()
-        self._waiting = Counter[Hashable]()
+        self._callers: _Turns[_Turns[Job[Owner]]] = _Turns()
+        self._jobs_by_caller: dict[Hashable, _Turns[Job[Owner]]] = {}
 
     def add(self, job: Job[Owner]) -> None:
-        self._waiting[job.caller] += 1
-        # Or a caller could get a run ahead of the others with every request.
-        turn = self._turn + job.next_run(MAX_RUN_S)[1] * (self._rivals(job) - 1) * self._fair
-        heapq.heappush(self._heap, (turn, job.deadline, next(self._numbers), job))
+        jobs = self._jobs_by_caller.get(self._caller(job))
+        if jobs is None:
+            jobs = self._jobs_by_caller[self._caller(job)] = _Turns()
+            self._callers.add(jobs, job.deadline)
+        jobs.add(job, job.deadline)
 
     def cancel(self, job: Job[Owner]) -> None:
         """No more of its pairs will start."""
         if not job.closed:
-            self._leave(job)
-            self._heap = [entry for entry in self._heap if entry[3] is not job]
-            heapq.heapify(self._heap)
+            self._remove(job)
 
     def take(self, now: float, stretch: float = 1.0) -> list[tuple[Job[Owner], range]]:
         """The next batch or run, as jobs and positions in them. A pair that would end late is not started."""
         batch: list[tuple[Job[Owner], range]] = []
-        others = []
+        to_restore = []
         taken: dict[Job[Owner], int] = {}
         tokens, end = 0.0, now
-        while self._heap:
-            turn, deadline, number, job = entry = heapq.heappop(self._heap)
+        while jobs := self._callers.first():
+            if (job := jobs.first()) is None:
+                self._callers.pass_over_first()
+                continue
             # Runs get shorter as a job's end or its deadline nears, so that its workers finish together.
-            share_s = job.left_s * (1 + len(self._heap) * self._fair) / self._workers
-            most_s = min(max(share_s, MIN_RUN_S), (deadline - now) / stretch / _RUNS_BEFORE_DEADLINE)
-            positions, cost_s = job.next_run(most_s)
+            shares = self._callers.count * jobs.count if self._fair else 1
+            share_s = max(job.left_s * shares / self._workers, MIN_RUN_S)
+            positions, cost_s = job.next_run(min(share_s, (job.deadline - now) / stretch / _RUNS_BEFORE_DEADLINE))
             alone_end = now + (job.batch_s + cost_s) * stretch
-            if alone_end > deadline:
+            if alone_end > job.deadline:
                 self._close(job)
                 continue
             tokens_with = tokens + job.tokens[job.started]
@@ -111,12 +152,14 @@ class FairQueue(Generic[Owner]):
                 job.model != batch[0][0].model
                 or tokens_with > job.batch_tokens
                 or taken.get(job, 0) == job.batch_pairs
-                or end_with > min(deadline, *(member.deadline for member, _ in batch))
+                or end_with > min(job.deadline, *(member.deadline for member, _ in batch))
             ):
-                others.append(entry)
+                jobs.pass_over_first()
+                to_restore.append(jobs)
                 continue
-            # Newcomers join at this turn. If it stood still, a stream of them would always be first.
-            self._turn = max(turn, self._turn + cost_s * self._fair / self._shares())
+            if self._fair:
+                self._callers.charge_first(cost_s, job.heaviness)
+                jobs.charge_first(cost_s)
             batch.append((job, positions))
             tokens, end = tokens_with, end_with
             taken[job] = taken.get(job, 0) + 1
@@ -124,12 +167,11 @@ class FairQueue(Generic[Owner]):
             job.running += 1
             if job.started == len(job.costs_s):
                 self._close(job)
-            else:
-                heapq.heappush(self._heap, (turn + cost_s * self._rivals(job) * self._fair, deadline, number, job))
             if not job.batch_tokens:
                 break
-        for entry in others:
-            heapq.heappush(self._heap, entry)
+        self._callers.restore()
+        for jobs in to_restore:
+            jobs.restore()
         return batch
 
     def finish(self, batch: Sequence[tuple[Job[Owner], range]]) -> None:
@@ -138,20 +180,18 @@ class FairQueue(Generic[Owner]):
             if job.closed and not job.running:
                 job.on_done()
 
-    def _rivals(self, job: Job[Owner]) -> float:
-        """How many times smaller its share is than a usual caller's. A caller that is alone has none to keep to."""
-        return self._waiting[job.caller] * job.heaviness if len(self._waiting) > 1 else 1
+    def _caller(self, job: Job[Owner]) -> Hashable:
+        return job.caller if self._fair else None
 
-    def _shares(self) -> int:
-        return len(self._waiting) if len(self._waiting) > 1 else self._waiting.total()
-
-    def _leave(self, job: Job[Owner]) -> None:
+    def _remove(self, job: Job[Owner]) -> None:
         job.closed = True
-        self._waiting[job.caller] -= 1
-        if not self._waiting[job.caller]:
-            del self._waiting[job.caller]
+        jobs = self._jobs_by_caller[self._caller(job)]
+        jobs.remove(job)
+        if not jobs.count:
+            del self._jobs_by_caller[self._caller(job)]
+            self._callers.remove(jobs)
 
     def _close(self, job: Job[Owner]) -> None:
-        self._leave(job)
+        self._remove(job)
         if not job.running:
             job.on_done()
