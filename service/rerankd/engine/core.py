@@ -1,6 +1,7 @@
 """A runtime on an event loop of its own, so that it works beside any other loop, such as a notebook's."""
 
 import asyncio
+import atexit
 import os
 import threading
 import time
@@ -65,6 +66,7 @@ class Core:
         self._thread.start()
         config_file = ConfigFile(file, settings, _FOR_PORTS) if file else None
         self._submit(self._start(Collections(self._runtime, config_file))).result()
+        atexit.register(self._at_exit)
 
     def call(self, name: str, request: Message, options: SuggestOptions) -> Future[Any]:
         if os.getpid() != self._pid:
@@ -81,10 +83,16 @@ class Core:
     def close(self) -> None:
         if not self._closed and os.getpid() == self._pid:
             self._closed = True
+            atexit.unregister(self._at_exit)
             self._submit(self._stop()).result()
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
             self._loop.close()
+
+    def _at_exit(self) -> None:
+        """Keeps the last records and spans of an engine that was not closed. It waits for no call in flight."""
+        if os.getpid() == self._pid:
+            self._submit(self._end_telemetry()).result()
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -100,11 +108,14 @@ class Core:
         await self._runtime.drain()
         self._runtime.close()
         await asyncio.sleep(0.01)  # for the last replies, and their records
-        self._shared.observer.flush()
-        self._shared.observer.close()
+        await self._end_telemetry()
         for pipeline in self._runtime.pipelines.values():
             if pipeline.index:
                 pipeline.index.close()
+
+    async def _end_telemetry(self) -> None:
+        self._shared.observer.flush()
+        self._shared.observer.close()
 
     async def _answer(self, name: str, data: bytes, timeout_s: float | None, headers: dict[str, str]) -> Any:
         shared = self._shared
