@@ -144,7 +144,8 @@ def cost() -> Row:
         ),
         chart(
             "Pairs and cache hits",
-            "Pairs that a model ran, and scores and passages' tokens that were reused.",
+            "Pairs that a model ran, and scores, first stages and passages' tokens that were reused. Token hits stay "
+            "near 0 with the default models, whose passages native code tokenises without a cache.",
             "ops",
             {"{{model}} pairs": pairs, "{{cache}} cache hits": rate("rerankd_cache_hits_total", by="cache")},
         ),

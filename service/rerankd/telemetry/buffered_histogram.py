@@ -26,6 +26,12 @@ class BufferedHistogram(Histogram):
         if len(self._waiting) >= _MAX_WAITING:
             self.flush()
 
+    def observe_each(self, amounts: list[float] | list[int]) -> None:
+        """For a few. `observe_all` is for hundreds."""
+        self._waiting += amounts
+        if len(self._waiting) >= _MAX_WAITING:
+            self.flush()
+
     def observe_all(self, amounts: ArrayLike) -> None:
         values = np.asarray(amounts, np.float64)
         self._sum.inc(float(values.sum()))

@@ -1,12 +1,15 @@
 """One call, as telemetry sees it."""
 
 import random
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from opentelemetry.trace import INVALID_SPAN, Span, format_trace_id
+
+from rerankd.common.errors import OverloadedError, Refusal
 
 if TYPE_CHECKING:  # logging is set up before the models' libraries are imported
     from rerankd.pipeline.outcome import Outcome
@@ -43,12 +46,21 @@ class Call:
     # The name of a gRPC status, on either port.
     code: str = "OK"
     error: BaseException | None = None
+    # All that is kept of the error once the call has ended.
+    refusal: Refusal | None = None
     outcome: "Outcome | None" = None
     # A Suggest has these in place of an outcome.
     suggestions: "Suggestions | None" = None
     # Put off until a line of the log needs the trace id, or the call has ended.
     start_span: Callable[[], Span] | None = None
     _span: Span = INVALID_SPAN
+
+    def end(self) -> None:
+        self.ended = time.monotonic()
+        if isinstance(self.error, OverloadedError):
+            self.refusal = self.error.reason
+        # The frames of its causes hold the request.
+        self.error = None
 
     @property
     def span(self) -> Span:

@@ -96,7 +96,7 @@ class Instruments:
         self.truncated_pairs = counter("truncated_pairs", "Pairs cut to the model's window.", model=_MODELS)
         self.cache_hits = counter(
             "cache_hits",
-            "Pair scores, passages' tokens or first stages reused.",
+            "Pair scores, first stages, or passages' tokens from the tokenizers library, that were reused.",
             cache=("score", "token", "first_stage"),
         )
 

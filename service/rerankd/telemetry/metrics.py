@@ -7,13 +7,11 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rerankd.common.errors import OverloadedError
 from rerankd.common.version import VERSION
 from rerankd.config.settings import Config
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.runtime import Runtime
 from rerankd.ranking.fusion import ArmName
-from rerankd.ranking.ranker import Stage
 from rerankd.scoring.pairs import Scorer
 from rerankd.scoring.stage import PairsRun
 from rerankd.telemetry.call import Call
@@ -64,8 +62,8 @@ class Metrics(Collector):
         exemplar = {"trace_id": call.trace_id} if sampled and call.trace_id else None
         meters.requests[call.method, call.code].inc(exemplar=None if outcome else exemplar)
         self.collections.observe(call)
-        if isinstance(call.error, OverloadedError):
-            meters.refusals[label(call.error.reason)].inc()
+        if call.refusal:
+            meters.refusals[label(call.refusal)].inc()
         if outcome is None:
             return
         meters.request_duration[call.method].observe(call.duration_s, exemplar)
@@ -157,12 +155,15 @@ class Metrics(Collector):
             meters.target_depth[stage].observe(target)
             meters.depth[stage].observe(reached)
         meters.rung.observe(scoring.rung)
-        meters.further.inc(scoring.further_count)
         meters.hits.observe(len(outcome.page))
-        meters.cache_hits["score"].inc(scoring.cached_count)
-        meters.cache_hits["token"].inc(scoring.token_cache_hits)
-        if outcome.retrieved.reused:
-            meters.cache_hits["first_stage"].inc()
+        for counter, count in (
+            (meters.further, scoring.further_count),
+            (meters.cache_hits["score"], scoring.cached_count),
+            (meters.cache_hits["token"], scoring.token_cache_hits),
+            (meters.cache_hits["first_stage"], int(outcome.retrieved.reused)),
+        ):
+            if count:  # adding nothing still takes its lock
+                counter.inc(count)
 
     def _observe_ranking(self, outcome: Outcome) -> None:
         meters = self._meters
@@ -177,16 +178,18 @@ class Metrics(Collector):
             candidates = outcome.retrieved.candidates
             meters.memory_hits.inc(sum(ArmName.MEMORY in candidates[hit].arm_ranks for hit in outcome.page))
 
-        depth = max(len(scoring.cheap), len(scoring.strong))
-        shortlist = len(scoring.strong)
-        for hit in outcome.page[:_MAX_RANKED_HITS]:
-            stage = ranking.stage(hit)
-            # An order that is no ranking has no deep end to crowd.
-            if stage is not Stage.FIRST_STAGE and outcome.request.ranked:
-                rank = ranking.first_stage.order.index(hit) + 1
-                meters.hit_rank["first_stage"].observe(rank)
-                meters.hit_rank_ratio["first_stage"].observe(rank / depth)
-            if stage is Stage.STRONG and hit in ranking.cheap.keys:
-                rank = ranking.cheap.order.index(hit) + 1
-                meters.hit_rank["cheap"].observe(rank)
-                meters.hit_rank_ratio["cheap"].observe(rank / shortlist)
+        hits = outcome.page[:_MAX_RANKED_HITS]
+        cheap, strong = ranking.cheap.keys, ranking.strong.keys
+        # An order that is no ranking has no deep end to crowd.
+        if outcome.request.ranked:
+            scored = [hit for hit in hits if hit in cheap or hit in strong]
+            depth = max(len(scoring.cheap), len(scoring.strong))
+            self._observe_ranks("first_stage", ranking.first_stage.order, scored, depth)
+        if strong:
+            scored_twice = [hit for hit in hits if hit in cheap and hit in strong]
+            self._observe_ranks("cheap", ranking.cheap.order, scored_twice, len(scoring.strong))
+
+    def _observe_ranks(self, stage: str, order: list[int], hits: list[int], depth: int) -> None:
+        ranks = [order.index(hit) + 1 for hit in hits]
+        self._meters.hit_rank[stage].observe_each(ranks)
+        self._meters.hit_rank_ratio[stage].observe_each([rank / depth for rank in ranks])

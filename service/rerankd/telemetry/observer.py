@@ -40,7 +40,7 @@ class Observer:
         try:
             yield
         finally:
-            call.ended = time.monotonic()
+            call.end()
             # The handler hands its reply to the transport before the loop turns again.
             loop = asyncio.get_running_loop()
             if log.isEnabledFor(logging.DEBUG):
@@ -61,10 +61,7 @@ class Observer:
         calls = self._ended
         self._ended = []
         for call in calls:
-            try:
-                self._finish(call)
-            except Exception:
-                log.exception("request %r could not be measured", call.request_id)
+            self._finish(call)
 
     def before_scrape(self) -> None:
         """Used from the event loop only. The scrape itself runs on another thread."""
@@ -79,13 +76,21 @@ class Observer:
         self._tracing.close()
 
     def _finish(self, call: Call) -> None:
+        for step in (self._measure, self._tracing.finish, self._record):
+            try:
+                step(call)
+            except Exception:
+                log.exception("some of the telemetry of request %r was lost", call.request_id)
+        # Timers that the call set, and their contexts, can outlive it by a whole budget.
+        call.outcome = call.start_span = None
+
+    def _measure(self, call: Call) -> None:
         if self.metrics:
             self.metrics.observe(call)
-        self._tracing.finish(call)
+
+    def _record(self, call: Call) -> None:
         if self.request_log and call.outcome:
             self.request_log.offer(call.outcome, call.trace_id)
-        # Timers that the call set, and their contexts, can outlive it by a whole budget.
-        call.outcome = call.error = call.start_span = None
 
 
 def _log_end(call: Call, outcome: Outcome | None) -> None:

@@ -2,11 +2,10 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import count
 
 import msgspec
-import numpy as np
 
 from rerankd.pipeline.outcome import Candidate, Outcome
 from rerankd.pipeline.signals import spelling_of
@@ -108,7 +107,7 @@ def _candidates(outcome: Outcome) -> list[CandidateRecord]:
             strong.get(number),
             _of_candidate(evidence.boosts, number) if evidence.boosts else None,
             unscored.get(number),
-            signals[number] or None,
+            signals.get(number),
         )
         for number, one in enumerate(outcome.retrieved.candidates)
     ]
@@ -118,17 +117,21 @@ def at_passage(pair: PairRecord | None, passage: int) -> PairRecord | None:
     return pair and msgspec.structs.replace(pair, passage=passage)
 
 
-def _signals(outcome: Outcome) -> list[dict[str, float]]:
-    """For each candidate."""
+def _signals(outcome: Outcome) -> dict[int, dict[str, float]]:
+    """By candidate, those that are not 0."""
     candidates = outcome.retrieved.wholes or outcome.retrieved.candidates
     learned = _learned(outcome.scoring.ranking.evidence)
-    if "spelling" not in learned and (hits := outcome.page[:_MAX_SPELT_HITS]):
-        learned["spelling"] = np.zeros(len(candidates))
-        learned["spelling"][hits] = spelling_of(outcome.request.query, [candidates[number] for number in hits])
-    found: list[dict[str, float]] = [{} for _ in candidates]
+    found: dict[int, dict[str, float]] = {}
+
+    def add(name: str, numbers: Sequence[int], values: Floats) -> None:
+        for number, value in zip(numbers, values.tolist(), strict=True):
+            if value:
+                found.setdefault(number, {})[name] = value
+
     for name, values in learned.items():
-        for number in np.flatnonzero(values).tolist():
-            found[number][name] = values.item(number)
+        add(name, range(len(values)), values)
+    if "spelling" not in learned and (hits := outcome.page[:_MAX_SPELT_HITS]):
+        add("spelling", hits, spelling_of(outcome.request.query, [candidates[number] for number in hits]))
     return found
 
 

@@ -14,7 +14,7 @@ from opentelemetry.trace import Span, SpanContext, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from opentelemetry.util.types import AttributeValue
 
-from rerankd.common.errors import InputError, OverloadedError
+from rerankd.common.errors import InputError
 from rerankd.common.version import VERSION
 from rerankd.pipeline.outcome import Outcome
 from rerankd.ranking.fusion import ArmName
@@ -168,8 +168,8 @@ def _error_type(call: Call) -> str | None:
 
 def _call_attributes(call: Call) -> dict[str, AttributeValue]:
     attributes = _status_attributes(call) | {"rerankd.request_id": call.request_id}
-    if isinstance(call.error, OverloadedError):
-        attributes["rerankd.refusal"] = str(call.error.reason)
+    if call.refusal:
+        attributes["rerankd.refusal"] = str(call.refusal)
     if suggestions := call.suggestions:
         attributes |= {"rerankd.hits": len(suggestions.ids), "rerankd.memory.version": suggestions.memory_version}
         if suggestions.variant:
