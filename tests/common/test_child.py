@@ -33,6 +33,12 @@ def test_it_says_how_it_stopped_and_starts_again(child, end, number, cause):
     assert child.call(abs, -1) == 1
 
 
+def test_a_failure_outside_the_function_is_shown_whole(child, capfd):
+    with pytest.raises(ChildStoppedError, match="exit status 1"):
+        child.call(memoryview, b"a result that cannot be sent back")
+    assert "cannot pickle" in capfd.readouterr().err
+
+
 def test_it_ends_in_the_middle_of_a_call_when_its_parent_is_killed():
     job = f"import time; print('busy', flush=True); time.sleep({2 * PATIENCE_S})"
     script = f"from rerankd.common.child import ChildProcess; ChildProcess().call(exec, {job!r})"

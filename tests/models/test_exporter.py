@@ -71,6 +71,7 @@ def fail_in_a_library(_):
     [
         (refuse, "m", ModelError, "^model m is broken$"),
         (signal.raise_signal, signal.SIGKILL, ModelError, "model m could not be exported: .* signal 9; .* memory"),
+        (sys.exit, 3, ModelError, "ended with exit status 3; any cause is on standard error$"),
         (fail_in_a_library, "m", RuntimeError, "(?s)in fail_in_a_library.*an error of its own"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -10,10 +11,15 @@ from contextlib import suppress
 from typing import BinaryIO, TypeVar
 
 T = TypeVar("T")
+_EXIT_S = 5.0
 
 
 class ChildStoppedError(Exception):
     """The process ended before it answered. The text says how."""
+
+    def __init__(self, code: int) -> None:
+        super().__init__(f"signal {-code}" if code < 0 else f"exit status {code}")
+        self.was_killed = code == -signal.SIGKILL
 
 
 class ChildProcess:
@@ -35,9 +41,11 @@ class ChildProcess:
             process.stdin.flush()
             result: T | Exception = pickle.load(process.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
+            # Its pipe closes first. Killing it now would cut off its traceback, and hide how it ended.
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_EXIT_S)
             self.close()
-            code = process.wait()
-            raise ChildStoppedError(f"signal {-code}" if code < 0 else f"exit status {code}") from error
+            raise ChildStoppedError(process.wait()) from error
         except BaseException:
             self.close()  # or the next call would get this one's answer
             raise

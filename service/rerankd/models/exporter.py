@@ -37,9 +37,9 @@ class Exporter:
             with self._lock:
                 result: T = self._child.call(_run_in_child, job, subject)
         except ChildStoppedError as error:
+            hint = "it may have run out of memory" if error.was_killed else "any cause is on standard error"
             raise ModelError(
-                f"model {self._name} could not be exported: the process that does it ended with {error}; "
-                "it may have run out of memory"
+                f"model {self._name} could not be exported: the process that does it ended with {error}; {hint}"
             ) from error
         return result
 
