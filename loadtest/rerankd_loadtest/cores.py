@@ -16,9 +16,13 @@ class CpuTime:
     event_loop_s: float
 
     @property
-    def usable_cores(self) -> int:
+    def most_cores(self) -> float:
         """The event loop is one thread, so no process can use more cores than its CPU time over the loop's."""
-        return max(math.floor(_USABLE_SHARE * self.process_s / self.event_loop_s), 1)
+        return self.process_s / self.event_loop_s
+
+    @property
+    def usable_cores(self) -> int:
+        return max(math.floor(_USABLE_SHARE * self.most_cores), 1)
 
 
 def used_between(before: CpuTime | None, after: CpuTime | None) -> CpuTime | None:
@@ -34,11 +38,13 @@ class ProcessLayout(NamedTuple):
     cores_each: int
 
 
-def layout(servers: float, workers: int, usable_cores: int) -> ProcessLayout:
+def layout(servers: float, workers: int, cpu_time: CpuTime) -> ProcessLayout:
     """The fewest processes that do the work of this many tested servers, each of which had a core for each worker.
 
     None is smaller than the tested one unless it must be, since a request's depth depends on the cores that it has.
     """
-    cores = math.ceil(servers * workers - 1e-9)
+    usable_cores = cpu_time.usable_cores
+    # Cores that the tested server could not use did none of its work.
+    cores = math.ceil(servers * min(workers, cpu_time.most_cores) - 1e-9)
     processes = math.ceil(cores / usable_cores)
     return ProcessLayout(processes, min(max(math.ceil(cores / processes), workers), usable_cores))

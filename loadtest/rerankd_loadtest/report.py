@@ -80,9 +80,7 @@ def _sizing(result: SizingResult) -> Report:
         verdict = f"The deepest retrieve-k that runs {goal} is {best.retrieve_k}.{untried}"
     able = [depth for depth in result.depths if depth.highest_rate]
     if chosen := best or (able[0] if able else None):
-        need = counted(chosen.replicas(result.target_rate) or 0, "replica")
-        answers.append(f"At retrieve-k {chosen.retrieve_k}, {result.target_rate:g}/s needs {need} like this one.")
-        answers += _cores_advice(chosen, result)
+        answers += [_replicas_advice(chosen, result.target_rate), *_cores_advice(chosen, result)]
     if bound:
         answers.append(f"Arithmetic bounds retrieve-k at {bound.depth} on an idle server: {bound.working}.")
     headings = ("retrieve-k", "idle p95 ms", "highest rate", "fails at", "bound on rate", "usable cores")
@@ -109,17 +107,27 @@ def _sizing(result: SizingResult) -> Report:
     )
 
 
+def _replicas_advice(depth: Depth, target_rate: float) -> str:
+    replicas = depth.replicas(target_rate) or 0
+    needs = f"At retrieve-k {depth.retrieve_k}, {target_rate:g}/s needs"
+    like_this = f"{counted(replicas, 'replica')} like this one."
+    if depth.failing_rate or replicas == 1:
+        return f"{needs} {like_this}"
+    return f"{needs} at most {like_this} No rate failed, so try rates above {depth.highest_rate:g}/s."
+
+
 def _cores_advice(depth: Depth, result: SizingResult) -> list[str]:
     if not ((layout := result.layout(depth)) and depth.usable_cores):
         return []
+    limit = f"One process can use about {counted(depth.usable_cores, 'core')} on these requests"
+    workers = result.server.diagnostics.workers
+    if layout.cores_each == workers:
+        return [f"{limit}, and this one has {workers}."]
     processes = "1 process" if layout.processes == 1 else f"{layout.processes:,} processes"
-    advice = (
-        f"One process can use about {counted(depth.usable_cores, 'core')} on these requests,"
-        f" so run {processes} of {counted(layout.cores_each, 'core')}."
-    )
-    if layout.cores_each == result.server.diagnostics.workers:
-        return [advice]
-    return [f"{advice} That size was not tested, so size one such process again."]
+    return [
+        f"{limit}, and this one has {workers}. So you could instead run {processes} of"
+        f" {counted(layout.cores_each, 'core')}. Before you do, repeat this test on one of that size."
+    ]
 
 
 def _depth_row(depth: Depth, result: SizingResult) -> tuple[str, ...]:

@@ -58,15 +58,19 @@ class Depth:
         return math.ceil(target_rate / self.highest_rate - 1e-9) if self.highest_rate else None
 
     @property
-    def usable_cores(self) -> int | None:
-        """By the run at the highest rate, in which the event loop's idle work counts for least."""
+    def cpu_time(self) -> CpuTime | None:
+        """Of the run at the highest rate, in which the event loop's idle work counts for least."""
         times = (cell.cpu_time for cell in self.loaded if cell.undegraded and cell.rate == self.highest_rate)
-        return cpu_time.usable_cores if (cpu_time := next(times, None)) else None
+        return next(times, None)
+
+    @property
+    def usable_cores(self) -> int | None:
+        return self.cpu_time.usable_cores if self.cpu_time else None
 
     def layout(self, target_rate: float, workers: int) -> ProcessLayout | None:
-        if not (self.highest_rate and self.usable_cores):
+        if not (self.highest_rate and self.cpu_time):
             return None
-        return layout(target_rate / self.highest_rate, workers, self.usable_cores)
+        return layout(target_rate / self.highest_rate, workers, self.cpu_time)
 
 
 def deepest(depths: Sequence[Depth], rate: float) -> Depth | None:

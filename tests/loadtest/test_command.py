@@ -82,7 +82,7 @@ def test_sizing_gives_its_answers_and_the_bound(loadtest, stand):
     assert rows == [(10, 400, 3), (50, 400, 3), (100, None, None)]
     assert "retrieve-k 100 fails on an idle server, so nothing deeper was run" in found["warnings"]
     page = Path("page.html").read_text()
-    assert "At retrieve-k 50, 1000/s needs 3 replicas like this one." in page
+    assert "At retrieve-k 50, 1000/s needs at most 3 replicas like this one. No rate failed" in page
     assert "One process can use" not in page
     assert "retrieve-k at 314 on an idle server: (400 ms − 180 ms first stage) × 1 worker ÷ 0.7 ms a pair" in page
     assert re.findall(r'(?:src|href)="([^;"]*)', page) == ["data:image/svg+xml"] * 2
@@ -102,7 +102,8 @@ def test_sizing_divides_the_cores_among_processes_by_the_servers_cpu_times(loadt
     lock, stand.before = threading.Lock(), use_cpu
     [depth] = json.loads(loadtest(f"{SIZING} --depths 10 --target-rate 12000 --json --html page.html").stdout)["depths"]
     assert (depth["replicas"], depth["usable_cores"], depth["layout"]) == (30, 12, {"processes": 3, "cores_each": 10})
-    assert "about 12 cores on these requests, so run 3 processes of 10 cores." in Path("page.html").read_text()
+    advice = "about 12 cores on these requests, and this one has 1. So you could instead run 3 processes of 10 cores."
+    assert advice in Path("page.html").read_text()
 
 
 def test_sizing_exits_with_1_if_no_depth_passes_and_gives_up_early(loadtest, stand):

@@ -12,14 +12,14 @@ def test_a_process_is_given_half_of_what_would_fill_its_event_loop(process_s, ev
 
 @pytest.mark.parametrize(
     ("servers", "workers", "usable", "expected"),
-    [(25, 2, 15, (4, 13)), (0.1, 4, 15, (1, 4)), (2.5, 4, 4, (3, 4)), (1, 64, 10, (7, 10))],
+    [(25, 2, 15, (4, 13)), (0.1, 4, 15, (1, 4)), (2.5, 4, 4, (3, 4)), (1, 64, 10, (2, 10))],
 )
 def test_cores_are_divided_among_the_fewest_processes(servers, workers, usable, expected):
-    assert layout(servers, workers, usable) == expected
+    assert layout(servers, workers, CpuTime(2 * usable, 1)) == expected
 
 
 def test_no_process_gets_more_cores_than_it_can_use_and_none_are_missing():
     for servers, workers, usable in itertools.product((0.3, 1, 2.5, 17), (1, 2, 16, 64), (1, 3, 20)):
-        processes, cores_each = layout(servers, workers, usable)
+        processes, cores_each = layout(servers, workers, CpuTime(2 * usable, 1))
         assert cores_each <= usable
-        assert processes * cores_each >= servers * workers
+        assert processes * cores_each >= servers * min(workers, 2 * usable)
