@@ -98,3 +98,12 @@ def test_a_burst_is_shed_before_it_is_refused_and_nothing_comes_after_the_budget
 def test_quick_requests_that_do_not_pile_up_are_not_held_as_a_burst(monkeypatch):
     answers = simulate(monkeypatch, [0.002 * number for number in range(100)], mode="first-stage")
     assert all(one.outcome for one in answers) and max(one.latency_s for one in answers) < 0.002
+
+
+@pytest.mark.parametrize("call", ["rerank", "search"])
+def test_a_small_caller_does_not_wait_behind_a_flood_that_is_being_refused(monkeypatch, call):
+    small = [0.05 + 0.1 * number for number in range(10)]
+    flood = [number / 1500 for number in range(1500)]
+    answers = simulate(monkeypatch, small + flood, call, peers=["small"] * 10 + ["flood"] * 1500)
+    assert all(one.outcome and one.latency_s <= BUDGET_S for one in answers[:10])
+    assert not all(one.outcome for one in answers[10:])

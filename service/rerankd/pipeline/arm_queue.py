@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from rerankd.common.errors import OverloadedError, Refusal, RerankdError
 from rerankd.pipeline.budget import Budget
@@ -37,10 +38,13 @@ class ArmQueue:
         # Of searches that skip the dense arm, whose query embedding is most of the first stage's work.
         self._lexical_pace = Pace(overlap if arms[ArmName.LEXICAL].watch.remote else 0)
         # Enough to keep the lexical arm's threads at work.
-        self._burst_turns = asyncio.Semaphore(2 * threads)
+        self._turn_count = 2 * threads
+        self._burst_turns = asyncio.Semaphore(self._turn_count)
+        # No more of one caller's wait for those, so that another caller's are near the front.
+        self._senders_turns = WeakValueDictionary[str, asyncio.Semaphore]()
 
     @asynccontextmanager
-    async def in_turn(self, budget: Budget) -> AsyncIterator[None]:
+    async def in_turn(self, sender: str, budget: Budget) -> AsyncIterator[None]:
         """In a burst, waits until few enough are running in this process.
 
         A burst is let in faster than any of it ends, so `Pace` would have nothing to go on, and would refuse too many.
@@ -48,15 +52,15 @@ class ArmQueue:
         if budget.scores or self.is_remote:
             yield
             return
-        try:
-            async with asyncio.timeout(budget.may_wait_in_burst_s(time.monotonic())):
-                await self._burst_turns.acquire()
-        except TimeoutError:
-            raise OverloadedError(_TOO_LONG, Refusal.FIRST_STAGE_QUEUE) from None
-        try:
+        own_turns = self._senders_turns.setdefault(sender, asyncio.Semaphore(self._turn_count))
+        async with AsyncExitStack() as turns:
+            try:
+                async with asyncio.timeout(budget.may_wait_in_burst_s(time.monotonic())):
+                    await turns.enter_async_context(own_turns)
+                    await turns.enter_async_context(self._burst_turns)
+            except TimeoutError:
+                raise OverloadedError(_TOO_LONG, Refusal.FIRST_STAGE_QUEUE) from None
             yield
-        finally:
-            self._burst_turns.release()
 
     def admit(self, weights: dict[ArmName, float], request: Request, turn: Turn, now: float) -> AdmittedArms:
         """All the arms in `weights`, or else the lexical arm alone."""

@@ -19,7 +19,6 @@ _REPLY_S_PER_CHAR = 3e-9
 # A late arm is given up at this share of the time left, and a request that would queue for longer is turned away.
 _ARM_SHARE = 0.8
 _QUEUE_SHARE = 0.5
-_BURST_QUEUE_SHARE = 0.7
 _SIGNAL_SHARE = 0.3
 _PREORDER_SHARE = 0.15
 # Hashing megabytes for the caches can outlast a short budget, in which only the first few passages would be scored.
@@ -30,6 +29,7 @@ _HOLDING_SHARE = 0.8
 _MAX_HOLDING_S = 0.3
 _CROWDED_SHARE = 0.1
 _SWAMPED_SHARE = 0.3
+_REFUSING_SHARE = 0.12
 
 
 def timeout_s(waited_s: float, remaining_s: float | None) -> float | None:
@@ -110,7 +110,7 @@ class Budget:
 
     def may_wait_in_burst_s(self, now: float) -> float:
         """The longest wait for a first stage that no model will follow. It leaves time to refuse the whole burst."""
-        return (self.first_stage_by - now) * _BURST_QUEUE_SHARE
+        return self.first_stage_by - self.total_s * _REFUSING_SHARE - now
 
     def arms_by(self, now: float) -> float:
         """When to go on without a late arm, if another has answered."""

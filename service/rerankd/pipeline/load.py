@@ -68,7 +68,7 @@ class Load:
 
     async def wait(self, request: Request, budget: Budget, config: Config) -> None:
         if config.adaptive:
-            await self._turnstile.wait(budget.enforced(config.reply_reserve_ms / 1000), request.backlog_s)
+            await self._turnstile.wait(request, budget.enforced(config.reply_reserve_ms / 1000))
 
     @contextmanager
     def admit(self, request: Request, budget: Budget, config: Config) -> Iterator[tuple[Claim, Budget]]:
@@ -93,7 +93,7 @@ class Load:
         if self._claims:
             # Any later ones were marked when they met the oldest.
             self._claims[next(iter(self._claims))] = True
-        claim = Claim(request.caller or request.peer)
+        claim = Claim(request.sender)
         self._claims[claim] = crowded
         try:
             yield claim, budget

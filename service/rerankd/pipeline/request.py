@@ -103,6 +103,11 @@ class Request:
         return self.access.name
 
     @property
+    def sender(self) -> str:
+        """Whose fair share it counts towards."""
+        return self.caller or self.peer
+
+    @property
     def scoped_where(self) -> Filter:
         """Its key's filter, and its own."""
         return self.access.scope.where + self.where

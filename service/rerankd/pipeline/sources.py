@@ -178,7 +178,7 @@ class SearchSource(RequestSource):
             vocabulary = self.index.vocabulary.within(scope)
             request = await self.first_stage.respellers.respelled(request, vocabulary, self.memory, turn.budget)
         arms = arms_of(self.index, self.memory, False, scope.id, target.weighs("repeat"), request.respelled_query)
-        async with self.first_stage.queue.in_turn(turn.budget):
+        async with self.first_stage.queue.in_turn(request.sender, turn.budget):
             found = await self.first_stage.retrieve(
                 arms, self.index.store, request, target, self.config, turn, read_count
             )

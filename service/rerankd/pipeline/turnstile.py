@@ -6,20 +6,24 @@ gRPC hands over one call at a time. If each were served as it came, the last wou
 import asyncio
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sized
 
 from rerankd.common.errors import OverloadedError, Refusal
 from rerankd.pipeline.budget import Budget
+from rerankd.pipeline.request import Request
 
 # So many arrivals in so little time may be the start of a burst, which has ended when there is a gap like the last.
 _BURST_CALLS = 5
 _BURST_S = 0.025
 _GAP_S = 0.004
+# Calls that were waiting inside gRPC come at least this close together.
+_BURST_SPACING_S = 0.002
 _CROWD = 10
 _STRAGGLING_S = 0.1
 _BACKLOG_S = 0.015
 _WEIGHT = 0.1
+_LIGHT_SHARE = 0.1
 # What a request takes in all, of which letting it through is only the start.
 _LEAST_SERVING_S = 0.0015
 # gRPC sends a refusal after the part of its cost that is timed here.
@@ -41,8 +45,13 @@ class Turnstile:
         # The same of the last such burst, of which more calls may yet come.
         self._last_swamping = 0
         self._stragglers_until = -math.inf
+        # When the first of that burst must be answered.
+        self._swamped_until = -math.inf
         # That of the latest arrival.
         self._backlog_s = 0.0
+        # Since the queue was last empty: how many calls each caller has sent, and how many went ahead of it.
+        self._sent = Counter[str]()
+        self._sent_count = self._ahead_count = 0
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -54,17 +63,19 @@ class Turnstile:
         swamping = self._last_swamping if time.monotonic() < self._stragglers_until else self._swamping
         return max(len(self._waiting) * self._costs_s[True], swamping * _LEAST_SERVING_S)
 
-    async def wait(self, budget: Budget, backlog_s: float) -> None:
-        """`backlog_s` is how long it waited inside gRPC."""
+    async def wait(self, request: Request, budget: Budget) -> None:
         now = time.monotonic()
         self._arrivals.append(now)
-        self._backlog_s = backlog_s
+        self._backlog_s = backlog_s = request.backlog_s
         if not self._waiting and now - self._arrivals[0] > _BURST_S and backlog_s < _BACKLOG_S:
+            return
+        if self._goes_ahead(request.sender):
             return
         turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._waiting.append((budget, turn))
         if len(self._waiting) >= _CROWD and budget.is_swamped_by(len(self._waiting) * _LEAST_SERVING_S):
             self._swamping = max(self._swamping, len(self._waiting))
+            self._swamped_until = self._waiting[0][0].work_by
         if len(self._waiting) >= _CROWD or backlog_s >= _BACKLOG_S:
             # Each time that gRPC lets go of the interpreter, the loop would have to wait for a worker to give it back.
             self._pause_workers(True)
@@ -73,6 +84,15 @@ class Turnstile:
         if not await turn:
             raise OverloadedError("more requests came at once than can be answered in time", Refusal.EVENT_LOOP_LAG)
 
+    def _goes_ahead(self, sender: str) -> bool:
+        """A caller that has sent little of the burst does, unless a burst from many such callers would then all pass."""
+        self._sent[sender] += 1
+        self._sent_count += 1
+        if max(self._sent[sender], self._ahead_count + 1) > self._sent_count * _LIGHT_SHARE:
+            return False
+        self._ahead_count += 1
+        return True
+
     async def _run(self) -> None:
         try:
             await self._empty()
@@ -80,8 +100,19 @@ class Turnstile:
             if self._swamping:
                 self._last_swamping = self._swamping
                 self._stragglers_until = time.monotonic() + _STRAGGLING_S
-            self._swamping = 0
-            self._pause_workers(False)
+            self._swamping = self._sent_count = self._ahead_count = 0
+            self._sent.clear()
+            self._resume_workers()
+
+    def _resume_workers(self) -> None:
+        """Not while a burst's Searches queue for the arms. Its first few would take the cores, and the rest be refused.
+
+        Once more are waiting here it does resume them, or a long overload would stop the writes.
+        """
+        queueing = len(self._in_flight) >= _CROWD and not self._waiting and time.monotonic() < self._swamped_until
+        self._pause_workers(queueing)
+        if queueing:
+            asyncio.get_running_loop().call_later(_GAP_S, self._resume_workers)
 
     async def _empty(self) -> None:
         # Those that were seen last may well have been sent with the first.
@@ -110,7 +141,7 @@ class Turnstile:
                 self._costs_s[passes] += (min(time.monotonic() - now, 0.01) - self._costs_s[passes]) * _WEIGHT
 
     def _is_piling_up(self, held_s: float) -> bool:
-        """A stream that comes no faster than it can be served is no burst, though it may never leave a gap."""
+        """A stream may never leave a gap either, but the server would sit idle while it was held."""
         if len(self._waiting) + len(self._in_flight) < _BURST_CALLS:
             return False
-        return len(self._waiting) * max(self._costs_s[True], _LEAST_SERVING_S) >= held_s - _GAP_S
+        return len(self._waiting) * _BURST_SPACING_S >= held_s - _GAP_S
