@@ -85,7 +85,7 @@ class Turnstile:
             raise OverloadedError("more requests came at once than can be answered in time", Refusal.EVENT_LOOP_LAG)
 
     def _goes_ahead(self, sender: str) -> bool:
-        """A caller that has sent little of the burst does, unless a burst from many such callers would then all pass."""
+        """True for a caller that has sent little of the burst, but for few calls, since every caller may be light."""
         self._sent[sender] += 1
         self._sent_count += 1
         if max(self._sent[sender], self._ahead_count + 1) > self._sent_count * _LIGHT_SHARE:
