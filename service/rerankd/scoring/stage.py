@@ -98,7 +98,7 @@ class ModelStage:
         """Gives the results that are new to the request, the cache and the cost model, and returns those that ran."""
         with self._collecting:
             # A worker sets `ended` last, so it is read first.
-            ended = self.results["ended"].tolist()
+            ended = self.native.ended() if self.native else self.results["ended"].tolist()
             positions = [position for position in self._uncollected if ended[position]]
             self._uncollected = [position for position in self._uncollected if not ended[position]]
             return self._collect(positions, now, times_work) if positions else None
