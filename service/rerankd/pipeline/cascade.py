@@ -85,10 +85,9 @@ class Cascade:
         texts = await self._texts(admitted, [candidates[one] for one in head], self._window)
 
         planned = self._plan(admitted, ladder, texts)
-        while leader := self._leaders.worth_following(texts, planned.choice, time.monotonic(), budget.scoring_by):
-            await leader.wait(budget.scoring_by)
+        while await self._leaders.follow(texts, planned.choice, time.monotonic(), budget):
             planned = self._plan(admitted, ladder, texts)
-        with self._leaders.leading(texts, planned.choice, time.monotonic()):
+        with self._leaders.leading(texts, planned.choice, time.monotonic(), budget):
             return await self._score(admitted, ranking, head, planned, idle_first_stage_s)
 
     def _plan(self, admitted: Admitted, ladder: Sequence[Plan], texts: Texts) -> _Planned:
