@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 
 from rerankd.index.embedded.lexical import LexicalArm
+from rerankd.index.embedded.opening import Index
 from rerankd.index.embedded.store import SqliteStore
 from rerankd.index.scopes import Scope
 from rerankd.pipeline.budget import Budget
@@ -18,6 +19,7 @@ from rerankd.pipeline.outcome import Retrieved, Span
 from rerankd.pipeline.request import Request
 from rerankd.pipeline.runtime import Runtime
 from rerankd.ranking.reasons import Degradation
+from rerankd_client import Document
 from rerankd_client.v1 import search_pb2 as pb
 from tests.support.waiting import wait_until
 from tests.support.web import call
@@ -125,6 +127,36 @@ def test_an_entry_does_not_keep_its_tenants_mask_of_the_whole_index(start_server
         pipeline.index.store.view(Scope({"tenant": (number,)}))
     wait_until(lambda: view() is None)
     assert pipeline.first_stage.cache.size_bytes
+
+
+def test_a_new_generation_is_searched_afresh_and_the_old_one_closed(start_server, tmp_path, monkeypatch):
+    closed, close = [], Index.close
+    monkeypatch.setattr(Index, "close", lambda index: closed.append(index.generation) or close(index))
+
+    def start(**settings):
+        return start_server(
+            open_runtime=lambda config: Runtime.open(config.model_copy(update={"index": tmp_path / "shop"})), **settings
+        )
+
+    def found(server):
+        return {hit.id for hit in server.client.search("pump", **NO_MODEL).hits}
+
+    writer, follower = start(writable=True, compact_after_writes=2), start(reload_interval_s=0.02)
+    for ids in ({"a"}, {"a", "b"}):
+        writer.client.upsert([Document(max(ids), "Pump.")])
+        assert found(writer) == ids
+        wait_until(lambda ids=ids: found(follower) == ids)
+    # The second write starts a compaction.
+    wait_until(lambda: closed.count(1) == 2)
+    assert found(writer) == found(follower) == {"a", "b"}
+
+
+def test_each_side_of_an_experiment_has_its_own(start_server, tmp_path):
+    (candidate := tmp_path / "candidate.toml").write_text("dense_weight = 0")
+    client = start_server(experiment_config=candidate, experiment_share=0.5).client
+    results = [client.search(QUERY, session_id=f"visitor-{number}", **NO_MODEL) for number in range(12)]
+    used_dense = {(one.report.variant, any(hit.dense_rank for hit in one.hits)) for one in results}
+    assert used_dense == {("control", True), ("candidate", False)}
 
 
 def test_a_degraded_one_is_not_kept(start_faulty_server):
