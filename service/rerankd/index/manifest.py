@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -210,6 +211,12 @@ def sealed(fields: dict[str, Any]) -> dict[str, Any]:
     return others | {"checksum": hashlib.sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()}
 
 
+@cache
+def _manifest_adapter() -> TypeAdapter[Manifest]:
+    """Making one holds the interpreter for milliseconds, and a server reads the manifest at every poll."""
+    return TypeAdapter(Manifest)
+
+
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST_FILE
     try:
@@ -221,7 +228,7 @@ def read_manifest(folder: Path) -> Manifest:
             )
         if "checksum" in fields and fields != sealed(fields):  # the field is optional in format 1
             raise damaged(path)
-        return TypeAdapter(Manifest).validate_python(fields)
+        return _manifest_adapter().validate_python(fields)
     except (FileNotFoundError, NotADirectoryError, ValidationError, ValueError, KeyError, TypeError) as error:
         raise damaged(path) from error
 
