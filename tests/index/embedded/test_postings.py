@@ -47,4 +47,4 @@ def test_the_scores_are_those_of_bm25s(indexed, depth):
         best = sorted(filter(scores.get, ids), key=lambda one: -scores[one])[:depth]
         hits = index.arms[ArmName.LEXICAL].search(query, depth, ())
         assert hits.doc_ids == best
-        assert hits.scores == pytest.approx([scores[one] for one in best], abs=1e-6)
+        assert list(hits.scores) == pytest.approx([scores[one] for one in best], abs=1e-6)

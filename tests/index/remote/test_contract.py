@@ -101,7 +101,8 @@ def test_the_scores_are_those_of_the_embedded_arms(index, embedded):
     for name, arm in index.arms.items():
         hits, expected = (one.search("descale the kettle", 3, ()) for one in (arm, embedded.arms[name]))
         assert (hits.doc_ids, hits.passages) == (expected.doc_ids, expected.passages)
-        assert hits.scores == pytest.approx(expected.scores, rel=0.05) and hits.scores[0] > hits.scores[1] > 0
+        assert list(hits.scores) == pytest.approx(list(expected.scores), rel=0.05)
+        assert hits.scores[0] > hits.scores[1] > 0
 
 
 def test_the_dense_arm_gives_back_the_vectors_that_it_scored(index):
