@@ -41,7 +41,7 @@ class Column(Sequence[T]):
         return iter(self.listed(self.array))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, list | Column) and list(self) == list(other)
+        return list(self) == list(other) if isinstance(other, list | Column) else NotImplemented
 
     def __repr__(self) -> str:
         return repr(list(self))
