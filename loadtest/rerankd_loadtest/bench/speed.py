@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -31,6 +31,7 @@ _FASTER_PEERS = {
 }
 # A peer's idle threads spin for a moment, which would be charged to whoever came next.
 _SETTLE_S = 0.1
+_FITTING_CHARS = 1600
 
 
 @dataclass
@@ -50,6 +51,15 @@ def speed(
         queries = islice(collection.queries.items(), count)
         if requests := {name: (text, collection.candidates[name]) for name, text in queries}:
             _compare(collection, requests, peers, device, baseline)
+    if baseline and long_queries:
+        # Release 0.2.0 reads only the start of a long document, so only on these does it do the same work.
+        queries = islice(SCIFACT.queries.items(), long_queries)
+        requests = {name: (text, [*map(_cut_to_fit, SCIFACT.candidates[name])]) for name, text in queries}
+        _compare(replace(SCIFACT, title="SciFact, cut to fit the window"), requests, False, device, baseline)
+
+
+def _cut_to_fit(document: Document) -> Document:
+    return replace(document, text=document.text[:_FITTING_CHARS])
 
 
 def _compare(
