@@ -22,6 +22,8 @@ _MAX_RECENT = 4096
 _LIGHT_USE = 0.25
 _TICK_S = 0.01
 _LAG_HALF_LIFE_S = 0.1
+# A busy server's lag comes in waves, and the next one may meet the reply to a request that came in a calm.
+_PEAK_HALF_LIFE_S = 1.0
 _CROWDED_BACKLOG_S = 0.02
 _LARGE_STALLS_S = 0.3
 _STALL_MEMORY_S = 5.0
@@ -31,6 +33,7 @@ class Load:
     def __init__(self, scheduler: Scheduler) -> None:
         self.draining = False
         self.lag_s = 0.0
+        self._peak_lag_s = 0.0
         self._scheduler = scheduler
         # Oldest first, each with whether another request has been in flight beside it.
         self._claims: dict[Claim, bool] = {}
@@ -53,6 +56,9 @@ class Load:
             await asyncio.sleep(_TICK_S)
             late_s = max(0.0, time.monotonic() - due - 0.001)  # asyncio rounds timers up to a millisecond
             self.lag_s = max(late_s, self.lag_s * 0.5 ** ((_TICK_S + late_s) / _LAG_HALF_LIFE_S))
+            self._peak_lag_s *= 0.5 ** ((_TICK_S + late_s) / _PEAK_HALF_LIFE_S)
+            if self.in_flight > 1:
+                self._peak_lag_s = max(self._peak_lag_s, self.lag_s)
             if due - self._large_at < _LARGE_STALLS_S and late_s > _TICK_S:
                 self._stalls.append((due, late_s))
 
@@ -86,9 +92,8 @@ class Load:
             raise OverloadedError(f"the server is running {behind_s * 1000:.0f} ms behind", Refusal.EVENT_LOOP_LAG)
 
         if config.adaptive:
-            budget = budget.enforced(
-                config.reply_reserve_ms / 1000, request.size_bytes, max(self.lag_s, self._stall_s(request.arrived) / 2)
-            )
+            lag_s = max(self.lag_s, self._peak_lag_s if crowded else 0.0, self._stall_s(request.arrived) / 2)
+            budget = budget.enforced(config.reply_reserve_ms / 1000, request.size_bytes, lag_s)
             budget = budget.behind(self._turnstile.queue_s)
         if self._claims:
             # Any later ones were marked when they met the oldest.
