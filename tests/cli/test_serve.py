@@ -8,6 +8,7 @@ import pytest
 from rerankd_client.v1 import search_pb2 as pb
 from tests.support.servers import FASTEST_ENGINE, LONG_BUDGET_MS
 from tests.support.waiting import PATIENCE_S, wait_until
+from tests.telemetry.test_metrics import Scrape
 
 
 def log_lines(server):
@@ -42,19 +43,15 @@ def test_it_serves_an_index_with_its_settings_and_never_imports_torch(start_proc
 
 def test_sigterm_lets_an_accepted_request_finish(start_process):
     patient = {"RERANKD_DRAIN_TIMEOUT_S": str(PATIENCE_S)}
-    server = start_process("--workers", 1, "--budget-ms", LONG_BUDGET_MS, env=patient).wait()
-    documents = [{"text": f"{number} " + "otter " * 400} for number in range(60)]
+    server = start_process("--workers", 1, "--budget-ms", LONG_BUDGET_MS, "--http-port", 0, env=patient).wait()
+    documents = [{"text": f"{number} " + "otter " * 400} for number in range(200)]
     request = pb.RerankRequest(query="otter", documents=documents, options={"mode": pb.MODE_STRONG_ONLY})
-
-    def pair_cost_s():
-        return server.client.info().diagnostics.strong_pair_cost_s
-
-    before_s, call = pair_cost_s(), server.stub.Rerank.future(request)
-    wait_until(lambda: pair_cost_s() != before_s)  # its first pair has ended
+    call = server.stub.Rerank.future(request)
+    wait_until(lambda: Scrape(server)("requests_in_flight") == 1)
     server.process.terminate()
     assert not call.done()
     report = call.result(PATIENCE_S).report
-    assert (report.strong_count, report.degradations) == (60, [])
+    assert (report.strong_count, report.degradations) == (200, [])
     assert server.exit_code() == 0
 
 

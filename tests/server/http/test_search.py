@@ -173,18 +173,18 @@ def too_many():
 
 @pytest.mark.parametrize("settings", [{}, {"first_stage_weights": {"spelling": -1}, "cheap_weights": {"spelling": 1}}])
 def test_a_list_that_cannot_all_be_scored_has_its_likeliest_scored_and_the_log_replays(
-    start_server, too_many, tmp_path, settings
+    start_server, strong_model, too_many, tmp_path, settings
 ):
-    server = start_server(request_log=tmp_path, **settings)
+    server = start_server(cheap=strong_model, workers=1, request_log=tmp_path, **settings)
     result = server.client.rerank(QUERY, too_many, budget_ms=1500)
     assert result.hits[0].index == 4000 and result.report.cheap_count < 4000
     replayed(server, tmp_path, [result])
 
 
 def test_a_ranked_list_keeps_its_order_and_a_setting_refuses_an_unranked_one(start_server, too_many):
-    kept = start_server().client.rerank(QUERY, too_many, ranked=True, budget_ms=300)
+    kept = start_server(workers=1).client.rerank(QUERY, too_many, ranked=True, budget_ms=300)
     assert 4000 not in [hit.index for hit in kept.hits]
-    server = start_server(too_many_documents="refuse", http_port=0, budget_ms=300)
+    server = start_server(too_many_documents="refuse", http_port=0, budget_ms=300, workers=1)
     status, error = call(server, "/v2/rerank", {"query": QUERY, "documents": too_many})
     assert status in (429, 504) and "of the 4001 documents can be scored" in error["message"]
     assert (
