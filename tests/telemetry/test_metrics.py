@@ -12,7 +12,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from rerankd.pipeline.runtime import Runtime
 from rerankd.server import failures
-from rerankd_client import Document, RerankdError
+from rerankd_client import Document, Event, RerankdError
 from rerankd_client.v1 import search_pb2 as pb
 from tests.support.faults import Gate, raise_secret
 from tests.support.waiting import PATIENCE_S, wait_until
@@ -63,6 +63,24 @@ def test_the_page_lists_every_metric_with_its_type_and_labels(start_server):
     rows = re.findall(r"^\| `(rerankd_\w+)` \| (\w+) \|(.*?)\|(.*)\|$", text, re.MULTILINE)
     assert {name: (kind, set(re.findall(r"`(\w+)`", labels))) for name, kind, labels, _ in rows} == exported
     assert {value for found in values.values() for value in found if f"`{value}`" not in text} == set()
+
+
+def test_an_empty_reply_counts_unless_it_is_a_later_page(start_server):
+    server = start_server(http_port=0)
+    assert server.client.search(QUERY, mode="first-stage").hits
+    assert not server.client.search(QUERY, mode="first-stage", filter={"no-such-field": "x"}).hits
+    assert not server.client.rerank(QUERY, TEXTS, mode="first-stage", offset=10).hits
+    metric = Scrape(server)
+    assert metric("empty_replies_total") == metric("empty_replies_total", method="search") == 1
+
+
+def test_a_request_is_one_success_however_many_calls_bring_its_clicks(start_server, tmp_path):
+    server = start_server(index=None, http_port=0, request_log=tmp_path)
+    for doc_id in "ab":
+        server.client.feedback("clicked twice", [Event(doc_id)])
+    server.client.feedback("bought", [Event("a", "conversion"), Event("b", "not-helpful")])
+    server.client.feedback("disliked", [Event("a"), Event("a", "not-helpful")])
+    assert Scrape(server)("successes_total") == 2
 
 
 def test_one_search_is_measured_as_its_reply_describes_it(start_server):

@@ -14,6 +14,7 @@ from panels import DATASOURCE
 OUTPUT = Path(__file__).resolve().parent / "dashboards" / "rerankd.json"
 ROWS = {
     "The last 5 minutes": rows.now,
+    "Results": rows.results,
     "Latency": rows.latency,
     "Depth": rows.depth,
     "Cost and capacity": rows.cost,

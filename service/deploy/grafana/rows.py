@@ -66,6 +66,26 @@ def now() -> Row:
     ]
 
 
+def results() -> Row:
+    answers = rate("rerankd_requests_total", 'code="OK"')
+    by_method = rate("rerankd_requests_total", 'code="OK"', "method")
+    return [
+        chart(
+            "Empty replies",
+            "The share of answers with no hits. `rerankd traffic` lists their queries.",
+            "percentunit",
+            {"{{method}}": ratio(rate("rerankd_empty_replies_total", by="method"), by_method)},
+        ).span(12),
+        chart(
+            "Successes",
+            "The share of answers with a hit that was clicked, helpful, converted or cited, as feedback arrives. "
+            "It is 0 if no feedback is sent. If it falls, `rerankd traffic` says what changed.",
+            "percentunit",
+            {"successes": ratio(rate("rerankd_successes_total"), answers)},
+        ).span(12),
+    ]
+
+
 def latency() -> Row:
     percentiles = {f"p{percent}": quantile(percent / 100, _LATENCY) for percent in (95, 50, 99)}
     return [

@@ -74,7 +74,8 @@ class FeedbackDesk:
         if written and not await _was_written(written):
             raise ExhaustedError("the feedback log's disk is full or too slow; send it again", retry_after_s=1)
         if metrics := self._observer.metrics:
-            metrics.observe_feedback("OK", (event.action for event in events))
+            metrics.observe_feedback("OK")
+            metrics.observe_events(message.request_id, access.name, events)
         return pb.FeedbackResponse()
 
 

@@ -63,6 +63,7 @@ class Instruments:
         self.requests = counter("requests", "Calls, by how they ended.", method=_METHODS, code=_CODES)
         self.late = counter("late_requests", "Answers that took longer than their own budget.", method=_METHODS)
         self.degraded = counter("degraded_requests", "Answers with any degradation.", method=_METHODS)
+        self.empty = counter("empty_replies", "Answers with no hits on their first page.", method=_METHODS)
         self.degradations = counter("degradations", "Answers with this degradation.", reason=_labels(Degradation))
         self.unknown_fields = counter("unknown_filter_fields", "Fields that filters test and no document has.")[()]
         self.respellings = counter(
@@ -124,6 +125,7 @@ class Instruments:
 
         self.feedback_calls = counter("feedback_calls", "Feedback calls, by how they ended.", code=_FEEDBACK_CODES)
         self.feedback_events = counter("feedback_events", "Events that were accepted.", action=_labels(Action))
+        self.successes = counter("successes", "Requests whose feedback had a useful hit.")[()]
         variants = _labels(Variant)
         self.variant_duration = histogram(
             "variant_duration_seconds", "An answer's time, in an experiment.", request_s, variant=variants

@@ -1,7 +1,8 @@
 """Feeds the metrics from finished calls and pairs, and reads the server's state when it is scraped."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
@@ -12,6 +13,7 @@ from rerankd.config.settings import Config
 from rerankd.pipeline.outcome import Outcome
 from rerankd.pipeline.runtime import Runtime
 from rerankd.ranking.fusion import ArmName
+from rerankd.records.feedback import Action, EventRecord
 from rerankd.scoring.pairs import Scorer
 from rerankd.scoring.stage import PairsRun
 from rerankd.telemetry.call import Call
@@ -23,6 +25,8 @@ from rerankd.telemetry.request_log import RequestLog
 
 # Hits further down say little about depth, and a caller may ask for thousands.
 _MAX_RANKED_HITS = 100
+# A request's clicks come in several calls, within minutes. This many requests are remembered, to count each once.
+_MAX_RECENT_SUCCESSES = 20_000
 
 
 class Metrics(Collector):
@@ -34,6 +38,7 @@ class Metrics(Collector):
         self._request_log = request_log
         self._runtime: Runtime | None = None
         self._reload_failures: Mapping[str, str | None] = {}
+        self._recent_successes = OrderedDict[int, None]()
         # First, so that the gauges are read before formatting the histograms adds to the event loop's lag.
         self.registry.register(self)
         self._meters = Instruments(self.registry, self._budget_s)
@@ -69,6 +74,8 @@ class Metrics(Collector):
         meters.request_duration[call.method].observe(call.duration_s, exemplar)
         if call.duration_s > outcome.budget_s:
             meters.late[call.method].inc(exemplar=exemplar)
+        if not outcome.page and not outcome.request.options.offset:
+            meters.empty[call.method].inc()
         if outcome.degradations:
             meters.degraded[call.method].inc(exemplar=exemplar)
         for reason in outcome.degradations:
@@ -84,10 +91,20 @@ class Metrics(Collector):
             for model in ("cheap", "strong"):
                 meters.variant_depth[variant, model].observe(outcome.depths[model][1])
 
-    def observe_feedback(self, code: str, actions: Iterable[str] = ()) -> None:
+    def observe_feedback(self, code: str) -> None:
         self._meters.feedback_calls[code].inc()
-        for action in actions:
-            self._meters.feedback_events[label(action)].inc()
+
+    def observe_events(self, request_id: str, caller: str | None, events: Sequence[EventRecord]) -> None:
+        meters = self._meters
+        for event in events:
+            meters.feedback_events[label(event.action)].inc()
+        unhelpful = {event.id for event in events if event.action == Action.NOT_HELPFUL}
+        request = hash((request_id, caller))
+        if any(event.id not in unhelpful for event in events) and request not in self._recent_successes:
+            meters.successes.inc()
+            self._recent_successes[request] = None
+            if len(self._recent_successes) > _MAX_RECENT_SUCCESSES:
+                self._recent_successes.popitem(last=False)
 
     def collect(self) -> Iterator[Metric]:
         self._meters.flush()
