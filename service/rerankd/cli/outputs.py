@@ -30,7 +30,7 @@ def spare_inputs(inputs: Sequence[Path], outputs: Iterable[Path]) -> None:
             raise InputError(f"{output} is one of the inputs, and would be overwritten")
 
 
-def present(report: "Report", figures: object, as_json: bool, html: Path | None = None) -> None:
+def present(report: "Report", figures: object, as_json: bool, html: Path | None = None, unfold: bool = False) -> None:
     """Print the report, or for --json its figures, which are dataclasses or plain data. Write the page for --html."""
     import msgspec
 
@@ -39,7 +39,7 @@ def present(report: "Report", figures: object, as_json: bool, html: Path | None 
     if as_json:
         print(json.dumps(msgspec.to_builtins(figures), indent=2, allow_nan=False))
     else:
-        show(report)
+        show(report, unfold)
     if html:
         write_page(report, html)
 

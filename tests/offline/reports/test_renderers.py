@@ -1,17 +1,21 @@
 import base64
+from datetime import UTC, datetime
 from html.parser import HTMLParser
+from itertools import combinations
 from xml.etree import ElementTree
 
 import matplotlib
+import pytest
 
-from rerankd.offline.reports.drawing import svg
+from rerankd.offline.reports.drawing import figure_of, svg
 from rerankd.offline.reports.page import page
-from rerankd.offline.reports.plots import Axis, Panel, Plot, Rule, Series
+from rerankd.offline.reports.plots import Axis, Mark, Panel, Plot, Rule, Series
 from rerankd.offline.reports.report import Report, Section, Table
 from rerankd.offline.reports.terminal import show
 
 MARKUP = '"><script>x</script> & {{ 1 + 1 }} $\\nonsense$ [bold]'
 LINE = Series("line", [1, 2], [3, 4])
+DAYS = [datetime(2026, 3, day, tzinfo=UTC).timestamp() for day in range(1, 29)]
 
 
 class Parsed(HTMLParser):
@@ -86,3 +90,49 @@ def test_a_plot_does_not_depend_on_the_run_or_on_the_users_settings():
 def test_a_log_axis_has_plain_numbers():
     panel = Panel(Axis(low=0.4, high=30, log=True), Axis(rows=["row"]))
     assert texts_of(panel) == ["0.5", "1", "2", "5", "10", "20", "row"]
+
+
+def test_a_folded_section_is_closed_on_a_page_and_waits_for_all_in_a_terminal(capsys):
+    report = Report(title="", headline="", sections=[Section("Detail", ["The small print."], folded=True)])
+    parsed = Parsed(page(report))
+    assert parsed.tags["details"] == {} and "The small print." in parsed.texts
+    show(report)
+    assert capsys.readouterr().out.strip() == "Add --all for 1 more section."
+    show(report, unfold=True)
+    output = capsys.readouterr().out
+    assert "The small print." in output and "--all" not in output
+
+
+def test_a_time_axis_has_dates_and_a_marks_label_stays_text():
+    marks = [Mark("$5 or $6 <b>", DAYS[3])]
+    texts = texts_of(Panel(Axis(time=True), Axis(), [Series("", DAYS, range(28))], marks=marks))
+    assert {"01 Mar", "13 Mar", "$5 or $6 <b>"} <= set(texts)
+
+
+def test_a_missing_value_leaves_a_gap():
+    series = Series("", DAYS[:5], [1, 2, None, 2, 1], marker="none", band=([0, 1, None, 1, 0], [2, 3, None, 3, 2]))
+    drawn = ElementTree.fromstring(svg(Plot("", [Panel(Axis(time=True), Axis(), [series])])))
+    paths = drawn.iter("{http://www.w3.org/2000/svg}path")
+    [line] = [path for path in paths if f"stroke: {series.colour}" in path.get("style", "")]
+    assert line.get("d").count("M") == 2
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+def test_no_labels_collide_or_leave_the_picture(narrow):
+    marks = [Mark(f"generation {number}", day) for number, day in enumerate([DAYS[-1], *DAYS])]
+    over_time = Panel(Axis(time=True), Axis("success"), [Series("", DAYS, range(28))], marks=marks)
+    name = "the change in the share of searches that ended in a click, against the control"
+    crowded = Panel(Axis(name, percent=True), Axis(), [Series(name[:40], [-0.00125, 0.00125], [0, 1])])
+    figure = figure_of(Plot("", [over_time, crowded, crowded]), narrow)
+    figure.draw_without_rendering()
+    labels = []
+    for axes in figure.axes:
+        low, high = axes.get_xlim()
+        ticks = [tick for tick in axes.get_xticklabels() if low <= tick.get_position()[0] <= high]
+        assert len(ticks) >= 2
+        labels += [label for label in (*ticks, axes.xaxis.label, *axes.texts) if label.get_text()]
+    assert "generation 0" in [label.get_text() for label in labels]
+    boxes = [label.get_window_extent() for label in (*labels, *figure.legends)]
+    pairs = combinations((*labels, *figure.legends), 2)
+    assert not [(one, other) for one, other in pairs if one.get_window_extent().overlaps(other.get_window_extent())]
+    assert all(box.x0 >= 0 and box.x1 <= figure.bbox.x1 for box in boxes)

@@ -21,5 +21,5 @@ def page(report: Report) -> str:
     return environment.get_template("report.html").render(report=report, data_uri=_data_uri)
 
 
-def _data_uri(plot: Plot) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(svg(plot).encode()).decode()
+def _data_uri(plot: Plot, narrow: bool = False) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg(plot, narrow).encode()).decode()

@@ -28,14 +28,15 @@ class Series:
 
     label: str
     x: Sequence[float]
-    y: Sequence[float]
+    # None leaves a gap in the line.
+    y: Sequence[float | None]
     colour: str = BLUE
     line: Line = "solid"
     marker: Marker = "point"
     # Each point's share of the data, which its area then shows.
     shares: Sequence[float] = ()
     # The lows and the highs of a shaded band around the line.
-    band: tuple[Sequence[float], Sequence[float]] | None = None
+    band: tuple[Sequence[float | None], Sequence[float | None]] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +50,23 @@ class Rule:
 
 
 @dataclass(frozen=True, slots=True)
+class Mark:
+    """A vertical line at one value of the x axis, with its label above the panel."""
+
+    label: str
+    value: float
+    colour: str = GREY
+
+
+@dataclass(frozen=True, slots=True)
 class Axis:
     label: str = ""
     low: float | None = None
     high: float | None = None
     log: bool = False
     percent: bool = False
+    # The values of an x axis are seconds since 1970, and are labelled as dates and times in UTC.
+    time: bool = False
     ticks: Sequence[float] = ()
     # Makes a y axis a list of named rows, where 0 is the top one.
     rows: Sequence[str] = ()
@@ -76,11 +88,13 @@ class Panel:
     y: Axis
     series: Sequence[Series] = ()
     bars: Sequence[Bars] = ()
+    # Where there is no room for every label, those that come first here keep theirs.
+    marks: Sequence[Mark] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Plot:
-    """Panels side by side, as wide as the page. The caption also stands in for it, for those who cannot see it."""
+    """Panels side by side, or stacked on a phone. The caption also stands in for it, for those who cannot see it."""
 
     caption: str
     panels: Sequence[Panel]

@@ -29,6 +29,8 @@ class Section:
     commands: Sequence[str] = ()
     # For --json, as dataclasses or plain data.
     figures: object = None
+    # A page shows only its title until that is clicked, and a terminal leaves it out unless asked for everything.
+    folded: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from rerankd.offline.reports.report import Report, Section, Table
+from rerankd.offline.reports.words import counted
 
 _WIDTH = 100
 _HEADLINE_STYLES = {None: "bold", True: "bold green", False: "bold red"}
@@ -13,7 +14,8 @@ _HEADLINE_STYLES = {None: "bold", True: "bold green", False: "bold red"}
 _SCREENFUL = 3
 
 
-def show(report: Report) -> None:
+def show(report: Report, unfold: bool = False) -> None:
+    """A command whose report has folded sections takes --all, for `unfold`."""
     console = Console()
     console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
     headline = _text(report.headline, _HEADLINE_STYLES[report.passed])
@@ -24,11 +26,15 @@ def show(report: Report) -> None:
         console.print(_text(sentence))
     for note in report.notes:
         console.print(_text(f"Note: {note}", "yellow"))
-    for section in report.sections:
+    sections = [section for section in report.sections if unfold or not section.folded]
+    for section in sections:
         _show_section(console, section)
-    if len(report.sections) >= _SCREENFUL:
+    if len(sections) >= _SCREENFUL:
         console.print()
         console.print(headline)
+    if left_out := len(report.sections) - len(sections):
+        console.print()
+        console.print(_text(f"Add --all for {counted(left_out, 'more section')}.", "dim"))
 
 
 def _show_section(console: Console, section: Section) -> None:
