@@ -7,36 +7,29 @@ from rerankd_loadtest.bench.backends import engines
 from rerankd_loadtest.bench.budgets import budgets
 from rerankd_loadtest.bench.ceiling import ceiling
 from rerankd_loadtest.bench.clicks import clicks
-from rerankd_loadtest.bench.defaults import defaults, passage_sizes
-from rerankd_loadtest.bench.documents import documents, terms
-from rerankd_loadtest.bench.finetune import finetune
+from rerankd_loadtest.bench.defaults import defaults
+from rerankd_loadtest.bench.documents import documents
 from rerankd_loadtest.bench.first_stage import first_stage
-from rerankd_loadtest.bench.headroom import headroom
 from rerankd_loadtest.bench.history import history
 from rerankd_loadtest.bench.indexing import indexing
 from rerankd_loadtest.bench.judging import judging
 from rerankd_loadtest.bench.large_history import large_history
 from rerankd_loadtest.bench.large_log import large_log
 from rerankd_loadtest.bench.learning import learning
-from rerankd_loadtest.bench.limits import limits
 from rerankd_loadtest.bench.load import load
 from rerankd_loadtest.bench.long_lists import long_lists
 from rerankd_loadtest.bench.models import models
 from rerankd_loadtest.bench.neighbours import neighbours
 from rerankd_loadtest.bench.overhead import overhead
-from rerankd_loadtest.bench.presets import presets
 from rerankd_loadtest.bench.quality import quality
 from rerankd_loadtest.bench.ranker import ranker
-from rerankd_loadtest.bench.readers import readers
 from rerankd_loadtest.bench.replicas import replicas
 from rerankd_loadtest.bench.respelling import respelling
 from rerankd_loadtest.bench.scale import scale
 from rerankd_loadtest.bench.scale_build import scale_build
 from rerankd_loadtest.bench.service_cost import service_cost
 from rerankd_loadtest.bench.shocks import shocks
-from rerankd_loadtest.bench.soak import soak
 from rerankd_loadtest.bench.speed import speed
-from rerankd_loadtest.bench.tuning import tuning
 from rerankd_loadtest.bench.weights import weights
 from rerankd_loadtest.bench.writes import writes
 
@@ -45,40 +38,31 @@ for command in (
     quality,
     budgets,
     load,
-    limits,
     shocks,
     neighbours,
     first_stage,
     speed,
     models,
-    presets,
     long_lists,
     writes,
     overhead,
     ceiling,
-    headroom,
     defaults,
     weights,
-    passage_sizes,
     learning,
     history,
     large_history,
     clicks,
     large_log,
     ranker,
-    tuning,
-    finetune,
     judging,
     indexing,
-    readers,
     documents,
-    terms,
     respelling,
     engines,
     scale_build,
     scale,
     service_cost,
-    soak,
     replicas,
 ):
     app.command()(command)

@@ -48,5 +48,4 @@ def int8_operations_per_token(model: str) -> int:
     """In the layers that are computed for every token, which is all but the last. Attention is not in int8."""
     config = find(model).read_json("config.json")
     width, inner = config["hidden_size"], config["intermediate_size"]
-    matrices = 3 if config["model_type"] == "modernbert" else 2
-    return int(2 * (4 * width * width + matrices * width * inner) * (config["num_hidden_layers"] - 1))
+    return int(2 * (4 * width * width + 2 * width * inner) * (config["num_hidden_layers"] - 1))

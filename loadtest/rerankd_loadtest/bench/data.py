@@ -18,6 +18,15 @@ from rerankd_loadtest.bench.servers import command_line, run_python, running_ser
 WORK = Path(os.environ.get("RERANKD_BENCH_DIR", ".bench"))
 
 
+def kept_index(out: Path, *arguments: object, checkout: Path | None = None) -> Path:
+    """It is built under another name, so that a build that was stopped is never taken for an index."""
+    if not out.exists():
+        draft = out.with_name(f"{out.name}.draft")
+        run_python(*command_line("index", *arguments, out=draft), variables=variables_for(checkout))
+        draft.rename(out)
+    return out
+
+
 @dataclass(frozen=True)
 class Collection:
     name: str
@@ -25,6 +34,7 @@ class Collection:
     qrels_file: str = "qrels/test.tsv"
     run_file: str | None = None
     queries_file: str = "queries.jsonl"
+    language: str = "en"
 
     @property
     def folder(self) -> Path:
@@ -45,23 +55,16 @@ class Collection:
             name: text for name, text in read_queries(self.folder / self.queries_file).items() if name in self.qrels
         }
 
-    def index(
-        self,
-        chunking: bool = True,
-        chunk_tokens: int | None = None,
-        embedder: str | None = None,
-        checkout: Path | None = None,
-    ) -> Path:
+    def index(self, chunking: bool = True, embedder: str | None = None, checkout: Path | None = None) -> Path:
         """With `checkout`, that release builds it."""
-        parts = (self.name, None if chunking else "whole", chunk_tokens, embedder and Path(embedder).name)
-        out = (WORK / "baseline" if checkout else WORK) / "-".join(str(part) for part in parts if part)
-        if not out.exists():
-            flag = "--chunking" if chunking else "--no-chunking"
-            line = command_line(
-                "index", self.folder, flag, chunk_tokens=chunk_tokens, embedding_model=embedder, out=out
-            )
-            run_python(*line, variables=variables_for(checkout))
-        return out
+        parts = (self.name, None if chunking else "whole", embedder and Path(embedder).name)
+        out = (WORK / "baseline" if checkout else WORK) / "-".join(part for part in parts if part)
+        flags = ["--chunking" if chunking else "--no-chunking", *(["--embedding-model", embedder] if embedder else [])]
+        return kept_index(out, self.folder, *flags, checkout=checkout)
+
+    def lexical_index(self) -> Path:
+        flags = ("--no-dense", "--no-chunking", "--language", self.language)
+        return kept_index(WORK / f"{self.name}-lexical", self.folder, *flags)
 
     def for_fitting(self) -> "Collection":
         """Its training queries or, if it has none, the only ones."""
@@ -106,3 +109,4 @@ BEST_BUY = Collection("bestbuy-xbox", "Best Buy")
 DOC2DIAL = Collection("doc2dial", "doc2dial")
 COSQA = Collection("cosqa", "CoSQA")
 CROWDFLOWER = Collection("crowdflower", "CrowdFlower")
+XQUAD = (Collection("xquad-de", "XQuAD German", language="de"), Collection("xquad-zh", "XQuAD Chinese", language="zh"))

@@ -1,4 +1,4 @@
-"""What Search gives with nothing configured, beside another release, and what the size of a passage does to it."""
+"""What Search gives with nothing configured, beside another release."""
 
 import json
 import random
@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean
 from typing import Annotated, Any
 
 from typer import Option
@@ -28,7 +28,7 @@ _INDEXED_DOCUMENTS = 300
 Baseline = Annotated[Path | None, Option(help="A checkout of another release, to measure in turns with this one.")]
 
 
-def defaults(baseline: Baseline = None, queries: int = 300) -> None:
+def defaults(baseline: Baseline = None, queries: int = 200) -> None:
     """nDCG@10 of Search at 400 ms, and the CPU time to index."""
     header("collection", "queries", *_UNSCORED, "default", *(["baseline"] if baseline else []))
     figures = []
@@ -39,25 +39,12 @@ def defaults(baseline: Baseline = None, queries: int = 300) -> None:
             if baseline:
                 clients.append(stack.enter_context(serving(collection.index(checkout=baseline), baseline)))
             runs = [searched(clients[0], asked, **options) for options in _UNSCORED.values()]
-            runs += _in_turns(clients, asked)[0]
+            runs += _in_turns(clients, asked)
         figures.append([collection.measure("nDCG@10", run) for run in runs])
         row(collection.title, len(asked), *(f"{value:.3f}" for value in figures[-1]))
     row("mean", "", *(f"{mean(values):.3f}" for values in zip(*figures, strict=True)))
     if baseline:
         _indexing(baseline)
-
-
-def passage_sizes(sizes: Annotated[list[int], Option("--size")] = [254, 445], queries: int = 120) -> None:  # noqa: B006
-    """nDCG@10 at 400 ms on the collections with long documents, by the tokens in a passage."""
-    header("collection", "tokens", "dense arm", "no model", "default", "median pairs for the strong model")
-    for collection in (SCIFACT.for_fitting(), CRANFIELD, DOC2DIAL.for_fitting()):
-        asked = collection.sample(queries)
-        with ExitStack() as stack:
-            clients = [stack.enter_context(serving(collection.index(chunk_tokens=size))) for size in sizes]
-            for size, client, run, depths in zip(sizes, clients, *_in_turns(clients, asked), strict=True):
-                runs = [*(searched(client, asked, **_UNSCORED[name]) for name in ("dense arm", "no model")), run]
-                values = (f"{collection.measure('nDCG@10', one):.3f}" for one in runs)
-                row(collection.title, size, *values, f"{median(depths):.0f}")
 
 
 @contextmanager
@@ -66,15 +53,13 @@ def serving(index: Path, checkout: Path | None = None) -> Iterator[Client]:
         yield client
 
 
-def _in_turns(clients: list[Client], queries: Mapping[str, str]) -> tuple[list[Run], list[list[int]]]:
-    """Each server's hits, and its strong model's depths. Taking turns gives them the same machine."""
-    results = [[client.search(text) for client in clients] for text in queries.values()]
-    runs = []
-    depths = []
-    for own in zip(*results, strict=True):
-        runs.append({name: [hit.id for hit in one.hits] for name, one in zip(queries, own, strict=True)})
-        depths.append([one.report.strong_count for one in own])
-    return runs, depths
+def _in_turns(clients: list[Client], queries: Mapping[str, str]) -> list[Run]:
+    """Each server's hits. Taking turns gives them the same machine."""
+    runs = [Run() for _ in clients]
+    for name, text in queries.items():
+        for client, run in zip(clients, runs, strict=True):
+            run |= searched(client, {name: text})
+    return runs
 
 
 def index_cpu_s(corpus: Path, out: Path, checkout: Path | None) -> float:

@@ -1,4 +1,4 @@
-"""How well documents are read, split and analysed.
+"""How often a reply for a language model holds the answer.
 
 questions.tsv is model-labelled: a language model wrote each question, and picked the words that mark its answer.
 """
@@ -7,22 +7,14 @@ import csv
 import re
 import shutil
 import tempfile
-import time
-from contextlib import closing
 from pathlib import Path
 from statistics import mean, median
 from typing import Any, NamedTuple
 
-from rerankd.index.build.build import build_index
-from rerankd.index.embedded.opening import open_index
-from rerankd.index.embedded.postings import LEXICAL_FOLDER
-from rerankd.index.generations import generation_folder
-from rerankd.index.manifest import Settings
-from rerankd.inputs.corpus import read_corpus
-from rerankd.models.loading import load_embedder, load_window
-from rerankd.ranking.fusion import ArmName
+from rerankd.models.defaults import STRONG_MODEL
+from rerankd.models.loading import load_window
 from rerankd_client import Client
-from rerankd_loadtest.bench.data import CRANFIELD, SCIFACT, Collection
+from rerankd_loadtest.bench.data import Collection
 from rerankd_loadtest.bench.defaults import Baseline, index_cpu_s, serving
 from rerankd_loadtest.bench.table import header, row
 
@@ -65,7 +57,7 @@ def documents(baseline: Baseline = None) -> None:
 
 def measure_answers(client: Client, **options: Any) -> Answered:
     """Asks every question. The client may be of any release, and its server must have indexed the two trees."""
-    tokenizer, _ = load_window(Settings().strong_model)
+    tokenizer, _ = load_window(STRONG_MODEL)
     missed = []
     tokens = []
     reports = []
@@ -103,25 +95,3 @@ def _questions() -> list[dict[str, str]]:
 
 def _plain(text: str) -> str:
     return " ".join(re.sub(r"[`*]", "", text).split())
-
-
-def terms() -> None:
-    """The lexical arm's quality and size, and the time to index plain text with no dense arm."""
-    header("collection", "language", "nDCG@10", "lexical MB", "seconds")
-    german, chinese = Collection("xquad-de", "XQuAD German"), Collection("xquad-zh", "XQuAD Chinese")
-    for collection, language in ((SCIFACT, "en"), (CRANFIELD, "en"), (german, "de"), (german, "en"), (chinese, "zh")):
-        settings = Settings(language=language, dense=False, chunking=False)
-        ndcg, size_mb, took_s = _lexical(collection, settings)
-        row(collection.title, language, f"{ndcg:.4f}", f"{size_mb:.2f}", f"{took_s:.2f}")
-
-
-def _lexical(collection: Collection, settings: Settings) -> tuple[float, float, float]:
-    with tempfile.TemporaryDirectory() as scratch:
-        began = time.process_time()
-        build_index(read_corpus(collection.folder), Path(scratch), settings, load_embedder, load_window)
-        took_s = time.process_time() - began
-        size = sum(path.stat().st_size for path in (generation_folder(Path(scratch), 1) / LEXICAL_FOLDER).iterdir())
-        with closing(open_index(Path(scratch), load_embedder)) as index:
-            arm = index.arms[ArmName.LEXICAL]
-            run = {name: arm.search(text, 10, ()).doc_ids for name, text in collection.queries.items()}
-    return collection.measure("nDCG@10", run), size / 1e6, took_s

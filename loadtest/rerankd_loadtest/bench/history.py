@@ -10,21 +10,19 @@ from typing import Annotated, Any, NamedTuple
 import httpx
 import numpy as np
 from numpy.typing import NDArray
-from typer import Argument
+from typer import Argument, Option
 
 from rerankd.inputs.corpus import read_corpus
 from rerankd.inputs.queries import plain
 from rerankd_client import Client
 from rerankd_loadtest.bench.backend_servers import temporary_postgresql
 from rerankd_loadtest.bench.data import BEST_BUY
-from rerankd_loadtest.bench.learning import Run, fresh, searched
+from rerankd_loadtest.bench.learning import Run, Sample, fresh, searched
 from rerankd_loadtest.bench.servers import run_command, running_server
 from rerankd_loadtest.bench.table import header, row
 
 _CUT = "2011-10-12"
 _BUDGET_MS = 400
-_CLICKS = 1000
-_NEW_CLICKS = 250
 _TABLE = "CREATE TABLE products (id text PRIMARY KEY, title text, text text, metadata jsonb, words tsvector)"
 _INSERT = """INSERT INTO products VALUES (%(id)s, %(title)s, %(text)s, %(metadata)s,
     setweight(to_tsvector('english', %(title)s), 'A') || to_tsvector('english', %(text)s))"""
@@ -45,7 +43,7 @@ class Click(NamedTuple):
 class Clicks:
     """The earlier ones are learned from, and samples of the later ones are measured on."""
 
-    def __init__(self) -> None:
+    def __init__(self, count: int) -> None:
         with (BEST_BUY.folder / "clicks.csv").open(newline="") as file:
             rows = list(csv.DictReader(file))
         self.earlier = fresh("history") / "clicks.csv"
@@ -59,8 +57,8 @@ class Clicks:
                     self.counts[plain(one["query"])][one["sku"]] += 1
         later = [Click(plain(one["query"]), one["sku"]) for one in rows if one["time"] >= _CUT]
         random.Random(0).shuffle(later)
-        self.all = later[:_CLICKS]
-        self.new = [one for one in later if one.query not in self.counts][:_NEW_CLICKS]
+        self.all = later[:count]
+        self.new = [one for one in later if one.query not in self.counts][: count // 4]
         self.queries = {one.query: one.query for one in (*self.all, *self.new)}
 
     def counted(self, run: Run, among_own: bool = False) -> Run:
@@ -84,18 +82,22 @@ class Clicks:
         print()
 
 
-def history(parts: Annotated[list[str] | None, Argument(help="search, postgresql or both.")] = None) -> None:
+def history(
+    parts: Annotated[list[str] | None, Argument(help="search, postgresql or both.")] = None,
+    count: Annotated[int, Option("--clicks", help="To measure on, with a quarter as many for new queries.")] = 1000,
+    sample: Sample = 300,
+) -> None:
     """MRR@10 on later clicks, with each lead's standard error."""
-    clicks = Clicks()
+    clicks = Clicks(count)
     if "search" in (parts or ["search"]):
-        _search(clicks)
+        _search(clicks, sample)
     if "postgresql" in (parts or ["postgresql"]):
-        _behind_postgresql(clicks)
+        _behind_postgresql(clicks, sample)
 
 
-def _search(clicks: Clicks) -> None:
+def _search(clicks: Clicks, sample: int) -> None:
     index = BEST_BUY.index()
-    config = _learn(clicks, "bestbuy", index=index)
+    config = _learn(clicks, "bestbuy", sample, index=index)
     with running_server(index=index) as server, Client(server.address) as client:
         default = searched(client, clicks.queries)
     with running_server(flags=["--config", str(config)], index=index) as server, Client(server.address) as client:
@@ -105,17 +107,18 @@ def _search(clicks: Clicks) -> None:
     clicks.table(runs, "counting")
 
 
-def _behind_postgresql(clicks: Clicks) -> None:
+def _behind_postgresql(clicks: Clicks, sample: int) -> None:
     import psycopg
     from psycopg.rows import dict_row
     from psycopg.types.json import Jsonb
 
     corpus = BEST_BUY.folder / "corpus.jsonl"
-    flags = ["--config", str(_learn(clicks, "bestbuy-corpus", corpus=corpus))]
+    flags = ["--config", str(_learn(clicks, "bestbuy-corpus", sample, corpus=corpus))]
     with (
         temporary_postgresql() as url,
         psycopg.connect(url, row_factory=dict_row, autocommit=True) as database,
-        running_server(flags=flags, http_port=0) as server,
+        # With the score cache, since the two reranked orders have nearly the same pairs.
+        running_server(flags=flags, http_port=0, score_cache_size=None) as server,
         httpx.Client(base_url=f"http://{server.http_address}", timeout=30) as http,
     ):
         database.execute(_TABLE)
@@ -152,9 +155,9 @@ def _behind_postgresql(clicks: Clicks) -> None:
     clicks.table(runs, "PostgreSQL")
 
 
-def _learn(clicks: Clicks, name: str, **source: Path) -> Path:
+def _learn(clicks: Clicks, name: str, sample: int, **source: Path) -> Path:
     out = fresh(name)
-    done = run_command("learn", events=clicks.earlier, budget_ms=_BUDGET_MS, out=out, **source)
+    done = run_command("learn", events=clicks.earlier, budget_ms=_BUDGET_MS, sample=sample, out=out, **source)
     (out / "report.txt").write_text(done.output)
     print(f"Learning with --{next(iter(source))} took {done.time_s:.0f} s and {done.peak_bytes / 1e6:.0f} MB.\n")
     return out / "rerankd.toml"

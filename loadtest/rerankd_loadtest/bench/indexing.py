@@ -3,26 +3,26 @@
 import random
 import tempfile
 import time
-from contextlib import closing
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rerankd.common.cores import usable_cores
-from rerankd.index.embedded.opening import open_index
-from rerankd.index.manifest import Settings, digest
+from rerankd.index.manifest import Settings
 from rerankd.index.protocols import Embedder
 from rerankd.index.splitting.passages import with_title
+from rerankd.index.vectors import Vectors, for_similarity
 from rerankd.inputs.corpus import Document, read_corpus
 from rerankd.models.defaults import EMBEDDING_MODEL
-from rerankd.ranking.fusion import ArmName
-from rerankd_loadtest.bench.data import DL19, SCIFACT, WORK
+from rerankd_loadtest.bench.data import CRANFIELD, DL19, SCIFACT
 from rerankd_loadtest.bench.table import header, row
 
 
-def indexing(passages: int = 256, rounds: int = 3, quality: bool = True) -> None:
-    """Against SentenceTransformer.encode at its defaults. The first run embeds SciFact in fp32, and keeps that."""
+def indexing(passages: int = 128, rounds: int = 3, quality: bool = False) -> None:
+    """Against SentenceTransformer.encode at its defaults. --quality also embeds all of Cranfield with each."""
     from sentence_transformers import SentenceTransformer
 
     from rerankd.models.loading import load_embedder
@@ -36,9 +36,9 @@ def indexing(passages: int = 256, rounds: int = 3, quality: bool = True) -> None
         theirs, *ours = np.median([_times_s(peer, embedder, sample) for _ in range(rounds)], axis=0) * 1000 / passages
         row(collection.title, f"{theirs:.1f}", *(cell for ms in ours for cell in (f"{ms:.1f}", f"{theirs / ms:.1f}×")))
     if quality:
-        header("dense arm, chunking off", "nDCG@10 in fp32", "rerankd", "difference")
-        exact, found = (SCIFACT.measure("nDCG@10", run) for run in (_fp32_run(peer), _dense_run(embedder)))
-        row(SCIFACT.title, f"{exact:.4f}", f"{found:.4f}", f"{found - exact:+.4f}")
+        header("exact search of whole documents", "nDCG@10 in fp32", "rerankd", "difference")
+        exact, found = _dense_ndcg(peer.encode), _dense_ndcg(partial(embedder.embed, workers=usable_cores()))
+        row(CRANFIELD.title, f"{exact:.4f}", f"{found:.4f}", f"{found - exact:+.4f}")
 
 
 def _times_s(peer: Any, embedder: Embedder, documents: list[Document]) -> list[float]:
@@ -61,21 +61,8 @@ def _build(documents: list[Document], path: Path, embedder: Embedder) -> None:
     build_index(documents, path, Settings(chunking=False), lambda name: embedder, load_window, workers=usable_cores())
 
 
-def _dense_run(embedder: Embedder) -> dict[str, list[str]]:
-    """From a new index, since a kept one may hold the vectors of an earlier engine."""
-    with tempfile.TemporaryDirectory() as folder:
-        _build(list(read_corpus(SCIFACT.folder)), Path(folder), embedder)
-        with closing(open_index(Path(folder), lambda name: embedder)) as index:
-            arm = index.arms[ArmName.DENSE]
-            return {name: list(arm.search(text, 10, ()).doc_ids) for name, text in SCIFACT.queries.items()}
-
-
-def _fp32_run(peer: Any) -> dict[str, list[str]]:
-    """By exact search, with the peer's vectors of both documents and queries."""
-    texts = {document.id: with_title(document.title, document.text) for document in read_corpus(SCIFACT.folder)}
-    kept = WORK / f"{SCIFACT.name}.fp32-{digest(EMBEDDING_MODEL, texts)}.npy"
-    if not kept.exists():
-        WORK.mkdir(parents=True, exist_ok=True)
-        np.save(kept, peer.encode(list(texts.values()), normalize_embeddings=True))
-    scores = peer.encode(list(SCIFACT.queries.values())) @ np.load(kept).T
-    return dict(zip(SCIFACT.queries, np.array(list(texts))[np.argsort(-scores)[:, :10]].tolist(), strict=True))
+def _dense_ndcg(embed: Callable[[list[str]], Vectors]) -> float:
+    texts = {document.id: with_title(document.title, document.text) for document in read_corpus(CRANFIELD.folder)}
+    queries, documents = (for_similarity(embed([*one.values()]), "cosine") for one in (CRANFIELD.queries, texts))
+    heads = np.array([*texts])[np.argsort(-queries @ documents.T)[:, :10]]
+    return CRANFIELD.measure("nDCG@10", dict(zip(CRANFIELD.queries, heads.tolist(), strict=True)))

@@ -38,7 +38,7 @@ def language_model_server(model: str) -> Iterator[str]:
             process.kill()
 
 
-def judging(pairs: int = 150, model: str = SMALL_MODEL, endpoint: str | None = None) -> None:
+def judging(pairs: int = 30, model: str = SMALL_MODEL, endpoint: str | None = None) -> None:
     """On judged pairs drawn at random. Without --endpoint, `transformers serve` runs the model here."""
     from rerankd.offline.judging.agreement import RELEVANT_GRADE, TOP_GRADE, agreement
     from rerankd.offline.judging.endpoint import KEY_VARIABLE, ModelEndpoint

@@ -18,7 +18,7 @@ _NEW_TEXT_SHARE = 0.125
 def large_history(events: int = 1_000_000) -> None:
     """Draws Best Buy's clicks again and again, and makes some into new queries. The models read 30 queries."""
     header("events", "different queries", "seconds", "peak MB", "ledger MB")
-    for size in (events // 100, events // 10, events):
+    for size in (events // 10, events):
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, "clicks.csv")
             out = Path(scratch, "learned")

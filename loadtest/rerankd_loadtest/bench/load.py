@@ -1,7 +1,6 @@
 """Latency and quality under open-loop load, as multiples of the rate that full depth can sustain."""
 
 import asyncio
-import json
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,9 +20,9 @@ from rerankd_loadtest.bench.servers import running_server
 from rerankd_loadtest.bench.table import header, row
 from rerankd_loadtest.summary import Summary, summarise
 
-_MULTIPLES = {400: (0.2, 0.5, 1, 2, 5, 10), 100: (0.2, 0.5, 1, 2)}
+_MULTIPLES = {400: (0.2, 1, 2, 5, 10), 100: (1, 2)}
 # Without adaptation a queue only grows, so the baseline stops where it is plainly lost.
-_BASELINE_MULTIPLES = (0.5, 1, 2)
+_BASELINE_MULTIPLES = (1, 2)
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,6 @@ def load(
     """p95, depth and nDCG@10 from 0.2 to 10 times capacity, with and without adaptation."""
     header("case", "budget", "load", "a second", "sent", "p95 ms", "p99 ms", "failed", "depth", "nDCG@10")
     results = [result for case in CASES if only in str(case) for result in _sweep(case, seconds)]
-    (WORK / "load.json").write_text(json.dumps(results))
     draw(_plot(results), WORK / "load.png")
 
 

@@ -1,4 +1,4 @@
-"""Other models than the defaults: their speed and error on each engine."""
+"""Each reranker's speed and error on the native engine, and on ONNX Runtime, which is the fallback."""
 
 import asyncio
 import math
@@ -19,34 +19,27 @@ from rerankd.scoring.stage import Claim
 from rerankd.scoring.warm_up import measure_costs
 from rerankd_client import Document
 from rerankd_loadtest.bench.arithmetic import int8_operations_per_s, int8_operations_per_token
-from rerankd_loadtest.bench.data import DL19, WORK
-from rerankd_loadtest.bench.ettin_shape import save_ettin_shape
+from rerankd_loadtest.bench.data import DL19
 from rerankd_loadtest.bench.peers import Scores, running_peer
 from rerankd_loadtest.bench.table import header, row
 
 _ENGINES = (("native", "int8"), ("onnx", "int8"), ("onnx", "fp32"))
-_TRAINING_QUERIES = 12
 
 
-def models(queries: int = 6, depth: int = 100, steps: int = 250, defaults_only: bool = False) -> None:
+def models(queries: int = 8, multilingual: bool = True) -> None:
     """Each engine against CrossEncoder.predict on the same model, in turns, on DL19 and with tokenising included."""
-    requests = [(text, DL19.candidates[name][:depth]) for name, text in DL19.queries.items()]
-    shape = WORK / "ettin-17m-shape"
-    names = [CHEAP_MODEL, STRONG_MODEL, *([] if defaults_only else [str(shape), PRESETS["multilingual"].strong_model])]
-    if not defaults_only and not shape.exists():
-        teacher, taught = load_reranker(STRONG_MODEL), requests[-_TRAINING_QUERIES:]
-        pairs = [(query, one.text) for query, documents in taught for one in documents]
-        save_ettin_shape(shape, pairs, [one for request in taught for one in _score(teacher, *request)[1]], steps)
+    requests = [(text, DL19.candidates[name]) for name, text in DL19.queries.items()][:queries]
+    names = [CHEAP_MODEL, STRONG_MODEL, *([PRESETS["multilingual"].strong_model] if multilingual else [])]
     header("model", "engine", "× CrossEncoder", "× fp32", "share of int8 limit", "mean error", "logits' deviation")
     for name in names:
         loaded = [load_reranker(name, engine, "cpu", precision) for engine, precision in _ENGINES]
         with running_peer("torch", name) as peer:
-            turns = [[peer.score(*one), *(_score(model, *one) for model in loaded)] for one in requests[:queries]]
+            turns = [[peer.score(*one), *(_score(model, *one) for model in loaded)] for one in requests]
         times, logits = (np.array([[result[part] for result in turn] for turn in turns]) for part in (0, 1))
         encoder, limit = loaded[0].encoder, int8_operations_per_s()
         tokens = sum(
             len(encoder.pair(encoder.query(query), encoder.passage(one.text)).ids)
-            for query, documents in requests[:queries]
+            for query, documents in requests
             for one in documents
         )
         for column, model in enumerate(loaded[:-1], 1):

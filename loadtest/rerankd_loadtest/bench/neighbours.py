@@ -23,9 +23,9 @@ from rerankd.inputs.lines import write_lines
 from rerankd_client._requests import search_request
 from rerankd_client.v1 import search_pb2 as pb
 from rerankd_loadtest import arrivals, generator, workload
-from rerankd_loadtest.bench.data import DL19, SCIFACT, WORK
+from rerankd_loadtest.bench.data import DL19, SCIFACT, WORK, kept_index
 from rerankd_loadtest.bench.defaults import Baseline
-from rerankd_loadtest.bench.servers import Running, process_status, run_command, running_server, variables_for
+from rerankd_loadtest.bench.servers import Running, process_status, running_server, variables_for
 from rerankd_loadtest.bench.table import header, row
 from rerankd_loadtest.generator import Sample
 from rerankd_loadtest.workload import Workload
@@ -100,7 +100,7 @@ def _filters(seconds: int) -> None:
         rows = ({"id": n, "text": text, "owner": f"user-{n}", "tenant": n % 50} for n, text in enumerate(texts))
         corpus = WORK / "tenants.jsonl"
         write_lines(corpus, (json.dumps(one) + "\n" for one in rows))
-        run_command("index", corpus, "--no-dense", "--no-chunking", out=index)
+        kept_index(index, corpus, "--no-dense", "--no-chunking")
 
     def searches(filters: Sequence[Any]) -> Workload:
         requests = (

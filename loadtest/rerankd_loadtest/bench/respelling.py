@@ -5,29 +5,15 @@ import json
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from statistics import mean, median
-from typing import Annotated, Any
-
-from typer import Option
+from typing import Any
 
 from rerankd.inputs.queries import plain
 from rerankd_client import Client, Document, Result
-from rerankd_loadtest.bench.data import (
-    BEST_BUY,
-    COSQA,
-    CRANFIELD,
-    CROWDFLOWER,
-    DL19,
-    DOC2DIAL,
-    SCIFACT,
-    WORK,
-    Collection,
-)
+from rerankd_loadtest.bench.data import BEST_BUY, COSQA, CRANFIELD, CROWDFLOWER, DL19, DOC2DIAL, SCIFACT, Collection
 from rerankd_loadtest.bench.learning import searched
-from rerankd_loadtest.bench.servers import run_command, running_server
+from rerankd_loadtest.bench.servers import running_server
 from rerankd_loadtest.bench.table import header, row
 
 _NO_MODEL: dict[str, Any] = {"cheap_k": 0, "strong_k": 0}
@@ -39,29 +25,19 @@ _SHOPPERS_QUERIES = 1000
 Call = Callable[..., Result]
 
 
-def respelling(
-    split: Annotated[str, Option(help="CrowdFlower's queries: train or test.")] = "test",
-    models: Annotated[bool, Option(help="Also measure the default cascade.")] = True,
-) -> None:
+def respelling() -> None:
     """Misspelt and clean queries, with respelling on and off."""
-    crowdflower = replace(CROWDFLOWER, qrels_file=f"qrels/{split}.tsv")
-    collections = {one.name: str(_lexical_index(one)) for one in _OTHERS} | {BEST_BUY.name: str(BEST_BUY.index())}
+    collections = {one.name: str(one.lexical_index()) for one in _OTHERS} | {BEST_BUY.name: str(BEST_BUY.index())}
     settings: dict[str, Any] = {
         "collections": json.dumps(collections),
         "budget_ms": 600_000,
         "score_cache_size": 200_000,
     }
-    with running_server(index=crowdflower.index(), **settings) as server, Client(server.address) as client:
-        _swapped_letters(client, crowdflower, {"no model": _NO_MODEL, **({"default cascade": {}} if models else {})})
-        _added_time(client, crowdflower)
+    with running_server(index=CROWDFLOWER.index(), **settings) as server, Client(server.address) as client:
+        _swapped_letters(client, CROWDFLOWER)
+        _added_time(client, CROWDFLOWER)
         _clean_queries(client)
         _shoppers(client)
-
-
-def _lexical_index(collection: Collection) -> Path:
-    if not (out := WORK / f"{collection.name}-lexical").exists():
-        run_command("index", collection.folder, "--no-dense", "--no-chunking", out=out)
-    return out
 
 
 def _swapped(query: str, rng: random.Random) -> str:
@@ -79,18 +55,17 @@ def _swapped(query: str, rng: random.Random) -> str:
     return " ".join(words)
 
 
-def _swapped_letters(client: Client, collection: Collection, orders: dict[str, dict[str, Any]]) -> None:
+def _swapped_letters(client: Client, collection: Collection) -> None:
     rng = random.Random(0)
     clean = collection.queries
     swapped = {name: _swapped(text, rng) for name, text in clean.items()}
     short = [name for name, text in clean.items() if len(text.split()) <= _SHORT_WORDS]
-    header("order", "queries", "respelling", f"nDCG@10, all {len(clean)}", f"the {len(short)} of one or two words")
-    for order, options in orders.items():
-        for label, queries in (("clean", clean), ("two letters swapped", swapped)):
-            for respell in (False, True):
-                run = searched(client, queries, respell=respell, **options)
-                values = [collection.measure("nDCG@10", one) for one in (run, {name: run[name] for name in short})]
-                row(order, label, "on" if respell else "off", *(f"{value:.3f}" for value in values))
+    header("queries", "respelling", f"nDCG@10, all {len(clean)}", f"the {len(short)} of one or two words")
+    for label, queries in (("clean", clean), ("two letters swapped", swapped)):
+        for respell in (False, True):
+            run = searched(client, queries, respell=respell)
+            values = [collection.measure("nDCG@10", one) for one in (run, {name: run[name] for name in short})]
+            row(label, "on" if respell else "off", *(f"{value:.3f}" for value in values))
 
 
 def _added_time(client: Client, collection: Collection) -> None:

@@ -31,7 +31,7 @@ _RERANKED_QUERIES = 10
 _EXACT_BATCH_ROWS = 50_000
 
 
-def scale(sizes: Sizes = None, rounds: int = 3) -> None:
+def scale(sizes: Sizes = None, rounds: int = 1) -> None:
     """First-stage time, recall and server memory. It first builds the sizes that `scale-build` has not."""
     from rerankd.models.loading import load_embedder
 

@@ -14,8 +14,8 @@ from rerankd import sample
 from rerankd.ranking.fusion import fuse
 from rerankd_client.v1 import search_pb2 as pb
 from rerankd_client.v1.search_pb2_grpc import SearchServiceStub
-from rerankd_loadtest.bench.data import DL19, WORK
-from rerankd_loadtest.bench.servers import run_command, running_server
+from rerankd_loadtest.bench.data import DL19, WORK, kept_index
+from rerankd_loadtest.bench.servers import running_server
 from rerankd_loadtest.bench.table import header, row
 
 
@@ -80,8 +80,7 @@ def _fusion_s() -> float:
 
 
 def _starts(count: int) -> None:
-    if not (index := WORK / "sample").exists():
-        run_command("index", sample.FOLDER, out=index)
+    index = kept_index(WORK / "sample", sample.FOLDER)
     seconds, peaks_mb = [], []
     for _ in range(count):
         with running_server(index=index, http_port=0) as server:

@@ -1,11 +1,12 @@
-"""Two shocks, each followed through time: fifty times capacity, and another process taking a core."""
+"""Three shocks: fifty times capacity, Searches whose first stage alone fills the cores, and the loss of a core."""
 
 import asyncio
 import os
 import subprocess
 import sys
 import time
-from itertools import cycle
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, islice
 
 from rerankd_client import Client, Degradation
 from rerankd_loadtest import arrivals, generator
@@ -14,19 +15,28 @@ from rerankd_loadtest.bench.servers import Running, running_server
 from rerankd_loadtest.bench.table import header, row
 from rerankd_loadtest.summary import summarise
 
+_BUDGET_MS = 400
 _FLOOD_S = 10
+_UNSCORED_SEARCHES = 200
+_CALLERS = 4
 _PHASES_S = {"before": (0, 4), "first 2 s": (4, 6), "after": (6, 10)}
 
 
 def shocks(only: str = "") -> None:
-    """50 times capacity and the recovery from it; and losing a core at twice capacity."""
+    """Floods and the recovery from them, and losing a core at twice capacity."""
     floods, hogs = [], []
     for case in (case for case in CASES if only in str(case)):
         with running_server(index=case.collection.index() if case.call == "Search" else "") as server:
-            depth, rate = case.full_depth(server.address, 400)
-            floods.append([case, *asyncio.run(_flood(case, server, 50 * rate)), _recovery(case, server, depth)])
+            depth, rate = case.full_depth(server.address, _BUDGET_MS)
+            rates = {"50 C": 50 * rate}
+            if case.call == "Search":
+                rates["a full first stage"] = _first_stage_rate(case, server)
+            for name, flood_rate in rates.items():
+                figures = asyncio.run(_flood(case, server, flood_rate))
+                floods.append([case, name, *figures, _recovery(case, server, depth)])
             hogs.append([case, *asyncio.run(_hog(case, server, 2 * rate))])
-    header("50 C", "a second", "p95 ms", "p99 ms", "refused", "in ms, p95", "errors", "MB at 3 s → end", "recovery s")
+    answers = ("p95 ms", "p99 ms", "late")
+    header("case", "load", "a second", *answers, "refused", "in ms, p95", "errors", "MB at 3 s → end", "recovery s")
     for cells in floods:
         row(*cells)
     header("a core lost at 2 C", *(f"p95 ms and depth, {phase}" for phase in _PHASES_S))
@@ -34,17 +44,29 @@ def shocks(only: str = "") -> None:
         row(*cells)
 
 
+def _first_stage_rate(case: Scenario, server: Running) -> float:
+    """The Searches a second that the cores complete with no model."""
+    names = islice(cycle(case.queries), _UNSCORED_SEARCHES)
+    with Client(server.address) as client, ThreadPoolExecutor(_CALLERS) as pool:
+        start = time.monotonic()
+        list(pool.map(lambda name: case.send(client, name, cheap_k=0, strong_k=0), names))
+        return _UNSCORED_SEARCHES / (time.monotonic() - start)
+
+
 async def _flood(case: Scenario, server: Running, rate: float) -> list[object]:
     offsets = arrivals.poisson(rate, _FLOOD_S)
     running = asyncio.create_task(generator.run(server.address, case.workload(), offsets))
     await asyncio.sleep(3)
     early_kb = server.status("VmRSS")
-    summary = summarise(await running)
+    samples = await running
+    summary = summarise(samples)
     assert summary.latency
+    late = sum(one.answered and one.latency_s * 1000 > _BUDGET_MS for one in samples)
     return [
         f"{rate:.0f}",
         f"{summary.latency.p95_ms:.0f}",
         f"{summary.latency.p99_ms:.0f}",
+        f"{late / summary.answered:.1%}",
         f"{summary.refused_share:.0%}",
         f"{summary.refusal_latency.p95_ms:.0f}" if summary.refusal_latency else "",
         sum(summary.errors.values()),

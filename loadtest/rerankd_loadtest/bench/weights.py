@@ -1,7 +1,6 @@
 """Fits a Search's default weights, and measures each collection with weights that were chosen on the others."""
 
 import itertools
-import json
 import shutil
 from collections.abc import Mapping, Sequence
 from statistics import mean
@@ -10,9 +9,8 @@ import numpy as np
 
 from rerankd.offline.evaluation.measures import CUTOFF, Values, best_first, dcg, ratio
 from rerankd.offline.tuning.choosing import smoothed
-from rerankd.ranking.fusion import INDEX_ARMS
 from rerankd.ranking.order import Ranking
-from rerankd.ranking.ranker import Ranker, Spreads, Stage, Weights
+from rerankd.ranking.ranker import Stage, Weights
 from rerankd.records.reading import read_records
 from rerankd.records.record import Record
 from rerankd.records.replay import replay
@@ -30,11 +28,6 @@ _AGREEMENT = (0.0, 2.0, 4.0, 6.0, 8.0, 12.0, 16.0)
 _LOGIT = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 1.0, 2.0)
 _SIGNALS = ("logit", "lexical", "dense", "agreement")
 _STRONG_K = 20
-_FUSIONS: dict[str, dict[str, object]] = {
-    "RRF": {},
-    "RRF, dense arm twice": {"dense_weight": 2},
-    "by score, dense arm four times": {"fusion": "score", "dense_weight": 4},
-}
 
 
 def weights(queries: int = 150) -> None:
@@ -53,10 +46,6 @@ def weights(queries: int = 150) -> None:
         best = _best(gains)
         _row([stage, "chosen on the other five"], held_out)
         _row([stage, grid[best].used()], quality[:, best].tolist())
-
-    header("candidates chosen by", *titles, "mean nDCG@10 with no model")
-    for name, settings in _FUSIONS.items():
-        _row([name], [_with_no_model(one, one.sample(queries), settings) for one in collections])
 
 
 def _logged(collection: Collection, queries: Mapping[str, str]) -> dict[str, Record]:
@@ -103,15 +92,6 @@ def _best(gains: Values) -> int:
     """The middle of the highest plateau. A default must suit everyone, so the least gain counts as much as the mean."""
     merit = gains.mean(axis=0) + gains.min(axis=0)
     return int(smoothed(merit.reshape(len(_LEXICAL), len(_AGREEMENT), -1)).argmax())
-
-
-def _with_no_model(collection: Collection, queries: Mapping[str, str], settings: Mapping[str, object]) -> float:
-    """The first stage's weights are set, since an arm's weight in fusion would shift them too."""
-    default = Ranker.default(dict.fromkeys(INDEX_ARMS, 1.0), Spreads()).first_stage
-    settings = {**settings, "first_stage_weights": json.dumps(default.used())}
-    variables = {f"RERANKD_{key.upper()}": str(value) for key, value in settings.items()}
-    with running_server(variables, index=collection.index()) as server, Client(server.address) as client:
-        return collection.measure("nDCG@10", searched(client, queries, cheap_k=0, strong_k=0))
 
 
 def _row(labels: Sequence[object], values: Sequence[float]) -> None:
