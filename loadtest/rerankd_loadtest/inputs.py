@@ -1,14 +1,18 @@
 """The candidates that a Rerank is sent."""
 
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.corpus import read_corpus
 from rerankd.inputs.lines import shown
-from rerankd_client import Client, Document, Options
+from rerankd.offline.reports.terminal import printable
+from rerankd_client import Client, Document, Options, RerankdError
 
 Candidates = dict[str, list[Document]]
+# By then the server is at fault, and not the queries.
+_MOST_FAILURES = 10
 
 
 def run_candidates(run: Mapping[str, list[str]], corpus: Path) -> Candidates:
@@ -23,11 +27,21 @@ def run_candidates(run: Mapping[str, list[str]], corpus: Path) -> Candidates:
 def first_stage_candidates(
     client: Client, queries: Mapping[str, str], depth: int, budget_s: float, advance: Callable[[int], None]
 ) -> Candidates:
-    """What the server's own first stage finds."""
+    """What the server's own first stage finds. A query that it fails is left out, with a line on stderr."""
     options = Options(mode="first-stage", retrieve_k=depth, top_n=depth, min_relevance=0, budget_ms=budget_s * 1000)
     candidates = {}
+    failures = []
     for query_id, text in queries.items():
-        result = client.search(text, **options | {"timeout_s": budget_s})
-        candidates[query_id] = [Document(hit.id, hit.text, hit.title) for hit in result.hits]
+        try:
+            result = client.search(text, **options | {"timeout_s": budget_s})
+        except RerankdError as error:
+            failures.append(error)
+            if len(failures) == min(len(queries), _MOST_FAILURES):
+                raise
+        else:
+            candidates[query_id] = [Document(hit.id, hit.text, hit.title) for hit in result.hits]
         advance(1)
+    if failures:
+        cause = printable(failures[0].message)
+        print(f"Left out {len(failures):,} of {len(queries):,} queries, whose search failed: {cause}", file=sys.stderr)
     return candidates

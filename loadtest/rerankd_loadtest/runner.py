@@ -205,7 +205,9 @@ class _Test:
         self._need_index()
         budget_s = min(generator.TIMEOUT_S, self.server.limits.max_budget_s)
         with progress("fetching candidates", len(chosen)) as advance:
-            return inputs.first_stage_candidates(self.client, self.queries, depth, budget_s, advance)
+            candidates = inputs.first_stage_candidates(self.client, self.queries, depth, budget_s, advance)
+        self.queries = {query_id: self.queries[query_id] for query_id in candidates}
+        return candidates
 
     def _need_index(self) -> None:
         if self.server.index is None:

@@ -8,6 +8,7 @@ import pytest
 from rerankd import sample
 from rerankd.inputs.queries import read_queries
 from rerankd.inputs.trec import read_qrels
+from rerankd_loadtest.inputs import first_stage_candidates
 
 QRELS = sample.FOLDER / "qrels/test.tsv"
 QUERIES = dict(list(read_queries(sample.FOLDER / "queries.jsonl").items())[:10])
@@ -45,3 +46,9 @@ def test_ndcg_as_served_matches_an_offline_evaluation(sample_server, tmp_path, s
     [expected] = ir_measures.calc_aggregate([ir_measures.nDCG @ 10], qrels, served).values()
     assert summary["ndcg_at_10"] == pytest.approx(expected)
     assert expected > 0
+
+
+def test_a_refused_query_is_left_out_of_the_candidates(sample_server, capsys):
+    queries = {"long": "word " * 30_000, "short": "reset my password"}
+    assert list(first_stage_candidates(sample_server.client, queries, 5, 60, lambda _: None)) == ["short"]
+    assert "Left out 1 of 2 queries" in capsys.readouterr().err

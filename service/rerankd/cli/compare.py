@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rerankd.cli.outputs import present
+from rerankd.cli.outputs import check_outputs, present
 from rerankd.cli.reading_flags import Encoding, NamedGrades, Worksheets
 from rerankd.cli.sweep import check_source, only_judged
 from rerankd.ranking.target import RETRIEVE_K
@@ -25,6 +25,7 @@ def compare(
     cheap_model: Annotated[str | None, Option(help="What goes before each in the cascade.", metavar="MODEL")] = None,
     sample: Annotated[int, Option(min=1, help="The most queries, drawn at random.", metavar="N")] = 200,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
+    html: Annotated[Path | None, Option(help="Also write a page.", metavar="FILE")] = None,
     grade: NamedGrades = None,
     encoding: Encoding = None,
     worksheet: Worksheets = None,
@@ -36,6 +37,7 @@ def compare(
     from rerankd.inputs.trec import read_run
     from rerankd.offline.evaluation.answers import read_judgments
 
+    check_outputs({"--html": html}, [path for path in (queries, qrels, run, corpus, config) if path])
     settings = load_config(config, index=index, budget_ms=budget_ms, cheap_model=cheap_model)
     # They were fitted to one pair of models, and a memory may hold these very queries.
     settings = settings.without(*TUNED_KEYS - {"lexical_weight", "dense_weight", "arms"}, "experiment_config")
@@ -53,11 +55,12 @@ def compare(
     from rerankd.offline.sweep.opening import open_source
 
     with open_source(settings, ranked, chosen, corpus, RETRIEVE_K) as source:
-        trials = compare_models(settings, source, list(dict.fromkeys(model)), judgments)
+        comparison = compare_models(settings, source, list(dict.fromkeys(model)), judgments)
     figures = {
         "format_version": 1,
         "budget_ms": settings.default_budget_ms,
-        "query_count": len(chosen),
-        "trials": trials,
+        "query_count": comparison.query_count,
+        "left_out_count": len(chosen) - comparison.query_count,
+        "trials": comparison.trials,
     }
-    present(report(trials, settings.default_budget_ms, judgments), figures, as_json)
+    present(report(comparison, settings.default_budget_ms, judgments), figures, as_json, html)

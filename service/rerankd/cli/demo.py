@@ -47,7 +47,7 @@ def demo() -> None:
 
     with Engine(out / "index", budget_ms=_LONG_MS) as engine:
         _show_search(engine.search(_QUERY, top_n=3, explain=True))
-        _show_short(engine.search(_QUERY, budget_ms=_SHORT_MS, bypass_cache=True))
+        _show_short(engine)
         before = _pages(engine, held_out)
     with Engine(out / "index", budget_ms=_LONG_MS, request_log=out / "logs") as engine:
         shown, clicks = _click(engine, past, qrels)
@@ -76,7 +76,14 @@ def _show_search(result: "Result") -> None:
     print(f"   {_depths(result)}")
 
 
-def _show_short(result: "Result") -> None:
+def _show_short(engine: "Client") -> None:
+    from rerankd_client import RerankdError
+
+    try:
+        result = engine.search(_QUERY, budget_ms=_SHORT_MS, bypass_cache=True)
+    except RerankdError as error:
+        print(f"\n2. With a budget of {_SHORT_MS} ms, this machine had no answer in time: {error.message}", flush=True)
+        return
     print(f"\n2. With a budget of {_SHORT_MS} ms, it gives up depth and not time.\n   {_depths(result)}")
     print(
         f"   The reply says why: {', '.join(result.report.degradations) or 'nothing, since it all fitted'}.", flush=True

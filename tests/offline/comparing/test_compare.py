@@ -1,9 +1,15 @@
+import json
+
+import pytest
 from typer.testing import CliRunner
 
 from rerankd import sample
 from rerankd.cli.main import app
+from rerankd.common.errors import InputError, LateError
 from rerankd.inputs.trec import write_run
 from rerankd.models.defaults import CHEAP_MODEL
+from rerankd.pipeline.pipeline import Pipeline
+from rerankd.ranking.target import Mode
 
 
 def test_a_run_is_reranked_and_the_report_says_that_a_model_made_the_judgments(tmp_path):
@@ -16,3 +22,30 @@ def test_a_run_is_reranked_and_the_report_says_that_a_model_made_the_judgments(t
     words = " ".join(CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False).stdout.split())
     assert "alone does best, with 1.000" in words and "the first stage 0.500" in words
     assert "1 of the 1 judgments in grades.csv are model-labelled" in words
+
+
+def test_a_late_query_is_left_out_of_every_row_and_reported(tmp_path, monkeypatch):
+    run, queries, qrels = (tmp_path / name for name in ("run.trec", "queries.tsv", "qrels.txt"))
+    queries.write_text("q1\thow do I reset my password\nq2\tinvite a guest\n")
+    write_run(run, {name: ["invite-guests", "timesheet-report", "reset-password"] for name in ("q1", "q2")}, "theirs")
+    qrels.write_text("q1 0 reset-password 1\nq2 0 invite-guests 1\n")
+    late, answer = {"q2"}, Pipeline.run
+
+    async def sometimes_late(pipeline, request):
+        if request.request_id in late and request.options.mode is Mode.STRONG_ONLY:
+            raise LateError("it was late")
+        return await answer(pipeline, request)
+
+    def compare(*flags):
+        command = ["compare", CHEAP_MODEL, "--run", run, "--corpus", sample.FOLDER, "--budget-ms", 60_000]
+        command += ["--queries", queries, "--qrels", qrels, *flags]
+        return CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False).stdout
+
+    monkeypatch.setattr(Pipeline, "run", sometimes_late)
+    result = json.loads(compare("--json", "--html", tmp_path / "page.html"))
+    assert (result["query_count"], result["left_out_count"]) == (1, 1)
+    assert [(one["ndcg"], one["unanswered"]) for one in result["trials"]] == [(0.5, {}), (1, {"q2": "it was late"})]
+    assert "alone, 1 got no reply: it was late" in (tmp_path / "page.html").read_text()
+    late.add("q1")
+    with pytest.raises(InputError, match="nothing to compare: it was late"):
+        compare()

@@ -10,11 +10,12 @@ from unittest.mock import ANY
 import pytest
 
 from rerankd import Engine
-from rerankd.common.errors import InputError
+from rerankd.common.errors import InputError, LateError
 from rerankd.config.loading import load_config
 from rerankd.index.memory.entries import Vote
 from rerankd.index.memory.folder import open_memory
 from rerankd.models.loading import load_embedder
+from rerankd.pipeline.pipeline import Pipeline
 from tests.offline.learning.clicks import DAY, NOW, office_log, votes
 from tests.offline.learning.histories import office_rows, write_history
 from tests.offline.learning.office import DOCUMENTS, UNSEEN, run
@@ -182,3 +183,16 @@ def test_with_a_corpus_alone_it_learns_which_fields_matter_and_knows_documents_b
         assert engine.suggest("red7").ids[0] == "red7" + stocked["red7"]
     assert "red7" + stocked["red7"] in open_memory(config.memory, load_embedder).aliases.values()
     assert not [*(tmp_path / "out").glob(".*")]
+
+
+def test_a_late_search_does_not_end_the_learning(office, learned, tmp_path, monkeypatch):
+    calls, answer = iter(range(1_000_000)), Pipeline.run
+
+    async def sometimes_late(pipeline, request):
+        if next(calls) % 4 == 0:
+            raise LateError("it was late")
+        return await answer(pipeline, request)
+
+    monkeypatch.setattr(Pipeline, "run", sometimes_late)
+    report, _ = learn(office, tmp_path / "out", events=learned.events)
+    assert report["history"]["changes"] == learned.report["history"]["changes"]

@@ -8,10 +8,11 @@ from typer.testing import CliRunner
 
 from rerankd import sample
 from rerankd.cli.main import app
-from rerankd.common.errors import InputError
+from rerankd.common.errors import InputError, UnavailableError
 from rerankd.inputs.queries import read_queries
 from rerankd.inputs.trec import write_run
 from rerankd.offline.sweep.resuming import appending
+from rerankd.offline.sweep.sweeper import Sweeper
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.ranker import Ranker
@@ -316,3 +317,19 @@ def test_a_judged_query_that_the_run_lacks_gets_an_empty_record(of_run, tmp_path
     (tmp_path / "qrels.txt").write_text("q01 0 a 1\nq40 0 a 1\n")
     sweep(*of_run, "--qrels", tmp_path / "qrels.txt")
     assert [(one.request_id, len(one.candidates)) for one in read_records(of_run[-1])] == [("q01", 4), ("q40", 0)]
+
+
+def test_a_failed_query_is_tried_again_and_does_not_hold_up_the_others(of_index, tmp_path, monkeypatch):
+    failing, record = ["q01", "q01", "q02"], Sweeper.record
+
+    async def sometimes_failing(sweeper, query_id, text):
+        if query_id in failing:
+            failing.remove(query_id)
+            raise UnavailableError("the dense arm failed")
+        return await record(sweeper, query_id, text)
+
+    monkeypatch.setattr(Sweeper, "record", sometimes_failing)
+    flags = [*of_index, "--mode", "first-stage", "--out", tmp_path / "out.jsonl"]
+    with pytest.raises(UnavailableError, match="the dense arm failed; 1 of the 3 queries failed twice"):
+        sweep(*flags)
+    assert "Swept 1 of 3" in sweep(*flags)

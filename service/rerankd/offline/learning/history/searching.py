@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from rerankd.common.errors import UnavailableError
+from rerankd.common.errors import ExhaustedError, LateError, UnavailableError
 from rerankd.config.settings import Config
 from rerankd.index.memory.memory import Memory
 from rerankd.offline.learning.catalogue import Catalogue
@@ -62,7 +63,11 @@ class HistorySearcher:
         """As deep as a few requests went within the budget."""
         pipeline = self._pipeline(order)
         options = Options(budget_s=budget_ms / 1000, bypass_cache=True)
-        plans = [self._run(pipeline, query, options).scoring.reached for query in queries[:_TRIAL_QUERIES]]
+        # A request that got no reply in time had none for a model either.
+        plans = [Plan(0, 0)]
+        for query in queries[:_TRIAL_QUERIES]:
+            with suppress(ExhaustedError, LateError):
+                plans.append(self._run(pipeline, query, options).scoring.reached)
         return Plan(*map(max, zip(*plans, strict=True)))
 
     def outcomes(self, title: str, order: Order, queries: Sequence[int], plan: Plan) -> Iterator[tuple[int, Outcome]]:
@@ -76,14 +81,21 @@ class HistorySearcher:
         )
         with progress(title, len(queries)) as advance:
             for query in queries:
-                outcome = self._run(pipeline, query, options)
-                # A page that lacks an arm would count against whichever order was being measured.
-                if reasons := outcome.retrieved.degradations:
-                    raise UnavailableError(f"a search of the history was degraded ({min(reasons)}); learn again")
-                if outcome.request.respelling_result == "skipped":
-                    raise UnavailableError("a query of the history could not be respelled; learn again")
+                try:
+                    outcome = self._whole(pipeline, query, options)
+                except (ExhaustedError, LateError, UnavailableError):
+                    outcome = self._whole(pipeline, query, options)
                 yield query, outcome
                 advance(1)
+
+    def _whole(self, pipeline: Pipeline, query: int, options: Options) -> Outcome:
+        outcome = self._run(pipeline, query, options)
+        # A page that lacks an arm would count against whichever order was being measured.
+        if reasons := outcome.retrieved.degradations:
+            raise UnavailableError(f"a search of the history was degraded ({min(reasons)}); learn again")
+        if outcome.request.respelling_result == "skipped":
+            raise UnavailableError("a query of the history could not be respelled; learn again")
+        return outcome
 
     def close(self) -> None:
         self._runtime.close()
