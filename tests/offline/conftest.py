@@ -48,5 +48,5 @@ def report(command):
 
 @pytest.fixture
 def words(command):
-    """The terminal's report, unwrapped."""
-    return lambda **flags: " ".join(command(**flags).split())
+    """The whole of the terminal's report, unwrapped."""
+    return lambda **flags: " ".join(command("--all", **flags).split())

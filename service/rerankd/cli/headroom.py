@@ -90,7 +90,10 @@ def headroom(
             rich_help_panel=_DETAIL,
         ),
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.", rich_help_panel=_OUTPUT)] = False,
+    unfold: Annotated[
+        bool, Option("--all", help="Print every section, and not only the findings.", rich_help_panel=_OUTPUT)
+    ] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of words.", rich_help_panel=_OUTPUT)] = False,
     html: Annotated[
         Path | None, Option(help="Also write a page with plots.", metavar="FILE", rich_help_panel=_OUTPUT)
     ] = None,
@@ -115,7 +118,7 @@ def headroom(
     encoding: Encoding = None,
     worksheet: Worksheets = None,
 ) -> None:
-    """Say what reranking can buy, at what depth, and what to fix first. It loads no model."""
+    """Say where search loses most quality, and what to change. It loads no model."""
     from rerankd.config.loading import load_config
     from rerankd.config.settings import Config
     from rerankd.index.opening import open_first_stage
@@ -153,6 +156,8 @@ def headroom(
             events=events or (),
             queries=queries,
             index=stack.enter_context(closing(open_first_stage(settings, None))) if settings.searches else None,
+            index_path=index,
+            config=config,
             corpus=corpus,
             sweep=sweep,
             depth=depth,
@@ -166,7 +171,7 @@ def headroom(
         )
         study = gather(flags)
     result = report.analyse(study, earlier, examples)
-    present(result.report, result.figures, as_json, html)
+    present(result.report, result.figures, as_json, html, unfold)
     if to_judge:
         print(f"Wrote {to_judge}; pairs to judge: {write_unjudged(study, to_judge):,}", file=sys.stderr)
     if export_runs:

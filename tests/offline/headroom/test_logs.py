@@ -104,3 +104,16 @@ def test_full_depth_is_under_the_weights_that_the_request_had(report):
 def test_records_that_cannot_be_used(report, flags, message):
     with pytest.raises(InputError, match=message):
         report(**flags)
+
+
+@pytest.mark.parametrize(
+    ("changed", "spans"), [({"generation": 2}, "2 generations of the index"), ({"fingerprint": "f2"}, "2 configs")]
+)
+def test_a_log_that_spans_a_change_points_to_the_report_on_it(report, changed, spans):
+    before = record("q1", ["d1"], generation=1)
+    log = [before, record("q2", ["d1"], **{"generation": 1} | changed)]
+    for result in (report(records=log), report(records=log, qrels=QRELS)):
+        assert (
+            spans in result["notes"][0] and f"rerankd traffic --records {result['input']['path']}" in result["notes"][0]
+        )
+    assert not report(records=[before, before])["notes"]

@@ -13,7 +13,7 @@ from pytest import approx
 
 from rerankd.common.errors import InputError
 from rerankd.inputs.trec import read_qrels
-from tests.offline.made import fused, ids, logits, swept
+from tests.offline.made import fused, ids, logits, record, swept
 
 MARKUP = "<script>x</script> [bold]y[/nope] \x1b[2J {{ 1 }}"
 QRELS = {"q1": {"d1": 1, "d45": 1}, "q2": {"gone": 1}, "q3": {"d30": 2}}
@@ -40,10 +40,24 @@ class Page(HTMLParser):
 
 
 def test_the_terminal_opens_with_the_verdict_fits_100_columns_and_shows_markup_as_text(command):
-    output = command(**EVERYTHING)
-    assert output.index("Verdict: ") < output.index("Ceiling")
-    assert max(map(len, output.splitlines())) <= 100
+    output = command("--all", **EVERYTHING)
+    assert output.index("no relevant document is in the index") < output.index("Ceiling")
+    assert max(len(line) for line in output.splitlines()[1:] if not line.startswith("  rerankd")) <= 100
     assert "[bold]y[/nope]" in output and "\x1b" not in output
+
+
+@pytest.mark.parametrize("inputs", [EVERYTHING, RUN, {"records": [record("q", ids(3))]}])
+def test_what_is_shown_unasked_is_short_and_has_none_of_our_jargon(command, tmp_path, inputs):
+    _, *lines = command(**inputs, html=tmp_path / "page.html").splitlines()
+    unfolded = re.sub(
+        r"<style.*?</style>|<details.*</details>|<pre.*?</pre>|<.*?>",
+        "",
+        (tmp_path / "page.html").read_text(),
+        flags=re.S,
+    )
+    words = " ".join(line for line in lines if not line.startswith("  rerankd"))
+    jargon = r"\b(oracle|arms?|fusion|cascade|signals?|logit|fingerprint|presence|first stage|ladder|tier)\b"
+    assert len(lines) < 30 and not re.findall(jargon, f"{words} {unfolded}", re.I)
 
 
 def test_the_page_stands_alone_and_shows_markup_as_text(report, tmp_path):
@@ -51,7 +65,7 @@ def test_the_page_stands_alone_and_shows_markup_as_text(report, tmp_path):
     page = Page(tmp_path / "page.html")
     assert "script" not in page.tags and "<script>x</script>" in page.text and "{{ 1 }}" in page.text
     assert result["verdict"]["headline"] in page.text and f"{result['ndcg_oracle']:.4f}" in page.text
-    assert len(page.links) == 4
+    assert len(page.links) == 5
     for link in page.links:
         ElementTree.fromstring(base64.b64decode(link.removeprefix("data:image/svg+xml;base64,")))
 
@@ -70,7 +84,7 @@ def test_the_page_stands_alone_and_shows_markup_as_text(report, tmp_path):
     ],
 )
 def test_every_output_copes_with_little(command, report, tmp_path, inputs):
-    assert "Top-n" in command(**inputs, html=tmp_path / "page.html")
+    assert "Top-n" in command("--all", **inputs, html=tmp_path / "page.html")
     assert "Top-n" in Page(tmp_path / "page.html").text
     assert report(**inputs)["format_version"] == 1
 

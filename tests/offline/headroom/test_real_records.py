@@ -6,6 +6,12 @@ from rerankd import sample
 from rerankd.cli.sweep import sweep
 from rerankd.inputs.queries import read_queries
 from rerankd.inputs.trec import read_qrels, read_run
+from rerankd.offline.headroom.rules import PLAIN
+from rerankd.offline.headroom.settings import settings_for
+from rerankd.offline.headroom.trials import Trials
+from rerankd.ranking.ladder import Plan
+from rerankd.records.reading import read_records
+from tests.offline.made import cases
 from tests.support.memories import remember
 
 
@@ -58,7 +64,7 @@ def test_a_log_is_warned_of_the_queries_in_its_memory_and_a_sweep_hides_them(
 
     logged = report(records=log, queries=sample.QUERIES, qrels=sample.QRELS, sweep=records)
     assert (logged["signals"]["memory"]["own_entry_count"], logged["signals"]["memory"]["voted_count"]) == (1, 3)
-    assert "The memory seems to hold 1 of the judged queries" in logged["verdict"]["cautions"][0]
+    assert "seems to have learned from 1 of the judged queries" in logged["verdict"]["cautions"][0]
     compared = logged["against_full_depth"]
     assert (compared["skipped_count"], [(one["count"], one["same_page"]) for one in compared["groups"]]) == (
         1,
@@ -91,3 +97,19 @@ def test_a_logs_passage_lengths_agree_with_a_sweeps_counts(
     assert (logged["estimated"], counted["estimated"]) == (True, False) and counted["p95_tokens"] > 200
     for key in ("median_tokens", "p95_tokens", "max_tokens"):
         assert logged[key] == pytest.approx(counted[key], abs=8)
+
+
+def test_a_server_with_the_advised_settings_returns_what_the_report_measured(start_server, sample_index_path, tmp_path):
+    queries, path = dict(list(read_queries(sample.QUERIES).items())[:3]), tmp_path / "sweep.jsonl"
+    sweep(path, index=sample_index_path, queries=sample.QUERIES, limit=3, depth=24)
+    trials = Trials("fusion", cases(read_records(path), read_qrels(sample.QRELS)), 24)
+    plans = [Plan(24, 10), Plan(20, 10), Plan(0, 10), Plan(20, 0), Plan(0, 0)]
+    for plan, ranker in [*((plan, trials.ranker) for plan in plans), (Plan(0, 20), PLAIN), (Plan(24, 0), PLAIN)]:
+        positions = trials.replayer.replay(plan, ranker).positions
+        measured = {
+            case.query_id: [case.ranked[one] for one in row]
+            for case, row in zip(trials.cases.rows, positions, strict=True)
+        }
+        server = start_server(**settings_for(trials, plan, ranker))
+        assert searched(server, queries, budget_ms=600_000) == measured, (plan, ranker)
+        server.close()

@@ -65,7 +65,7 @@ def test_the_oracle_at_a_depth_is_of_the_candidates_that_the_model_reads(report)
     result = report(records=[made], qrels={"q": {"d30": 1}}, depth=20)
     quality = result["quality_by_depth"]
     assert (result["ndcg_oracle"], [point["ndcg"] for point in quality["oracle"]]) == (0, [1, 1, 1])
-    assert result["conversion"] == approx(gain(2)) and "all 30 recorded candidates" in result["notes"][0]
+    assert result["conversion"] == approx(gain(2)) and "all 30 recorded results" in result["notes"][0]
     assert result["cascade"]["relevant_candidates"] == 1
 
 
@@ -77,7 +77,7 @@ def test_a_model_gets_no_credit_for_what_the_other_signals_do(report):
 
     assert verdict(0.0)["action"] == "rerank"
     assert verdict(1.0)["action"] == "do-not-rerank"
-    assert "signals that need no model, it scores 1.000: up 1.000" in verdict(1.0)["reasons"][1]
+    assert "against 1.000 with no model" in verdict(1.0)["reasons"][1]
 
 
 def test_a_log_in_which_no_model_ran_counts_as_it_was_served(report):
@@ -137,10 +137,11 @@ def test_learning_is_the_next_step_only_where_it_can_pay(report, words):
         return report(**inputs)["verdict"]["next_step"]
 
     run, own = dict.fromkeys(QUERIES, tuple(ids(50))), {name: {f"d{n}": 1} for n, name in enumerate(QUERIES, 1)}
-    qrels = own | {"q1": {"d2": 1}, "q3": {"d2": 1}}
-    assert "run `rerankd learn --index DIR" in words(run=run, qrels=qrels)
-    assert "3 of the 40 share a relevant document" in next_step(run=run, qrels=qrels)
-    assert "None of the 40" in next_step(run=run, qrels=qrels, queries=dict.fromkeys(["q1", "q2", "q3"], "same"))
+    assert "rerankd learn" not in words(run=run, qrels=own | {name: {"d2": 1} for name in QUERIES[:19]})
+    qrels = own | {name: {"d2": 1} for name in QUERIES[:20]}
+    assert "rerankd learn --run" in words(run=run, qrels=qrels)
+    assert "20 of the 40 judged queries share a relevant document" in next_step(run=run, qrels=qrels)
+    assert next_step(run=run, qrels=qrels, queries=dict.fromkeys(QUERIES[:20], "same")) is None
     assert next_step(run=run, qrels=dict(list(qrels.items())[:20])) is None
     assert next_step(run=run, qrels={name: {"d1": 1} for name in QUERIES}) is None
     assert next_step(run=dict.fromkeys(QUERIES, ("d1",)), qrels=qrels, corpus={"d1": "a"}) is None

@@ -1,8 +1,18 @@
 """One made-up collection for each rule."""
 
-from tests.offline.made import fused, ids, logits, swept
+import re
+import shlex
 
-QUERIES = ids(40, "q")
+import pytest
+from typer.main import get_command
+
+from rerankd.cli.main import app
+from rerankd.config.loading import load_config
+from rerankd.config.settings import Config
+from tests.offline.made import fused, ids, logits, swept, weighed
+
+# Too few for `learn` to be advised.
+QUERIES = ids(28, "q")
 
 
 def judged(*doc_ids):
@@ -23,7 +33,16 @@ def perfect(_, relevant):
 
 
 def actions(result):
-    return [one["action"] for one in (result["verdict"], *result["verdict"]["also"])]
+    """Having first checked that every setting and command in the advice exists."""
+    advice = [result["verdict"], *result["verdict"]["also"]]
+    for one in advice:
+        load_config(None, **one["settings"])
+        assert set(re.findall(r"`(\w+)(?: =.*?)?`", " ".join([one["headline"], *one["reasons"]]))) <= {
+            *Config.model_fields
+        }
+        for _, name, *words in map(shlex.split, one["commands"]):
+            get_command(app).commands[name].make_context(name, words)
+    return [one["action"] for one in advice]
 
 
 def run(depth=100):
@@ -70,7 +89,7 @@ def test_answers_just_below_the_candidates_call_for_depth(report):
 def test_an_arm_that_beats_the_fusion(report):
     records = [fused(name, [*ids(20), "right"], ["right", *ids(20)], 21) for name in QUERIES]
     result = report(records=records, qrels=judged("right"))
-    assert actions(result)[0] == "fix-first-stage" and "dense arm" in result["verdict"]["headline"]
+    assert actions(result)[0] == "fix-first-stage" and result["verdict"]["settings"] == {"arms": ["dense"]}
 
 
 def test_an_arm_is_not_preferred_if_reranking_closes_the_gap(report):
@@ -81,7 +100,7 @@ def test_an_arm_is_not_preferred_if_reranking_closes_the_gap(report):
 
 def test_a_good_reranker_keeps_the_depth_that_it_needs(report):
     qrels = judged("d5", "d90")
-    assert report(records=sweep(qrels, perfect), qrels=qrels)["verdict"]["headline"] == "Rerank the first 100 results."
+    assert report(records=sweep(qrels, perfect), qrels=qrels)["verdict"]["headline"].startswith("Keep the settings.")
 
 
 def test_depth_that_buys_nothing_is_given_up(report):
@@ -98,7 +117,8 @@ def test_a_loss_that_few_queries_cannot_prove_still_keeps_the_depth(report):
 def test_depth_that_was_measured_to_help_is_advised(report):
     qrels = judged("d15", "d15", "d45")
     verdict = report(records=sweep(qrels, perfect), qrels=qrels, depth=20)["verdict"]
-    assert verdict["headline"] == "Rerank deeper: 50 candidates, not 20."
+    assert (verdict["action"], verdict["settings"]["strong_k"]) == ("rerank-deeper", 50)
+    assert verdict["headline"].endswith("for 300 ms more.")
 
 
 def test_a_curve_still_climbing_at_its_end_calls_for_a_deeper_sweep(report):
@@ -111,11 +131,46 @@ def test_a_reranker_that_hurts_more_with_depth(report):
     verdict = report(records=sweep(qrels, lambda n, _: {f"d{2 + 2 * n}": 5.0}), qrels=qrels)["verdict"]
     reasons = " ".join(verdict["reasons"])
     assert verdict["action"] == "do-not-rerank"
-    assert "by the model's score alone, hurts" in reasons and "It hurts more with depth" in reasons
+    assert "by the model's score alone hurts" in reasons and "It hurts more the more it reads" in reasons
 
 
 def test_a_gain_that_could_be_chance_is_not_claimed(report):
     qrels = judged("d2")
     records = sweep(qrels, lambda n, relevant: {relevant: 5.0 if n < 5 else -5.0} if n < 6 else {})
     result = report(records=records, qrels=qrels)
-    assert result["ndcg_reranked"] > result["ndcg_now"] + 0.01 and actions(result) == ["judge-more"]
+    assert result["ndcg_reranked"] > result["ndcg_now"] + 0.01 and actions(result)[-1] == "judge-more"
+
+
+def test_a_shorter_shortlist_is_one_setting_with_what_it_saves(report):
+    qrels = judged("d5", "d15")
+    records = [
+        weighed(swept(name, ids(100), logits(100), logits(30, **dict.fromkeys(grades, 5.0))), {"rank": -0.1})
+        for name, grades in qrels.items()
+    ]
+    result = report(records=records, qrels=qrels)
+    assert actions(result) == ["rerank-shallower"]
+    assert result["verdict"]["headline"] == "Set `strong_k = 20`. It saves 100 ms and loses nothing."
+
+
+@pytest.mark.parametrize(
+    ("cause", "action", "words"),
+    [
+        ("model", "compare-models", "rerankd compare"),
+        ("shared", "learn", "rerankd learn"),
+        ("gaps", "judge-more", "--to-judge"),
+    ],
+)
+def test_a_small_share_of_the_headroom_leads_with_the_advice_that_fits(report, cause, action, words):
+    records, qrels = [], {}
+    for number, name in enumerate(ids(60, "q")):
+        ranked = ids(40, "d" if cause == "shared" else f"{name}-")
+        lifted = {ranked[14]: 5.0} if number < 12 else {}
+        if cause == "gaps":
+            lifted |= dict.fromkeys(ranked[10:13], 1.0)
+        scores = {doc_id: -rank / 1000 for rank, doc_id in enumerate(ranked)} | lifted
+        records.append(swept(name, ranked, strong=scores))
+        qrels[name] = dict.fromkeys(ranked[:10], 0) | {ranked[14]: 1}
+    result = report(records=records, qrels=qrels)
+    assert actions(result) == [action, "rerank-shallower"]
+    verdict = result["verdict"]
+    assert verdict["headline"].startswith("Reranking wins only 20%") and words in verdict["commands"][0]

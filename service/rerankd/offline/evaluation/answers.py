@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
@@ -52,6 +52,8 @@ class Answers:
     notes: Sequence[str]
     # The lowest grade that is relevant.
     min_grade: float = 1
+    # How many of each thing a log spans, by its name in the plural, if that is more than one.
+    versions: Mapping[str, int] = field(default_factory=dict)
 
 
 def read_judgments(path: Path, texts: Mapping[str, str] | None = None, min_grade: float | None = None) -> Judgments:
@@ -96,10 +98,14 @@ def load_records(path: Path, judgments: Judgments | None, join_hint: str = "") -
     count = 0
     fingerprints = set()
     kinds = set()
+    seen: dict[str, set[object]] = defaultdict(set)
     for record in read_records(path):
         count += 1
         recent.append(record)
         fingerprints.add(record.fingerprint)
+        for what, version in _versions(record).items():
+            if version is not None:
+                seen[what].add(version)
         kinds.add(Kind.SWEEP if record.sweep else Kind.LOG)
         if (query_id := join.query_id(record)) is not None:
             joined[record.fingerprint, query_id].append(record)
@@ -118,19 +124,28 @@ def load_records(path: Path, judgments: Judgments | None, join_hint: str = "") -
     # Scores under different fingerprints do not compare.
     newest = max([rows[-1] for rows in joined.values()] or recent, key=lambda one: one.time_unix_s).fingerprint
     if len(fingerprints) > 1:
-        notes.append(f"The log has {len(fingerprints)} fingerprints. Only the newest in use here, {newest}, counts.")
+        notes.append("The models or the kind of index changed during the log. Only requests with the newest count.")
     if count > len(recent):
         notes.append(f"Figures that need no judgments are from the last {len(recent):,} of {count:,} records.")
     records = [record for record in recent if record.fingerprint == newest]
+    versions = {what: len(found) for what, found in seen.items() if len(found) > 1}
     if judgments is None:
-        return Answers(path, kind, (), records, notes)
+        return Answers(path, kind, (), records, notes, versions=versions)
     cases = [
         case_of(record, name, grades)
         for name, grades in judgments.grades.items()
         for record in joined.get((newest, name), ())
     ]
     notes = [*judgments.notes, *_join_notes(path, kind, cases, count, judgments), *notes]
-    return Answers(path, kind, cases, records, notes, judgments.min_grade)
+    return Answers(path, kind, cases, records, notes, judgments.min_grade, versions)
+
+
+def _versions(record: Record) -> dict[str, object]:
+    return {
+        "generations of the index": record.generation,
+        "configs": (record.fingerprint, record.experiment, record.variant),
+        "versions of what was learned": record.memory_version,
+    }
 
 
 def unlike_ids(source: Answers) -> str | None:
@@ -178,7 +193,7 @@ def _join_notes(path: Path, kind: Kind, cases: Sequence[Case], count: int, judgm
         f" {judged:,} judged queries, and only those queries count. Repeats of a query are averaged."
     ]
     if any(case.record and not case.record.ranked for case in cases):
-        notes.append("Some Rerank calls gave their documents in no order, so `now` is no ranking for those.")
+        notes.append("Some Rerank calls gave their documents in no order, so the score before reranking means little.")
     return notes
 
 

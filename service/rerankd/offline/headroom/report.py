@@ -1,9 +1,10 @@
 """The whole of what headroom finds: its sections in their order, and the JSON that they make."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rerankd.offline.evaluation.answers import Kind
 from rerankd.offline.evaluation.cases import Cases
+from rerankd.offline.headroom.advice import Advice
 from rerankd.offline.headroom.sections import (
     baseline,
     cascade,
@@ -23,8 +24,8 @@ from rerankd.offline.headroom.sections import (
 )
 from rerankd.offline.headroom.study import Study
 from rerankd.offline.headroom.trials import Trials
-from rerankd.offline.headroom.verdict import Verdict, decide
-from rerankd.offline.reports.report import Report
+from rerankd.offline.headroom.verdict import decide
+from rerankd.offline.reports.report import Report, Section
 from rerankd.offline.reports.words import counted
 
 # Keys may be added; any other change needs a new version.
@@ -73,16 +74,26 @@ def analyse(study: Study, earlier: baseline.Earlier | None, examples: int) -> He
         "top_n": top_n.section(study),
     }
     no_verdict = _nothing_relevant(main.cases) if main else _NO_JUDGMENTS
-    verdict = decide(main, study.arms, missed) if main and missed and not no_verdict else None
+    verdict = decide(study, main, missed) if main and missed and not no_verdict else None
 
+    # What a flag asked for is shown, and the rest is there for those who want the evidence.
+    asked = {"baseline", "against_full_depth", *(["clicks"] if options.events else [])}
+    details = [replace(one, folded=key not in asked) for key, one in sections.items() if one]
+    details = sorted((one for one in details if one.sentences or one.tables), key=lambda one: one.folded)
+    loss = baseline.conclusion(changes) if changes and changes.lost else None
+    advice = [verdict, *verdict.also] if verdict else []
+    lead = None if loss else verdict
     queries = f", {counted(len(per_query), 'judged query', 'judged queries')}" if main else ""
     report = Report(
-        title="What reranking can buy",
-        subject=f"{source.path} (a {source.kind.replace('-', ' ')}){queries}, depth {study.depth:,}",
-        headline=f"Verdict: {verdict.headline}" if verdict else no_verdict or "",
-        sentences=_advice(verdict) if verdict else (),
+        title="Where search loses quality",
+        subject=f"{source.path} (a {source.kind.replace('-', ' ')}){queries}",
+        headline=loss or (verdict.headline if verdict else no_verdict or ""),
+        passed=False if loss else None,
+        sentences=lead.reasons if lead else traffic.summary(source.records) if source.kind is Kind.LOG else (),
+        commands=lead.commands if lead else (),
+        plots=[ceiling.summary_plot(main)] if main and verdict else (),
         notes=[*(verdict.cautions if verdict else ()), *study.notes],
-        sections=[one for one in sections.values() if one and (one.sentences or one.tables)],
+        sections=[*(_also(one) for one in advice if one is not lead), *details],
     )
     figures = {
         "format_version": FORMAT_VERSION,
@@ -103,7 +114,7 @@ def analyse(study: Study, earlier: baseline.Earlier | None, examples: int) -> He
         **{key: section.figures if section else None for key, section in sections.items()},
         "per_query": per_query or None,
     }
-    return HeadroomResult(report, figures, baseline.conclusion(changes) if changes and changes.lost else None)
+    return HeadroomResult(report, figures, loss)
 
 
 def _headline_figures(main: Trials | None) -> dict[str, float | None]:
@@ -153,8 +164,5 @@ def _nothing_relevant(cases: Cases) -> str | None:
     )
 
 
-def _advice(verdict: Verdict) -> list[str]:
-    sentences = [*verdict.reasons, *(" ".join(["Also:", one.headline, *one.reasons]) for one in verdict.also)]
-    if verdict.next_step:
-        sentences.append(f"Next: {verdict.next_step}")
-    return sentences
+def _also(advice: Advice) -> Section:
+    return Section("Also", [advice.headline, *advice.reasons], commands=advice.commands)

@@ -23,8 +23,7 @@ def rule_name(ranker: Ranker) -> str:
 
 
 def rule_in_words(ranker: Ranker) -> str:
-    if has_signals(ranker):
-        return "weighed with all the other signals"
+    """Of one that has a shorthand."""
     if ranker == PLAIN:
         return "sorted by score alone"
-    return f"mixed with the first stage's order (prior weight {shorthand(ranker):g})"
+    return "mixed with the earlier order"

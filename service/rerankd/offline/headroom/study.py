@@ -1,5 +1,6 @@
 """Gathers everything that the sections draw on. All of the report's reading is done here."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +9,15 @@ from rerankd.common.errors import InputError
 from rerankd.index.embedded.opening import Index
 from rerankd.inputs.queries import read_queries
 from rerankd.inputs.table import find_table
-from rerankd.offline.evaluation.answers import Answers, Kind, load_records, load_run, read_judgments, unlike_ids
+from rerankd.offline.evaluation.answers import (
+    Answers,
+    Judgments,
+    Kind,
+    load_records,
+    load_run,
+    read_judgments,
+    unlike_ids,
+)
 from rerankd.offline.evaluation.cases import Case, Cases, under_weights
 from rerankd.offline.evaluation.measures import CUTOFF
 from rerankd.offline.evaluation.passages import KnownPassages, from_corpus, from_index
@@ -35,6 +44,9 @@ class StudyFlags:
     events: Sequence[Path]
     queries: Path | None
     index: Index | None
+    # Where it was opened from, for the commands that the report gives.
+    index_path: Path | None
+    config: Path | None
     corpus: Path | None
     sweep: Path | None
     depth: int | None
@@ -66,6 +78,7 @@ class Study:
     source: Answers
     depth: int
     notes: Sequence[str]
+    judgments: Judgments | None = None
     # A sweep to compare a request log with.
     full_depth: Answers | None = None
     feedback: LoggedFeedback | None = None
@@ -85,13 +98,22 @@ class Study:
 
 
 def gather(options: StudyFlags) -> Study:
-    source, *others = _sources(options)
+    if bool(options.runs) == bool(options.records):
+        raise InputError("give either --run RUN or --records RECORDS")
+    if options.queries is None and options.corpus and options.corpus.is_dir():
+        options = replace(options, queries=find_table(options.corpus, "queries"))
+    judgments = None
+    if options.qrels:
+        texts = read_queries(options.queries) if options.queries else {}
+        judgments = read_judgments(options.qrels, texts, options.min_grade)
+    source, *others = _joined(options, judgments) if judgments else _without_judgments(options)
     full_depth = load_records(options.sweep, None) if options.sweep else None
     if full_depth and (source.kind, full_depth.kind) != (Kind.LOG, Kind.SWEEP):
         raise InputError("--sweep compares a request log, given as --records, with a sweep of the same queries")
     depth, notes = _depth(source, others, options.depth)
     notes = [*source.notes, *notes, *(note for other in others for note in other.notes)]
     notes = [*filter(None, map(unlike_ids, (source, *others))), *dict.fromkeys(notes)]
+    notes = [*_changes(source), *notes]
     notes += _own_documents(source, options)
     feedback = _feedback(options, [one.path for one in (source, *others) if one.kind is not Kind.LOG])
     if len(options.records) > 1 and not options.qrels:
@@ -109,6 +131,7 @@ def gather(options: StudyFlags) -> Study:
     study = replace(
         study,
         notes=[*notes, *(_beyond_depth(main) if options.qrels else ())],
+        judgments=judgments,
         main=main,
         arms=arms,
         others=[
@@ -121,23 +144,15 @@ def gather(options: StudyFlags) -> Study:
     return replace(study, texts=from_corpus(options.corpus, _wanted(study))) if options.corpus else study
 
 
-def _sources(options: StudyFlags) -> list[Answers]:
-    if bool(options.runs) == bool(options.records):
-        raise InputError("give either --run RUN or --records RECORDS")
-    queries = options.queries
-    if queries is None and options.corpus and options.corpus.is_dir():
-        queries = find_table(options.corpus, "queries")
-    if options.qrels is None:
-        return _without_judgments(options, queries)
-    judgments = read_judgments(options.qrels, read_queries(queries) if queries else {}, options.min_grade)
+def _joined(options: StudyFlags, judgments: Judgments) -> list[Answers]:
     runs = [load_run(path, judgments, max(DEEPEST, options.depth or 0), options.own_documents) for path in options.runs]
-    hint = "" if queries else "; to join by the queries' texts, give --queries FILE"
+    hint = "" if options.queries else "; to join by the queries' texts, give --queries FILE"
     return runs or [load_records(path, judgments, hint) for path in options.records]
 
 
-def _without_judgments(options: StudyFlags, queries: Path | None) -> list[Answers]:
+def _without_judgments(options: StudyFlags) -> list[Answers]:
     if options.runs and options.to_judge:
-        texts = read_queries(queries) if queries else {}
+        texts = read_queries(options.queries) if options.queries else {}
         return [unjudged_run(path, texts, max(DEEPEST, options.depth or 0)) for path in options.runs]
     source = load_records(options.records[0], None) if options.records else None
     if source is None or (source.kind is Kind.SWEEP and len(options.records) > 1):
@@ -175,6 +190,15 @@ def _depth(source: Answers, others: Sequence[Answers], asked: int | None) -> tup
     return asked, []
 
 
+def _changes(source: Answers) -> Iterator[str]:
+    if source.kind is Kind.LOG and source.versions:
+        spans = " and ".join(f"{count:,} {what}" for what, count in source.versions.items())
+        yield (
+            f"This log spans {spans}, and this report does not compare them. To see what changed and when, run"
+            f" `rerankd traffic --records {shlex.quote(str(source.path))}`."
+        )
+
+
 def _own_documents(source: Answers, options: StudyFlags) -> list[str]:
     """In some collections, such as ArguAna and Quora, the queries are documents too."""
     count = sum(case.query_id in case.ranked[:1] and case.query_id not in case.gainful() for case in source.cases)
@@ -192,8 +216,8 @@ def _own_documents(source: Answers, options: StudyFlags) -> list[str]:
 def _beyond_depth(main: Trials) -> Iterator[str]:
     if main.no_model and main.depth < main.candidate_count:
         yield (
-            f"The signals pick from all {main.candidate_count:,} recorded candidates, so reranking can score above the"
-            f" oracle of the first {main.depth:,}."
+            f"Reranking draws on all {main.candidate_count:,} recorded results, so it can score above a perfect order"
+            f" of the first {main.depth:,}."
         )
 
 

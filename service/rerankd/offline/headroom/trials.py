@@ -65,7 +65,8 @@ class Trials:
         self.recall: Values = cases.recall(cases.top(depth))
         self.hit_rate: Values = cases.hit_rate(cases.top(depth))
         self._records = [case.record for case in cases.rows if case.record]
-        self.ranker = ranker or mode([ranker_of(record) for record in self._records] or [PLAIN])
+        self.recorded_ranker = mode([ranker_of(record) for record in self._records] or [PLAIN])
+        self.ranker = ranker or self.recorded_ranker
         self.candidate_count = max(len(case.candidates) for case in cases.rows)
         # The usual target. A record's own is cut down to the candidates that it had.
         self.target = Plan(*mode([(one.target.cheap_k, one.target.strong_k) for one in self._records] or [(0, 0)]))
@@ -78,6 +79,21 @@ class Trials:
         deepest = self.candidate_count
         swept = {record.sweep.strong_depth for record in self._records if record.sweep}
         return sorted(one for one in {*cheap_depths(deepest), *swept, self.depth} if 0 < one <= deepest)
+
+    @property
+    def searches(self) -> bool:
+        """Whether the candidates were rerankd's own, and not another engine's."""
+        return any(record.call == "search" for record in self._records)
+
+    @property
+    def retrieve_k(self) -> int:
+        """What was asked for, which a small index may not have had."""
+        return mode([record.retrieve_k or self.candidate_count for record in self._records] or [self.depth])
+
+    @property
+    def read_further(self) -> bool:
+        """Whether the strong model read several passages of any document."""
+        return any(one.strong and one.strong.passage is not None for row in self.cases.rows for one in row.candidates)
 
     @cached_property
     def boosts(self) -> list[str]:

@@ -1,76 +1,77 @@
-"""What to do next, in plain words. docs/how-to/headroom.md states these rules."""
+"""The largest finding and the change to make, then the lesser ones. docs/how-to/headroom.md states these rules."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
-from rerankd.offline.evaluation.statistics import paired
-from rerankd.offline.headroom.choice import WORTHWHILE, BestSetting, Option, better_arm, choose, is_real
-from rerankd.offline.headroom.rules import PLAIN
-from rerankd.offline.headroom.sections.memory import has_memory, own_entry_count, returning_count
+from rerankd.offline.headroom import commands, depth_advice
+from rerankd.offline.headroom.advice import Advice, Remedy
+from rerankd.offline.headroom.choice import BestSetting, Option, better_arm, choose, is_real
+from rerankd.offline.headroom.sections import reranking
+from rerankd.offline.headroom.sections.memory import has_memory, own_entry_count, sharing_count
 from rerankd.offline.headroom.sections.misses import Cause, Misses
-from rerankd.offline.headroom.sections.quality import depth_curves, depth_gain
 from rerankd.offline.headroom.sections.recall import steps_of
-from rerankd.offline.headroom.sections.reranking import OUT_OF_DOMAIN, assumed_gains, with_cost, without_model
 from rerankd.offline.headroom.sections.trust import MANY_UNJUDGED, unjudged_top_10
+from rerankd.offline.headroom.settings import in_words
+from rerankd.offline.headroom.study import Study
 from rerankd.offline.headroom.trials import Trials
-from rerankd.offline.reports.words import change, counted, share
+from rerankd.offline.reports.words import change, counted, interval, shortened
 
 _FEW_QUERIES = 30
 # The share of queries that ingestion may lose before it comes first whatever else is wrong.
 _MANY_LOST = 0.1
 # Below this, missing documents are not the main problem even if the order is perfect.
 _PRESENCE_MATTERS = 0.05
-# With less than this left to gain, learning is not the next step.
-_ROOM_TO_LEARN = 0.05
+# With less than this left to gain, neither learning nor another model is the next step.
+_ROOM_LEFT = 0.05
+# Of the headroom. It is the least that the report assumes of a reranker that it has not seen.
+_SMALL_SHARE = reranking.ASSUMED_RATES[0]
+# Of the judged queries, those that must share a relevant document for `learn` to be advised.
+_MANY_SHARING = 0.5
+# Reranking may add this much to the unjudged share of the top 10 before its score is in doubt.
+_MORE_UNJUDGED = 0.1
 
 
-class Remedy(StrEnum):
-    FIX_INGESTION = "fix-ingestion"
-    FIX_FIRST_STAGE = "fix-first-stage"
-    RERANK = "rerank"
-    RERANK_DEEPER = "rerank-deeper"
-    RERANK_SHALLOWER = "rerank-shallower"
-    DO_NOT_RERANK = "do-not-rerank"
-    TRY_RERANKING = "try-reranking"
-    JUDGE_MORE = "judge-more"
-
-
-@dataclass(frozen=True, slots=True)
-class Advice:
-    action: Remedy
-    headline: str
-    reasons: Sequence[str]
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Verdict(Advice):
     # What else holds, in order of importance.
     also: Sequence[Advice]
     cautions: Sequence[str]
     choice: BestSetting | None
-    # A command to run, and why.
+    # Why to run `learn`, and how, if that is among the advice.
     next_step: str | None
 
 
-def decide(main: Trials, arms: Sequence[Trials], misses: Misses) -> Verdict:
+def decide(study: Study, main: Trials, misses: Misses) -> Verdict:
     choice = choose(main)
-    first, *rest = _in_order(main, misses, choice, better_arm(main, arms, choice))
-    standing = (
-        f"Before reranking, the top 10 scores {main.now.mean():.3f} out of 1 (nDCG@10). A perfect reordering of"
-        f" the first {counted(main.depth, 'result')} would score {main.oracle.mean():.3f}."
+    first, *rest = advice = _in_order(study, main, misses, choice)
+    learning = next((one for one in advice if one.action is Remedy.LEARN), None)
+    return Verdict(
+        first.action,
+        first.headline,
+        [_standing(main), *first.reasons],
+        first.settings,
+        first.commands,
+        also=rest,
+        cautions=list(_cautions(main)),
+        choice=choice,
+        next_step=f"{learning.reasons[-1]} Run `{learning.commands[0]}`." if learning else None,
     )
-    reasons = [standing]
-    if free := without_model(main):
-        reasons.append(f"Ordered by the signals that need no model, it scores {free.ndcg:.3f}: {change(free.gain)}.")
-    next_step = None if first.action is Remedy.FIX_INGESTION else _learning(main)
-    cautions = list(_cautions(main))
-    return Verdict(first.action, first.headline, [*reasons, *first.reasons], rest, cautions, choice, next_step)
 
 
-def _in_order(main: Trials, misses: Misses, choice: BestSetting | None, arm: Option | None) -> list[Advice]:
+def _standing(main: Trials) -> str:
+    row = reranking.headline(main)
+    after = f", and {row.ndcg:.3f} after it" if row else ""
+    share_won = row.share_won.mean if row and row.share_won else 0.0
+    won = f", so reranking wins {share_won:.0%} of the gap" if 0 < share_won <= 1 else ""
+    return (
+        f"The top 10 scores {main.now.mean():.3f} out of 1 (nDCG@10) before reranking{after}. A perfect order of the"
+        f" first {counted(main.depth, 'result')} would score {main.oracle.mean():.3f}{won}."
+    )
+
+
+def _in_order(study: Study, main: Trials, misses: Misses, choice: BestSetting | None) -> list[Advice]:
     """The advice on reranking is always there. A fault upstream goes before it if it matters more, else after."""
-    ordering = _measured(main, choice) if choice else _projected(main)
+    depth = depth_advice.measured(study, main, choice) if choice else depth_advice.projected(study, main)
     presence_leads = main.presence_loss.mean() > max(main.headroom.mean(), _PRESENCE_MATTERS)
     before: list[Advice] = []
     after: list[Advice] = []
@@ -81,128 +82,136 @@ def _in_order(main: Trials, misses: Misses, choice: BestSetting | None, arm: Opt
     if lost:
         answerable = misses.count - misses.of(Cause.NOTHING_RELEVANT)
         leads = lost >= _MANY_LOST * misses.query_count or (presence_leads and 2 * lost >= answerable)
-        (before if leads else after).append(_ingestion(misses))
+        (before if leads else after).append(_ingestion(study, misses))
+    # What is learned from an index that lacks the answers would have to be learned again.
+    learning = None if before else _learning(study, main)
     if presence_leads and not before:
         # Deeper candidates are only worth having if a reranker can bring them up.
-        may_go_deeper = choice is None or ordering.action in (Remedy.RERANK, Remedy.RERANK_DEEPER)
-        before.append(_presence(main, misses, may_go_deeper))
-    if arm:
+        may_go_deeper = choice is None or depth.action in (Remedy.RERANK, Remedy.RERANK_DEEPER)
+        before.append(_presence(study, main, misses, may_go_deeper))
+    if arm := better_arm(main, study.arms, choice):
         reranked = choice.best.gain.mean if choice and is_real(choice.best.gain) else 0.0
-        reason = f"In place of the fusion, {arm.description} scores {arm.ndcg:.3f}: {change(arm.gain)}."
-        advice = Advice(Remedy.FIX_FIRST_STAGE, f"Fix the first stage: give the {arm.name} more weight.", [reason])
-        (before if arm.gain.mean > reranked else after).append(advice)
-    return [*before, ordering, *after]
+        (before if arm.gain.mean > reranked else after).append(_one_arm(arm))
+    if small := _small_share(study, main, choice, learning) if choice else None:
+        before.append(small)
+    if learning and not (small and small.action is Remedy.LEARN):
+        after.append(learning)
+    return [*before, depth, *after]
 
 
-def _ingestion(misses: Misses) -> Advice:
-    reasons = []
+def _ingestion(study: Study, misses: Misses) -> Advice:
     total = misses.query_count
-    if absent := misses.of(Cause.NOT_IN_INDEX):
-        reasons.append(f"For {absent:,} of the {total:,} queries, no relevant document is in the index at all.")
-    if misses.length_matters:
-        reasons.append(
-            f"For {misses.of(Cause.TOO_LONG):,} of the {total:,} queries, the answer was missed and is longer than the"
-            " search model reads. Split long documents into passages."
+    absent = misses.of(Cause.NOT_IN_INDEX)
+    long = misses.of(Cause.TOO_LONG) if misses.length_matters else 0
+    findings = []
+    if absent:
+        example = next(one for one in misses.buckets if one.cause is Cause.NOT_IN_INDEX).queries[0].doc_id
+        findings.append(
+            f"For {absent:,} of the {total:,} queries, no relevant document is in the index. Add the missing ones,"
+            f' such as "{shortened(example or "", 60)}", or correct their ids in the judgments.'
         )
-    return Advice(Remedy.FIX_INGESTION, "Fix ingestion: search cannot see some of the answers.", reasons)
+    if long:
+        split = (
+            f"For {long:,} of the {total:,} queries, the answer was missed and is longer than the search model reads."
+            " Split long documents into passages, with `rerankd index --chunking`."
+        )
+        findings.insert(0 if long > absent else 1, split)
+    again = commands.other_index(study, "--chunking") if long else []
+    return Advice(Remedy.FIX_INGESTION, findings[0], findings[1:], commands=again)
 
 
-def _presence(main: Trials, misses: Misses, may_go_deeper: bool) -> Advice:
-    reason = (
-        f"Relevant documents that are not among them cost {main.presence_loss.mean():.3f}, and bad order costs"
-        f" {main.headroom.mean():.3f}."
-    )
+def _presence(study: Study, main: Trials, misses: Misses, may_go_deeper: bool) -> Advice:
+    finding = f"Many answers are not among the first {counted(main.depth, 'result')}, where reranking could reach them."
+    reason = f"That costs {main.presence_loss.mean():.3f}, and bad order costs {main.headroom.mean():.3f}."
     if misses.count:
         reason += f" Nothing relevant is found for {misses.count:,} of the {misses.query_count:,} queries."
     enough = main.oracle.mean() + main.presence_loss.mean() / 2
     step = next((step for step in steps_of(main, {}) if step.ndcg_oracle >= enough), None)
     if step and may_go_deeper:
-        more = f"A perfect reordering of the first {step.depth:,} would score {step.ndcg_oracle:.3f}."
-        return Advice(Remedy.RERANK_DEEPER, "Rerank deeper: many answers lie below the candidates.", [reason, more])
-    return Advice(
-        Remedy.FIX_FIRST_STAGE, "Fix the first stage: a reranker cannot bring up what was not found.", [reason]
-    )
-
-
-def _projected(main: Trials) -> Advice:
-    low, high = assumed_gains(main)
-    if low < WORTHWHILE:
-        reason = f"Even a perfect reranker would add only {main.headroom.mean():.3f} at this depth."
-        return Advice(Remedy.DO_NOT_RERANK, "Don't rerank these candidates: there is little to gain.", [reason])
-    guess = f"A real reranker might add {low:.3f} to {high:.3f}. That is an assumption: `rerankd sweep` measures it."
-    return Advice(Remedy.TRY_RERANKING, "Try a reranker: answers are found but ranked too low.", [guess, OUT_OF_DOMAIN])
-
-
-def _measured(main: Trials, choice: BestSetting) -> Advice:
-    best = choice.best
-    which = f"Of {choice.settings_tried} settings tried, the pick" if choice.settings_tried > 1 else "The only setting"
-    against = f", against {main.free.mean():.3f} with no model" if main.no_model else ""
-    reasons = [f"{which} is {best.description}. It scores {best.ndcg:.3f}{against}: {change(best.gain)}."]
-    reasons += _harm(main)
-    if is_real(best.gain):
-        action, words, why = _depth(main, choice)
-        return Advice(action, words, [*reasons, *why])
-    if main.headline and (main.headline[1].ndcg - main.free).mean() >= WORTHWHILE:
-        return Advice(
-            Remedy.JUDGE_MORE, "Judge more queries: reranking may help, but these are too few to tell.", reasons
+        more = (
+            f"A perfect order of the first {step.depth:,} would score {step.ndcg_oracle:.3f}. `rerankd sweep` measures"
+            " how much of that a reranker wins, and in what time."
         )
-    return Advice(Remedy.DO_NOT_RERANK, "Don't rerank with these models: no setting clearly helps.", reasons)
+        settings = {"retrieve_k": step.depth} if main.searches else {}
+        remedy = in_words(settings) if settings else f"Have your search engine return {step.depth:,} to rerank."
+        again = commands.sweep(study, depth=step.depth)
+        return Advice(Remedy.RERANK_DEEPER, f"{finding} {remedy}", [reason, more], settings, again)
+    if main.searches:
+        remedy = "Try another model for search, with `rerankd index --embedding-model`."
+        again = commands.other_index(study, "--embedding-model", commands.other_embedder(study))
+    else:
+        remedy = "See whether search by both words and meaning finds more, with `rerankd index`."
+        again = commands.other_index(study)
+    return Advice(Remedy.FIX_FIRST_STAGE, f"{finding} {remedy}", [reason], commands=again)
 
 
-def _depth(main: Trials, choice: BestSetting) -> tuple[Remedy, str, list[str]]:
-    current = choice.current
-    standing = f"Depth {current.depth} scores {with_cost(current.ndcg, current.cost_ms)}"
-    if other := choice.deeper or choice.shallower:
-        why = f"{standing}, and depth {other.depth} scores {with_cost(other.ndcg, other.cost_ms)}"
-        action, way = (Remedy.RERANK_DEEPER, "deeper") if choice.deeper else (Remedy.RERANK_SHALLOWER, "shallower")
-        words = f"Rerank {way}: {other.depth} candidates, not {current.depth}."
-        return action, words, [f"{why}: {change(other.gain)}."]
-    if (doubling := choice.last_doubling) and is_real(doubling) and main.presence_loss.mean() >= WORTHWHILE:
-        why = f"The last doubling of depth still helped: {change(doubling)}. Sweep deeper to see where that ends."
-        return Remedy.RERANK_DEEPER, f"Rerank, and try more than {current.depth} candidates.", [why]
-    why = f"{standing}. No other is clearly better, or surely as good for less."
-    return Remedy.RERANK, f"Rerank the first {current.depth} results.", [why]
-
-
-def _harm(main: Trials) -> Iterator[str]:
-    if not (plain := next((curve for curve in depth_curves(main) if curve.ranker == PLAIN), None)):
-        return
-    first = plain.points[0]
-    last = plain.points[-1]
-    gain = paired(last.ndcg, main.now)
-    if gain.mean > -WORTHWHILE:
-        return
-    yield (
-        f"Plain reranking, by the model's score alone, {'hurts' if gain.significant else 'seems to hurt'}. At"
-        f" depth {last.depth} it scores {last.ndcg.mean():.3f}: {change(gain)}."
+def _one_arm(arm: Option) -> Advice:
+    headline = (
+        f"Searching by {arm.description} alone beats searching by both words and meaning. {in_words(arm.settings)}"
+        f" It raises the score by {arm.gain.mean:.3f}."
     )
-    if (trend := depth_gain(plain)) and trend.significant and trend.mean < 0:
-        yield f"It hurts more with depth. From depth {first.depth} to {last.depth} it goes {change(trend)}."
+    return Advice(Remedy.FIX_FIRST_STAGE, headline, [f"It scores {arm.ndcg:.3f}: {change(arm.gain)}."], arm.settings)
 
 
-def _learning(main: Trials) -> str | None:
-    """Unless the records already come from a memory, or there are too few queries to learn from, or little to gain."""
-    total = len(main.cases.query_ids)
-    reached = max([main.now.mean(), *(point.ndcg.mean() for point in main.orders.values())])
-    left = main.cases.attainable().mean() - reached
-    if has_memory(main.cases) or total < _FEW_QUERIES or left < _ROOM_TO_LEARN:
+def _small_share(study: Study, main: Trials, choice: BestSetting, learning: Advice | None) -> Advice | None:
+    """When most of the headroom is left whatever the setting, that matters more than the choice of one."""
+    row = reranking.headline(main)
+    now, oracle = main.now.mean(), main.oracle.mean()
+    if row is None or (won := row.share_won) is None or won.mean >= _SMALL_SHARE:
         return None
-    returning = returning_count(main.cases)
-    shared = f"{returning:,} of the {total:,} share" if returning else f"None of the {total:,} shares"
-    return (
-        "Before you tune or fine-tune, run `rerankd learn --index DIR --queries FILE --qrels FILE --budget-ms N --out"
-        " DIR`. It fits the weights and the depth to your judged queries, and builds a memory of them."
-        f" {shared} a relevant document with another query, which is where a memory can help."
+    if oracle - choice.best.ndcg < _ROOM_LEFT or choice.best.ndcg - now >= _SMALL_SHARE * (oracle - now):
+        return None
+    if len(main.cases.query_ids) < _FEW_QUERIES and (won.high is None or won.high >= _SMALL_SHARE):
+        return None
+
+    finding = f"Reranking wins {f'only {won.mean:.0%}' if won.mean >= 0.005 else 'none'} of what a perfect order would."
+    reasons = [] if won.high is None else [f"Allowing for chance, that share is {interval(won, '.0%')}."]
+    unjudged = unjudged_top_10(main)
+    if unjudged[row.name] > unjudged["first stage"] + _MORE_UNJUDGED:
+        reasons.append(
+            f"Nobody has judged {unjudged[row.name]:.0%} of the reranked top 10, against"
+            f" {unjudged['first stage']:.0%} before reranking, and all of those count as wrong."
+        )
+        headline = f"{finding} That may be too low, so first judge what it brings up, with `--to-judge`."
+        return Advice(Remedy.JUDGE_MORE, headline, reasons, commands=commands.to_judge(study))
+    if learning:
+        headline = f"{finding} Teach it from your judgments, with `rerankd learn`."
+        return Advice(Remedy.LEARN, headline, [*reasons, *learning.reasons], commands=learning.commands)
+    reasons.append(
+        f"No setting that was measured scores above {choice.best.ndcg:.3f}. No model wins it all, but if"
+        " another does better in your time budget, set it as `strong_model`."
     )
+    headline = f"{finding} Try other reranking models, with `rerankd compare`."
+    return Advice(Remedy.COMPARE_MODELS, headline, reasons, commands=commands.compare(study))
+
+
+def _learning(study: Study, main: Trials) -> Advice | None:
+    """Only where there is no memory yet, something to gain, and enough queries that lead to the same documents."""
+    assert study.judgments
+    total = len(study.judgments.grades)
+    reached = max([main.now.mean(), *(point.ndcg.mean() for point in main.orders.values())])
+    if has_memory(main.cases) or total < _FEW_QUERIES or main.cases.attainable().mean() - reached < _ROOM_LEFT:
+        return None
+    if (sharing := sharing_count(study.judgments, main.cases)) < _MANY_SHARING * total:
+        return None
+    reason = (
+        f"{sharing:,} of the {total:,} judged queries share a relevant document with another, so remembering past"
+        " answers is likely to help new queries."
+    )
+    headline = "Teach the ranking from your judgments, with `rerankd learn`."
+    return Advice(Remedy.LEARN, headline, [reason], commands=[commands.learn(study)])
 
 
 def _cautions(main: Trials) -> Iterator[str]:
     if has_memory(main.cases) and (own_count := own_entry_count(main.cases)):
         yield (
-            f"The memory seems to hold {own_count:,} of the judged queries themselves, so these figures"
-            " are too high for new queries. See Signals."
+            f"The server seems to have learned from {own_count:,} of the judged queries themselves, so these figures"
+            " are too high for new queries. `rerankd sweep` measures without that advantage."
         )
     if (total := len(main.cases.query_ids)) < _FEW_QUERIES:
         yield f"With {counted(total, 'judged query', 'judged queries')}, only a large gain shows."
     if (unjudged := max(unjudged_top_10(main).values())) > MANY_UNJUDGED:
-        yield f"Up to {share(unjudged)} of the top 10 was never judged, and counts as wrong. See Trust."
+        yield (
+            f"Up to {unjudged:.0%} of the top 10 was never judged, and counts as wrong. `--to-judge FILE` lists those"
+            " results for grading."
+        )

@@ -146,11 +146,12 @@ def _label(drawn: DrawnAxis, axis: Axis) -> None:
     if axis.percent:
         drawn.set_major_formatter(PercentFormatter(1))
     if axis.time:
-        locator = AutoDateLocator(UTC, minticks=3, maxticks=9)
+        locator = AutoDateLocator(UTC, minticks=3, maxticks=9)  # type: ignore[no-untyped-call]
         drawn.set_major_locator(locator)
-        drawn.set_major_formatter(
-            ConciseDateFormatter(locator, UTC, _DATE_FORMATS, zero_formats=_FIRST_FORMATS, show_offset=False)
+        dates = ConciseDateFormatter(  # type: ignore[no-untyped-call]
+            locator, UTC, _DATE_FORMATS, zero_formats=_FIRST_FORMATS, show_offset=False
         )
+        drawn.set_major_formatter(dates)
     if axis.ticks:
         drawn.set_ticks([_at(axis, tick) for tick in axis.ticks])
 

@@ -44,5 +44,8 @@ class Report:
     passed: bool | None = None
     # What backs the headline, or follows from it.
     sentences: Sequence[str] = ()
+    # As in a section.
+    commands: Sequence[str] = ()
+    plots: Sequence[Plot] = ()
     notes: Sequence[str] = ()
     sections: Sequence[Section] = ()

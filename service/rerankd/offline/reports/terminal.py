@@ -1,5 +1,7 @@
 """A report on stdout, where a user's text must stay text."""
 
+from collections.abc import Sequence
+
 import rich.table
 from rich import box
 from rich.console import Console
@@ -24,6 +26,7 @@ def show(report: Report, unfold: bool = False) -> None:
     console.print(headline)
     for sentence in report.sentences:
         console.print(_text(sentence))
+    _show_commands(console, report.commands)
     for note in report.notes:
         console.print(_text(f"Note: {note}", "yellow"))
     sections = [section for section in report.sections if unfold or not section.folded]
@@ -50,10 +53,14 @@ def _show_section(console: Console, section: Section) -> None:
         console.print(_grid(table))
         if table.note:
             console.print(_text(table.note, "dim"))
-    for command in section.commands:
-        console.print(_text(f"  {command}"), soft_wrap=True)
+    _show_commands(console, section.commands)
     for warning in section.warnings:
         console.print(_text(f"Warning: {warning}", "yellow"))
+
+
+def _show_commands(console: Console, commands: Sequence[str]) -> None:
+    for command in commands:
+        console.print(_text(f"  {command}"), soft_wrap=True)
 
 
 def _grid(table: Table) -> rich.table.Table:

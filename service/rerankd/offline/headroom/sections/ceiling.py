@@ -2,11 +2,19 @@
 
 from rerankd.offline.evaluation.statistics import estimate, proportion
 from rerankd.offline.headroom.trials import Trials
-from rerankd.offline.reports.plots import Plot
+from rerankd.offline.reports.plots import BLUE, Axis, Bars, Panel, Plot
 from rerankd.offline.reports.report import Section, Table
 from rerankd.offline.reports.words import interval
 
 _AT_HIT_RATE = 0.02
+
+
+def summary_plot(trials: Trials) -> Plot:
+    reranked = {"after reranking": trials.headline[1].ndcg} if trials.headline else {}
+    scores = {"before reranking": trials.now, **reranked, "in a perfect order": trials.oracle}
+    bars = Bars("", [float(one.mean()) for one in scores.values()], BLUE)
+    panel = Panel(Axis("score of the top 10 (nDCG@10)", 0, 1), Axis(rows=list(scores)), bars=[bars])
+    return Plot(f"A perfect order of the first {trials.depth:,} results is the most that reranking could do.", [panel])
 
 
 def section(trials: Trials, plot: Plot) -> Section:

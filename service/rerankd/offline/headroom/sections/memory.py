@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from rerankd.inputs.queries import plain
+from rerankd.offline.evaluation.answers import Judgments
 from rerankd.offline.evaluation.cases import Case, Cases, under_weights
 from rerankd.offline.evaluation.statistics import paired
 from rerankd.offline.headroom.trials import Trials
@@ -83,11 +84,13 @@ def own_entry_count(cases: Cases) -> int | None:
     return len(own) if logged else None
 
 
-def returning_count(cases: Cases) -> int:
-    """How many queries share a relevant document with a query of another text. A memory can help only those."""
-    latest = {case.query_id: case for case in cases.rows}.values()
-    pairs = {
-        (plain(case.query or case.query_id), doc_id) for case in latest for doc_id in case.relevant(cases.min_grade)
+def sharing_count(judgments: Judgments, cases: Cases) -> int:
+    """How many judged queries share a relevant document with a query of another text. A memory can help only those."""
+    texts = {case.query_id: case.query for case in cases.rows if case.query} | dict(judgments.texts)
+    relevant = {
+        name: [doc_id for doc_id, grade in grades.items() if grade >= judgments.min_grade]
+        for name, grades in judgments.grades.items()
     }
+    pairs = {(plain(texts.get(name, name)), doc_id) for name, doc_ids in relevant.items() for doc_id in doc_ids}
     askers = Counter(doc_id for _, doc_id in pairs)
-    return sum(any(askers[doc_id] > 1 for doc_id in case.relevant(cases.min_grade)) for case in latest)
+    return sum(any(askers[doc_id] > 1 for doc_id in doc_ids) for doc_ids in relevant.values())

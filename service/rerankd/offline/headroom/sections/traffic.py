@@ -7,7 +7,7 @@ import numpy as np
 
 from rerankd.offline.evaluation.replayer import ROLES
 from rerankd.offline.reports.report import Section, Table
-from rerankd.offline.reports.words import counted, share
+from rerankd.offline.reports.words import counted, ms, share
 from rerankd.ranking.fusion import ArmName
 from rerankd.records.record import CandidateRecord, Record
 from rerankd.records.replay import replay
@@ -80,6 +80,18 @@ def section(records: Sequence[Record]) -> Section:
     }
     tables = [Table("", ("", "mean", "p5", "median", "p95"), rows, note), Table("Shares", (), listed, text_columns=2)]
     return Section("Traffic", [f"From {counted(len(records), 'request')}."], tables, figures=figures)
+
+
+def summary(records: Sequence[Record]) -> list[str]:
+    """For a report that has no verdict to lead with."""
+    if not (totals_ms := [record.timings_ms["total"] for record in records if "total" in record.timings_ms]):
+        return []
+    times_ms = _spread(totals_ms)
+    degraded = sum(bool(record.degradations) for record in records) / len(records)
+    return [
+        f"Of {counted(len(records), 'request')}, half took up to {ms(times_ms['p50'])} ms and 95% up to"
+        f" {ms(times_ms['p95'])} ms. {share(degraded)} were cut short, by time or by a failure."
+    ]
 
 
 def _margins(records: Sequence[Record]) -> dict[str, Spread]:
