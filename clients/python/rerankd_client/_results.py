@@ -59,6 +59,7 @@ class Hit:
     contributions: dict[str, float] = field(default_factory=dict)
     citation: Citation | None = None
     other_passages: tuple[Passage, ...] = ()
+    pinned: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +113,9 @@ class Report:
     further_passage_count: int = 0
     warnings: tuple[str, ...] = ()
     respelled_query: str = ""
+    synonyms: tuple[str, ...] = ()
+    hidden_count: int = 0
+    hidden_ids: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +180,7 @@ def _hit(hit: pb.Hit) -> Hit:
         contributions=dict(sorted(hit.contributions.items())),
         citation=_citation(hit.citation) if hit.HasField("citation") else None,
         other_passages=tuple(map(_passage, hit.other_passages)),
+        pinned=hit.pinned,
     )
 
 
@@ -229,5 +234,8 @@ def _report(report: pb.Report) -> Report:
         further_passage_count=report.further_passage_count,
         warnings=tuple(report.warnings),
         respelled_query=report.respelled_query,
+        synonyms=tuple(report.synonyms),
+        hidden_count=report.hidden_count,
+        hidden_ids=tuple(report.hidden_ids),
         variant=from_wire(Variant, report.variant) if report.variant else None,
     )

@@ -85,6 +85,8 @@ def _table(result: Result, width: int) -> Iterator[Text]:
             yield Text(f"{_INDENT}passage {other.number}: {printable(other.text[:2000])}", "dim")
             if other.citation.url:
                 yield Text(_INDENT + printable(other.citation.url), "blue")
+        if hit.pinned:
+            yield Text(f"{_INDENT}pinned by a rule", "magenta")
         if hit.contributions:
             yield from _explanation(hit.contributions, width)
 
@@ -134,6 +136,11 @@ def _summary(report: Report, hit_count: int) -> Iterator[Text]:
         yield Text(f"Request: {printable(report.request_id)}{variant}")
     if report.respelled_query:
         yield Text(f"Respelled: {printable(report.respelled_query)} (--no-respell searches as typed)", "yellow")
+    if report.synonyms:
+        yield Text(f"Synonyms: {printable(', '.join(report.synonyms))}")
+    if report.hidden_count:
+        hidden = printable(", ".join(report.hidden_ids)) or f"{report.hidden_count} (--explain names them)"
+        yield Text(f"Hidden by a rule: {hidden}", "magenta")
     for field in report.unknown_filter_fields:
         yield Text(f"No document has the field '{printable(field)}'. Check its spelling and its case.", "yellow")
     for warning in report.warnings:

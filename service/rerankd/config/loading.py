@@ -25,6 +25,7 @@ _OTHER_VARIABLES = {"api_key", "cache_dir", "data", "judge_api_key", "target"}
 _SERVICE_LINK = re.compile(r"(\w+_)?(service_host|service_port\w*|port_\d+_(tcp|udp)\w*)")
 _PATHS = ("index", "request_log", "memory", "experiment_config")  # and each key that ends in _file
 _SECRETS = ("opensearch_password", "milvus_token")
+_SHAPES = {"synonyms": '[["sofa", "couch"]]', "rules": '[{ query = "refund", pin = ["refund-policy"] }]'}
 _MODELS = ("cheap_model", "strong_model")
 
 
@@ -80,7 +81,7 @@ def load_collection(server: Config, name: str) -> Config:
     """It inherits what is not particular to an index, and may set its own ranking and back ends."""
     entry = server.collections[name]
     own = read_settings(entry.config) if entry.config else {}
-    particular = {*TUNED_KEYS, "boosts", "read_fields", "collections"}
+    particular = {*TUNED_KEYS, "boosts", "read_fields", "synonyms", "rules", "collections"}
     particular |= {*ExperimentSettings.model_fields, *BackendSettings.model_fields}
     inherited = {
         key: Config.model_fields[key].default if key in particular else getattr(server, key)
@@ -122,10 +123,14 @@ def _validated(base: dict[str, Any], file: Path | None, from_file: dict[str, Any
             raise InputError(f"{place} must be a string") from None
         if key == "ladder":
             raise InputError(f"{place} must be a list of [cheap_k, strong_k] pairs, each 0 or more") from error
-        if key in ("boosts", "collections") or key.endswith("_weights"):
+        if key in _SHAPES and len(first["loc"]) == 1:
+            raise InputError(f"{place} must be a list, as in {key} = {_SHAPES[key]}") from error
+        if key in ("boosts", "collections", *_SHAPES) or key.endswith("_weights"):
             inside = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"][1:3])
             cause = "there is no such name here" if first["type"] == "extra_forbidden" else first["msg"]
-            raise InputError(f"{place}{inside}: {cause}") from error
+            if key == "rules" and first["type"] in ("extra_forbidden", "model_type"):
+                cause = "a rule is a table of query, contains, pin and hide. Other settings go above any [[rules]]"
+            raise InputError(f"{place}{inside}: {cause.removeprefix('Value error, ')}") from error
         if key.endswith("_calibration"):
             raise InputError(f"{place} must hold a slope of 0 or more and an intercept, and nothing else") from error
         raise InputError(f"{place}: {first['msg']}, not {first['input']!r}") from error

@@ -12,6 +12,7 @@ from pydantic_settings import NoDecode
 from rerankd.common.errors import InputError
 from rerankd.config.fields import CommaSeparated, Count, Group, Weight, Word, Words
 from rerankd.config.prior_weight import prior_weight_of, with_prior_weight
+from rerankd.config.rules import RuleSetting, SynonymGroup
 from rerankd.config.upgrading import with_tuned_order
 from rerankd.ranking.boosts import MAX_BOOSTS, Boost
 from rerankd.ranking.cut import Calibration
@@ -100,6 +101,8 @@ class RankingSettings(Group):
     scored_passages: int | None = Field(None, ge=1, le=MAX_PASSAGES)
     read_fields: Annotated[tuple[FieldName, ...], NoDecode, CommaSeparated] = Field((), max_length=MAX_READ_FIELDS)
     respell: bool | None = None
+    synonyms: tuple[SynonymGroup, ...] = ()
+    rules: tuple[RuleSetting, ...] = ()
     too_many_documents: Annotated[Literal["reorder", "refuse"], Word] = "reorder"
 
     arm_depth: int = Field(1000, ge=1, le=100_000)

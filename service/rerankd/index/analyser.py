@@ -33,10 +33,10 @@ _STEMMED = {
 _UNSTEMMED = {"ja": "japanese", "ko": "korean", "th": "thai", "vi": "vietnamese", "zh": "chinese", "none": "none"}
 
 # Scripts without spaces between words, and Hangul, whose words carry their particles.
-_UNSPACED = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+UNSPACED = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORDS = regex.compile(
-    rf"(?V1)((?:[\p{{L}}\p{{N}}&&[{_UNSPACED}]]\p{{M}}*)+)"
-    rf"|([\p{{L}}\p{{N}}--[{_UNSPACED}]][\p{{M}}[\p{{L}}\p{{N}}--[{_UNSPACED}]]]*)"
+    rf"(?V1)((?:[\p{{L}}\p{{N}}&&[{UNSPACED}]]\p{{M}}*)+)"
+    rf"|([\p{{L}}\p{{N}}--[{UNSPACED}]][\p{{M}}[\p{{L}}\p{{N}}--[{UNSPACED}]]]*)"
 )
 _ASCII_SPACES = str.maketrans({code: chr(code) if chr(code).isalnum() else " " for code in range(128)})
 _CHARACTER = regex.compile(r"\P{M}\p{M}*")

@@ -15,7 +15,7 @@ from rerankd.models.tokens import MAX_CHARS_PER_TOKEN
 from rerankd.pipeline.budget import Budget
 from rerankd.pipeline.leaders import ScoringLeaders
 from rerankd.pipeline.load import Load
-from rerankd.pipeline.model_text import model_text
+from rerankd.pipeline.model_text import model_texts
 from rerankd.pipeline.outcome import Candidate, Scoring, Span
 from rerankd.pipeline.passages import Others, best_of
 from rerankd.pipeline.request import Request
@@ -214,11 +214,13 @@ class Cascade:
     async def _texts(self, admitted: Admitted, passages: Sequence[Candidate], window: int) -> Texts:
         request, target, _, budget, _ = admitted
         caches = None if request.options.bypass_cache else self._caches
+        matches = request.matches
 
         def prepare() -> Texts:
-            texts = [model_text(one, target) for one in passages]
+            texts = model_texts(passages, target, matches, self.max_chars)
             hash_until = budget.hashing_by(time.monotonic())
             return Texts(request.query, texts, window, caches, hash_until, request.cache_scope)
 
         long_fields = target.read_fields and request.size_bytes > _MAX_INLINE_FIELD_BYTES
-        return await asyncio.to_thread(prepare) if long_fields or len(passages) > _MAX_INLINE_PASSAGES else prepare()
+        is_slow = matches or long_fields or len(passages) > _MAX_INLINE_PASSAGES
+        return await asyncio.to_thread(prepare) if is_slow else prepare()

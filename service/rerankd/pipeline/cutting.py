@@ -53,9 +53,14 @@ async def cut_page(
     target = source.target
     cutting = _filled_page if source.fills_context else _listed_page
     page = await cutting(source, retrieved, scoring, options, scorer, budget)
-    if target.min_relevance and any(scoring.relevance(one) is None for one in page.context or page.hits):
+    if target.min_relevance and _any_unscored(page, scoring):
         page.degradations.add(Degradation.THRESHOLD_NOT_APPLIED)
     return page
+
+
+def _any_unscored(page: Page, scoring: Scoring) -> bool:
+    relevance, _ = scoring.threshold_terms
+    return any(relevance(one) is None for one in page.context or page.hits)
 
 
 async def _listed_page(
@@ -67,7 +72,8 @@ async def _listed_page(
     if field := options.collapse:
         order = collapsed(order, lambda one: field_value(retrieved.candidates[one].metadata, field))
     end = options.offset + target.top_n
-    hits = cut(order, scoring.relevance, target.min_relevance, end, scoring.target.depth)[options.offset :]
+    relevance, depth = scoring.threshold_terms
+    hits = cut(order, relevance, target.min_relevance, end, depth)[options.offset :]
     passages = {one: scoring.readings.get(one) or [retrieved.candidates[one]] for one in hits}
     passages |= {one: [retrieved.wholes[one]] for one in hits if one in retrieved.windows}
 
@@ -125,8 +131,9 @@ def _passages_of_page(candidates: Sequence[Candidate], scoring: Scoring, options
         # Passages may pass unscored until the first one of a document that is past the page.
         firsts = collapsed(range(len(order)), lambda position: candidates[order[position]].id)
         count = firsts[end] if end < len(firsts) else len(order)
-        head = set(cut(order, scoring.relevance, threshold, count, scoring.target.depth))
-        order = [one for one in order if one in head or (scoring.relevance(one) or 0.0) >= threshold]
+        relevance, depth = scoring.threshold_terms
+        head = set(cut(order, relevance, threshold, count, depth))
+        order = [one for one in order if one in head or (relevance(one) or 0.0) >= threshold]
     doc_ids = list(dict.fromkeys(candidates[one].id for one in order))
     on_page = set(doc_ids[options.offset : end])
     return [one for one in order if candidates[one].id in on_page]

@@ -16,16 +16,18 @@ from rerankd.index.protocols import Arm, IndexArm, Passage, PassageStore, Vector
 from rerankd.pipeline.arm_calls import ArmCalls
 from rerankd.pipeline.arm_queue import ArmQueue
 from rerankd.pipeline.budget import Budget, wait_s
-from rerankd.pipeline.candidates import Head, head_of, needs_vectors, vectors_of
+from rerankd.pipeline.candidates import Head, fetch_candidates, head_of, needs_vectors, vectors_of
 from rerankd.pipeline.first_stage_cache import FirstStageCache
 from rerankd.pipeline.outcome import Candidate, Candidates, Retrieved, Span
 from rerankd.pipeline.pace import Pace, Turn
 from rerankd.pipeline.parts import FirstStagePart, result_by
 from rerankd.pipeline.request import LARGE_FILTER_VALUES, MAX_READ_QUERY_CHARS, Request
 from rerankd.pipeline.respelling import Respellers, search_arm
-from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName
+from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName, as_fused
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target
+
+_PINS_UNREAD = "a rule's documents could not be read in time, so this reply may lack some that are pinned"
 
 
 class FirstStage:
@@ -112,6 +114,29 @@ class FirstStage:
         """Reads their passages, so that nothing has to on the event loop."""
         reading = self._store.start(partial(candidates.read, positions), turn.budget.reading_by)
         await self._store.required(reading, turn)
+
+    async def with_pinned(
+        self, found: Retrieved, pins: Sequence[str], store: PassageStore, where: Filter, turn: Turn
+    ) -> Retrieved:
+        """Adds the pinned documents that the candidates lack, if they are in the index and pass the filter."""
+        known = set(found.ids)
+        if not (missed := [doc_id for doc_id in pins if doc_id not in known]):
+            return found
+
+        def fetch() -> list[Candidate]:
+            passing = store.passing(missed, where)
+            return fetch_candidates(store, [as_fused(one, found.arms) for one in missed if one in passing], where)
+
+        deadline = turn.budget.reading_by
+        try:
+            added = await result_by(self._store.start(fetch, deadline), deadline)
+        except (TimeoutError, UnavailableError) as error:
+            if isinstance(error, UnavailableError):
+                self._store.log_failure(error)
+            reasons = {*found.degradations, Degradation.DEADLINE_REACHED}
+            return replace(found, degradations=reasons, warnings=[*found.warnings, _PINS_UNREAD])
+        span = Span(found.span.start, time.monotonic())
+        return replace(found, candidates=found.candidates + added, brought_in=len(added), span=span)
 
     async def recall(self, memory: MemoryArm, query: str, given: Retrieved, turn: Turn) -> Retrieved:
         """A Rerank's documents, with the memory's votes. It adds no document of its own."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from rerankd.common.field_paths import field_value
+from rerankd.index.synonyms import Matches
 from rerankd.pipeline.outcome import Candidate
 from rerankd.ranking.target import Target
 
@@ -15,6 +16,14 @@ def model_text(candidate: Candidate, target: Target) -> str:
     """The values of the target's `read_fields`, and then the title, the headings and the passage."""
     text = candidate.place.scored(candidate.title, candidate.text)
     return _with_fields(text, candidate, target.read_fields) if target.read_fields else text
+
+
+def model_texts(
+    candidates: Sequence[Candidate], target: Target, matches: Matches | None, max_chars: int | None = None
+) -> list[str]:
+    """With the query's own words in place of their synonyms. No model reads past `max_chars`."""
+    texts = [model_text(one, target) for one in candidates]
+    return [matches.reworded(text[:max_chars]) for text in texts] if matches else texts
 
 
 def model_title(candidate: Candidate, target: Target) -> str:

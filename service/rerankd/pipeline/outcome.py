@@ -20,6 +20,7 @@ from rerankd.ranking.ladder import FIRST_STAGE, Plan
 from rerankd.ranking.order import Margins, Ranking, rank
 from rerankd.ranking.ranker import Ranker, Stage
 from rerankd.ranking.reasons import Degradation
+from rerankd.ranking.rules import Ruling, relevance_to_cut
 from rerankd.ranking.target import Target
 from rerankd.records.fingerprint import Fingerprint
 from rerankd.scoring.cache import Scored
@@ -143,6 +144,15 @@ class Retrieved:
     passage_arms: Mapping[ArmName, ArmHits] = field(default_factory=dict)
     # Whether an identical Search did the work. `span` is then the wait for it, and no arm has a span.
     reused: bool = False
+    # None unless a rule matches the query.
+    ruling: Ruling | None = None
+    # How many of the last candidates are there only because they are pinned. They are not ranked.
+    brought_in: int = 0
+
+    @property
+    def found_count(self) -> int:
+        """The candidates that the first stage gave."""
+        return len(self.candidates) - self.brought_in
 
     @property
     def ids(self) -> Sequence[str]:
@@ -193,7 +203,8 @@ class Retrieved:
 
     def ranked(self, ranker: Ranker, target: Target, learned: Mapping[str, Floats]) -> Ranking:
         """The order that a reply has if no model runs."""
-        return rank(self.evidence(target.boosts, time.time(), learned), ranker, target.retrieve_k)
+        count = min(target.retrieve_k, self.found_count) if self.brought_in else target.retrieve_k
+        return rank(self.evidence(target.boosts, time.time(), learned), ranker, count)
 
     @property
     def began(self) -> float:
@@ -266,6 +277,15 @@ class Scoring:
         logit = self.ranking.logit(candidate)
         return None if logit is None else self.calibrations.get(self.ranking.stage(candidate), _PLAIN)(logit)
 
+    @property
+    def threshold_terms(self) -> tuple[Callable[[int], float | None], int]:
+        """What `cut` is to take as each candidate's relevance, and as the target's depth."""
+        depth = self.target.depth
+        if not (ruled := self.ranking.ruled):
+            return self.relevance, depth
+        relevance = relevance_to_cut(self.relevance, ruled.pinned, set(self.ranking.strong.order[:depth]))
+        return relevance, depth and depth + len(ruled.pinned)
+
     def truncated(self, candidate: int) -> bool:
         placed_by = {Stage.STRONG: self.strong, Stage.CHEAP: self.cheap}.get(self.ranking.stage(candidate))
         return placed_by[candidate].truncated if placed_by else False
@@ -311,6 +331,10 @@ class Outcome:
         all_read = len(self.scoring.readings.get(candidate, windows[:1])) == len(windows)
         return not all_read or max(one.place.end or 0 for one in windows) < len(self.retrieved.wholes[candidate].text)
 
+    def ids_of(self, candidates: Sequence[int]) -> list[str]:
+        """Each once."""
+        return list(dict.fromkeys(self.retrieved.candidates[one].id for one in candidates))
+
     @property
     def _own_respelling(self) -> Respelled | None:
         return None if self.retrieved.reused else self.request.respelled
@@ -340,7 +364,7 @@ class Outcome:
         """Each stage's target, and what it reached."""
         scoring = self.scoring
         return {
-            "first_stage": (self.target.retrieve_k, len(self.retrieved.candidates)),
+            "first_stage": (self.target.retrieve_k, self.retrieved.found_count),
             "cheap": (scoring.target.cheap_k, len(scoring.ranking.cheap.logits)),
             "strong": (scoring.target.strong_k, len(scoring.ranking.strong.logits)),
         }

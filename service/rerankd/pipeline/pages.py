@@ -1,7 +1,7 @@
 """Makes pages fit together: they go on past the candidates, and each is ranked as deeply as the first one was."""
 
 import asyncio
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,9 +31,10 @@ async def with_later(found: Retrieved, request: Request, target: Target, config:
     options = request.options
     candidates = found.candidates
     wanted = options.offset + target.top_n
+    hides = found.ruling.hides if found.ruling else ()
     # A threshold would drop them, as it does all that is unscored.
     has_threshold = target.min_relevance and target.plan.depth
-    if len(candidates) < target.retrieve_k or has_threshold or len(_hits(candidates, request)) >= wanted:
+    if len(candidates) < target.retrieve_k or has_threshold or len(_hits(candidates, request, hides)) >= wanted:
         return found
     if options.retrieve_k is not None:
         more = options.offset and any(len(hits.doc_ids) > len(candidates) for hits in found.arms.values())
@@ -46,7 +47,7 @@ async def with_later(found: Retrieved, request: Request, target: Target, config:
     fused = await asyncio.to_thread(fuse, arms, found.weights, depth, found.fusion)
     waiting = [one for one in fused if one.doc_id not in known]
     fetched = 0
-    while (missing := wanted - len(_hits(candidates, request))) > 0:
+    while (missing := wanted - len(_hits(candidates, request, hides))) > 0:
         batch = waiting[fetched : fetched + max(missing, fetched)]
         if not batch:
             full = any(len(hits.doc_ids) >= config.arm_depth for hits in arms.values())
@@ -58,12 +59,15 @@ async def with_later(found: Retrieved, request: Request, target: Target, config:
             break
         fetched += len(batch)
         longer = [*candidates, *candidates_of(batch, passages)]
-        candidates = candidates + [longer[one] for one in _hits(longer, request) if one >= len(candidates)][:missing]
+        added = [longer[one] for one in _hits(longer, request, hides) if one >= len(candidates)]
+        candidates = candidates + added[:missing]
     return replace(found, candidates=candidates)
 
 
-def _hits(candidates: Sequence[Candidate], request: Request) -> Sequence[int]:
+def _hits(candidates: Sequence[Candidate], request: Request, hides: Collection[str]) -> Sequence[int]:
     positions = collapsed(range(len(candidates)), lambda one: candidates[one].id)
+    if hides:
+        positions = [one for one in positions if candidates[one].id not in hides]
     field = request.options.collapse
     return collapsed(positions, lambda one: field_value(candidates[one].metadata, field)) if field else positions
 

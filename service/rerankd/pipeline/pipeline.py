@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from rerankd.common.errors import NotConfiguredError
@@ -12,6 +12,7 @@ from rerankd.common.throttle import Throttle
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
 from rerankd.index.memory.memory import Memory
+from rerankd.index.synonyms import Synonyms
 from rerankd.pipeline.budget import Budget
 from rerankd.pipeline.cascade import Admitted, Cascade
 from rerankd.pipeline.cutting import cut_page, with_time_to_cut
@@ -24,6 +25,7 @@ from rerankd.pipeline.pace import Turn
 from rerankd.pipeline.pages import FirstPages, Paging, no_pages
 from rerankd.pipeline.request import Request, check
 from rerankd.pipeline.rerankers import unread
+from rerankd.pipeline.rulebook import Rulebook, rulebook_of, synonyms_of
 from rerankd.pipeline.signals import learned_signals
 from rerankd.pipeline.sources import RequestSource, RerankSource, SearchSource, language_of
 from rerankd.ranking.experiment import Experiment, Variant
@@ -76,6 +78,14 @@ class Pipeline:
     def drift(self) -> list[Drift]:
         return self.fingerprint.drift_from(self.written.tuned_fingerprint)
 
+    @cached_property
+    def synonyms(self) -> Synonyms | None:
+        return synonyms_of(self.written.synonyms, language_of(self.index))
+
+    @cached_property
+    def rulebook(self) -> Rulebook | None:
+        return rulebook_of(self.written.rules, language_of(self.index))
+
     @property
     def variant(self) -> Variant | None:
         if self.experiment is None:
@@ -122,6 +132,10 @@ class Pipeline:
                 retrieved = await source.read(retrieved, ranking.head(target.top_n), turn)
                 scoring = Scoring.unscored(ranking, cascade.workers)
 
+            # The pins and the hides.
+            if retrieved.ruling:
+                scoring = replace(scoring, ranking=scoring.ranking.with_rules(retrieved.ids, retrieved.ruling))
+
             # The cut.
             page = await cut_page(source, retrieved, scoring, request.options, cascade.strong, budget)
 
@@ -165,12 +179,20 @@ class Pipeline:
         return retrieved, await self.cascade.read_further(admitted, retrieved.candidates, others, scoring)
 
     def _source(self, request: Request) -> RequestSource:
+        if self.synonyms:
+            request = replace(request, synonyms=self.synonyms)
         if request.method == "rerank":
             language = language_of(self.index)
-            return RerankSource(request, self.config, self.memory, self.first_stage, self.cascade, self.load, language)
+            # A visitor's documents are not those that the rules name.
+            rulebook = None if request.access.visiting else self.rulebook
+            return RerankSource(
+                request, self.config, self.memory, self.first_stage, self.cascade, self.load, language, rulebook
+            )
         if self.index is None:
             raise NotConfiguredError("this server has no index, so it offers Rerank alone; start it with --index")
-        return SearchSource(request, self.config, self.memory, self.first_stage, self.index, self.version)
+        return SearchSource(
+            request, self.config, self.memory, self.first_stage, self.index, self.version, self.rulebook
+        )
 
     def _unread(self, request: Request, retrieved: Retrieved, scoring: Scoring) -> list[str]:
         if not (scoring.cheap or scoring.strong):

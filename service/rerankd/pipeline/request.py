@@ -11,6 +11,7 @@ from rerankd.common.errors import InputError, TooLargeError
 from rerankd.config.server import LimitSettings
 from rerankd.config.settings import Config
 from rerankd.index.filters import Filter
+from rerankd.index.synonyms import Matches, Synonyms
 from rerankd.pipeline.access import OPEN, Access
 from rerankd.ranking.boosts import MAX_BOOSTS
 from rerankd.ranking.target import MAX_DOCUMENT_TOKENS, MAX_PASSAGES, MAX_READ_FIELDS, Mode, Options
@@ -78,6 +79,13 @@ class Request:
     peer: str = ""
     # Once this is set, `query` is the respelled one.
     respelled: Respelled | None = None
+    # Its collection's, which the pipeline sets.
+    synonyms: Synonyms | None = None
+
+    @property
+    def matches(self) -> Matches | None:
+        """The words of `query` that have synonyms."""
+        return self.synonyms.matches(self.query) if self.synonyms else None
 
     @property
     def typed_query(self) -> str:

@@ -1,4 +1,4 @@
-"""Respells a request's query within its budget, and searches an arm for both spellings."""
+"""Respells a request's query within its budget, and searches an arm for each of its spellings and wordings."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ from rerankd.index.filters import Filter
 from rerankd.index.memory.memory import Memory
 from rerankd.index.protocols import DEADLINE, Arm, PartialHits
 from rerankd.index.respelling.respeller import Respeller, Respelling
-from rerankd.index.respelling.vocabulary import Vocabulary
+from rerankd.index.respelling.vocabulary import Vocabulary, words_of
 from rerankd.pipeline.budget import Budget, wait_s
 from rerankd.pipeline.pace import Pace
 from rerankd.pipeline.request import MAX_READ_QUERY_CHARS, Request, Respelled
@@ -40,7 +40,9 @@ class Respellers:
         """The request with its query respelled or, if there is no time for that, as it was typed."""
         start = time.monotonic()
         past = memory.words.get(request.access.memory_scope, {}) if memory else {}
-        respeller = Respeller(request.query, vocabulary, past, with_variants=request.method == "search")
+        # A synonym may be in no document, and is no misspelling.
+        kept = frozenset(words_of(" ".join(matches.typed)) if (matches := request.matches) else ())
+        respeller = Respeller(request.query, vocabulary, past, request.method == "search", kept)
         if not respeller.has_doubts:
             return request
         found = None
@@ -83,14 +85,18 @@ def search_arm(name: ArmName, arm: Arm, request: Request, depth: int, where: Fil
     if name is ArmName.LEXICAL and request.respelled:
         query = " ".join([*request.respelled.variants, query])
     as_typed = arm.search(typed, depth, where)
-    if query == typed or name is ArmName.MEMORY:
+    others = [] if query == typed else [query]
+    if matches := request.matches:
+        others += matches.wordings
+        if name is ArmName.LEXICAL and matches.has_more_wordings:
+            others.append(matches.widened)
+    if not others or name is ArmName.MEMORY:
         return as_typed
-    return _merged(arm.search(query, depth, where), as_typed, depth)
+    return _merged([*(arm.search(one[:MAX_READ_QUERY_CHARS], depth, where) for one in others), as_typed], depth)
 
 
-def _merged(respelled: ArmHits, typed: ArmHits, depth: int) -> ArmHits:
-    """Each document at the better of its two scores, and each passage too."""
-    lists = (respelled, typed)
+def _merged(lists: Sequence[ArmHits], depth: int) -> ArmHits:
+    """Each document at the best of its scores, and each passage too."""
 
     def others(doc_id: str) -> list[int]:
         seen = zip_longest(*(hits.others(doc_id) for hits in lists if hits.others))
@@ -102,12 +108,12 @@ def _merged(respelled: ArmHits, typed: ArmHits, depth: int) -> ArmHits:
 
     best = _best(lists, depth, key=lambda doc_id, passage: doc_id)
     return replace(
-        typed if isinstance(typed, PartialHits) else respelled,
+        next((hits for hits in lists if isinstance(hits, PartialHits)), lists[0]),
         doc_ids=best.doc_ids,
         passages=best.passages,
         scores=best.scores,
-        others=others if respelled.others else None,
-        by_passage=by_passage if respelled.by_passage else None,
+        others=others if any(hits.others for hits in lists) else None,
+        by_passage=by_passage if any(hits.by_passage for hits in lists) else None,
         passages_bytes=sum(hits.size_bytes for hits in lists),
     )
 

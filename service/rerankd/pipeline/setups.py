@@ -14,7 +14,8 @@ from rerankd.index.protocols import Embedder
 from rerankd.models.parity import PROBE_PAIRS
 from rerankd.pipeline.embedders import embedder_loader
 from rerankd.pipeline.first_stage import arm_weights
-from rerankd.pipeline.sources import arms_of
+from rerankd.pipeline.rulebook import rulebook_of, synonyms_of
+from rerankd.pipeline.sources import arms_of, language_of
 from rerankd.ranking.experiment import Experiment
 from rerankd.ranking.target import Options, resolve
 
@@ -31,6 +32,9 @@ def load_setups(config: Config, index: Index | None, loaded: Sequence[RankingSet
         memories = {known.config.memory: known.memory for known in (*loaded, *setups) if known.memory}
         embedders = [owner.embedder for owner in (index, *memories.values()) if owner]
         setups.append(RankingSetup(one, memories.get(one.memory) or load_memory(one, *embedders)))
+        # Made now, or the first request would hold up the event loop to make them.
+        synonyms_of(one.synonyms, language_of(index))
+        rulebook_of(one.rules, language_of(index))
     return setups
 
 

@@ -26,6 +26,7 @@ from rerankd.pipeline.pages import with_later
 from rerankd.pipeline.passages import Fetch, Others, beside, other_passages, other_windows, with_named
 from rerankd.pipeline.preorder import needs_preorder, preordered, with_preorder
 from rerankd.pipeline.request import LARGE_BYTES, Request
+from rerankd.pipeline.rulebook import Rulebook
 from rerankd.ranking.boosts import Boost
 from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ranker import Ranker, Spreads
@@ -108,6 +109,7 @@ class SearchSource(RequestSource):
     index: Index
     # Its pipeline's.
     version: object
+    rulebook: Rulebook | None
 
     def __post_init__(self) -> None:
         self.target = resolve(self.request.options, defaults_for(self.index, self.config.options), self.config.plans)
@@ -132,13 +134,18 @@ class SearchSource(RequestSource):
         if searched.respelled:
             self.request = replace(request, query=searched.query, respelled=searched.respelled)
         found = searched.retrieved
-        if found.reused:
+        if ruling := self.rulebook and self.rulebook.ruling(request.query, searched.query):
+            found = replace(found, ruling=ruling)
+            read_count = None
+        if found.reused or ruling:
             found = await self.read(found, range(len(found.candidates))[:read_count], turn)
         if target.boosts_ids:
             found = with_named(found, request.query)
         if read_count is None:
             fetch = self._fetching(turn.budget.arms_by(time.monotonic()))
             found = await with_later(found, self.request, target, self.config, fetch)
+        if ruling:
+            found = await self.first_stage.with_pinned(found, ruling.pins, self.index.store, request.scoped_where, turn)
         return found, target
 
     async def read(self, retrieved: Retrieved, positions: Sequence[int], turn: Turn) -> Retrieved:
@@ -208,6 +215,7 @@ class RerankSource(RequestSource):
     cascade: Cascade
     load: Load
     language: str
+    rulebook: Rulebook | None
 
     def __post_init__(self) -> None:
         request = self.request
@@ -233,18 +241,20 @@ class RerankSource(RequestSource):
             scope = request.access.memory_scope
             arm = MemoryArm(self.memory, None, False, scope, target.weighs("repeat"), request.respelled_query)
             given = await self.first_stage.recall(arm, request.typed_query, given, turn)
+        if ruling := self.rulebook and self.rulebook.ruling(request.typed_query, request.query):
+            given = replace(given, ruling=ruling)
         if not target.plan.depth:
             return given, target
 
         budget = turn.budget
         until = budget.splitting_by(time.monotonic(), self.load.in_flight)
-        given = await self.cascade.splitter.before_scoring(given, request.query, target, until)
+        given = await self.cascade.splitter.before_scoring(given, self._words, target, until)
         if self.config.too_many_documents == "refuse" or not budget.scores or not needs_preorder(given, target):
             return given, target
         share = self.cascade.share_of_time(given.candidates, target.plan, claim, budget)
         if share < _PREORDER_SHARE:
             return given, target
-        given = await preordered(given, request.query, target, budget.preordering_s(time.monotonic()))
+        given = await preordered(given, self._words, target, budget.preordering_s(time.monotonic()))
         # It is now a ranking, so the strong model on its head is worth more than the cheap one on its tail.
         return given, replace(target, ranked=given.preordered and share > 1)
 
@@ -263,13 +273,18 @@ class RerankSource(RequestSource):
 
     async def to_read(self, retrieved: Retrieved, scoring: Scoring, budget: Budget) -> tuple[Retrieved, Others]:
         until = budget.splitting_by(time.monotonic(), self.load.in_flight)
-        retrieved = await self.cascade.splitter.after_scoring(
-            retrieved, scoring.strong, self.request.query, self.target, until
-        )
+        splitter = self.cascade.splitter
+        retrieved = await splitter.after_scoring(retrieved, scoring.strong, self._words, self.target, until)
         return retrieved, other_windows(retrieved, scoring.best_first)
 
     async def to_return(self, retrieved: Retrieved, hits: Readings, target: Target, budget: Budget) -> Others | None:
         return []
+
+    @property
+    def _words(self) -> str:
+        """What to look for, in choosing the documents and the windows that a model reads first."""
+        matches = self.request.matches
+        return matches.widened if matches else self.request.query
 
     def _read(self) -> list[Candidate]:
         documents = itertools.islice(self.request.documents or (), self.target.retrieve_k)

@@ -15,6 +15,7 @@ from rerankd.pipeline.pipeline import Pipeline
 from rerankd.pipeline.request import MAX_READ_QUERY_CHARS, Request, check_budget, check_id, check_query, check_range
 from rerankd.pipeline.sources import language_of
 from rerankd.ranking.experiment import Variant
+from rerankd.ranking.rules import Ruling
 from rerankd.ranking.target import Options, resolve
 
 SUGGESTED_IDS = 10
@@ -57,27 +58,50 @@ async def suggest(pipeline: Pipeline, request: SuggestRequest) -> Suggestions:
 
     # That of the Rerank which these ids are meant for.
     target = resolve(Options(budget_s=request.budget_s), config.options, config.plans, documents=request.count)
-    memory = pipeline.memory
-    if memory is None or not target.remembers:
+    memory = pipeline.memory if target.remembers else None
+    rulebook = None if request.access.visiting else pipeline.rulebook
+    if memory is None and rulebook is None:
         return Suggestions(variant=pipeline.variant)
     budget = Budget.of(request.arrived, target.budget_s, request.timeout_s).enforced(config.reply_reserve_ms / 1000)
     respelled = await _respelled(pipeline, memory, request, budget) if target.respell else None
-    ids = await pipeline.first_stage.suggest(partial(_ids, memory, pipeline.index, request, respelled), budget, config)
-    return Suggestions(ids, memory.version, pipeline.variant)
+    ruling = rulebook.ruling(request.query, respelled or request.query) if rulebook else None
+    find = partial(_ids, memory, ruling or Ruling(), pipeline.index, request, respelled)
+    ids = await pipeline.first_stage.suggest(find, budget, config)
+    return Suggestions(ids, memory.version if memory else "", pipeline.variant)
 
 
-async def _respelled(pipeline: Pipeline, memory: Memory, request: SuggestRequest, budget: Budget) -> str | None:
+async def _respelled(pipeline: Pipeline, memory: Memory | None, request: SuggestRequest, budget: Budget) -> str | None:
     """With no index that the key may search, the only words are those of past queries."""
     index = pipeline.index
     access = request.access
     vocabulary: Vocabulary = GivenVocabulary([], language_of(index))
     if index and index.vocabulary and not access.visiting:
         vocabulary = index.vocabulary.within(access.scope)
-    typed = Request(request.query, request.request_id, request.arrived, documents=(), access=access)
+    typed = Request(
+        request.query, request.request_id, request.arrived, documents=(), access=access, synonyms=pipeline.synonyms
+    )
     return (await pipeline.first_stage.respellers.respelled(typed, vocabulary, memory, budget)).respelled_query
 
 
-def _ids(memory: Memory, index: Index | None, request: SuggestRequest, respelled: str | None) -> list[str]:
+def _ids(
+    memory: Memory | None, ruling: Ruling, index: Index | None, request: SuggestRequest, respelled: str | None
+) -> list[str]:
+    ids = _remembered(memory, index, request, respelled) if memory else []
+    if ruling.pins or ruling.hides:
+        ids = [*dict.fromkeys([*_pins(ruling, index, request.access), *ids])]
+        ids = [doc_id for doc_id in ids if doc_id not in ruling.hides]
+    return ids[: request.count]
+
+
+def _pins(ruling: Ruling, index: Index | None, access: Access) -> Sequence[str]:
+    """A Rerank can pin only what its caller fetches. With no index, nothing says which a key with a filter may see."""
+    if index is None:
+        return () if access.scope.id else ruling.pins
+    visible = index.store.passing(ruling.pins, access.scope.where)
+    return [doc_id for doc_id in ruling.pins if doc_id in visible]
+
+
+def _remembered(memory: Memory, index: Index | None, request: SuggestRequest, respelled: str | None) -> list[str]:
     """A key with a filter gets only what it could find by Search, since a document may have changed hands.
 
     A visitor's ids are those of its own documents, and checking them would tell it what the index holds.
@@ -90,6 +114,6 @@ def _ids(memory: Memory, index: Index | None, request: SuggestRequest, respelled
         meant = memory.suggest(respelled[:MAX_READ_QUERY_CHARS], scope, MAX_SUGGESTED_IDS)
         remembered = [*dict.fromkeys([*meant, *remembered])][:MAX_SUGGESTED_IDS]
     if index is None or not access.scope.id or access.visiting:
-        return remembered[: request.count]
+        return remembered
     visible = index.store.passing(remembered, access.scope.where)
-    return [doc_id for doc_id in remembered if doc_id in visible][: request.count]
+    return [doc_id for doc_id in remembered if doc_id in visible]

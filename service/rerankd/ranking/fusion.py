@@ -74,6 +74,20 @@ class Fused:
     scores: dict[ArmName, float]
 
 
+def as_fused(doc_id: str, arms: Mapping[ArmName, ArmHits]) -> Fused:
+    """Any document as a candidate. It has no ranks if no arm found it."""
+    found = Fused(doc_id, 0, {}, {})
+    for name, hits in arms.items():
+        if doc_id in (doc_ids := list(hits.doc_ids)):
+            place = doc_ids.index(doc_id)
+            found.ranks[name] = place + 1
+            if hits.scores:
+                found.scores[name] = hits.scores[place]
+    if best := min((name for name in INDEX_ARMS if name in found.ranks), key=found.ranks.__getitem__, default=None):
+        found.passage = arms[best].passages[found.ranks[best] - 1]
+    return found
+
+
 def scales_of(arms: Mapping[ArmName, ArmHits]) -> dict[str, Scale]:
     lists = {str(name): arms[name] for name in INDEX_ARMS if name in arms and arms[name].scores}
     return {name: scale_of(one.scores[0], one.scores[-1], len(one.scores), one.floor) for name, one in lists.items()}

@@ -9,6 +9,7 @@ import numpy as np
 
 from rerankd.ranking.evidence import Evidence, Floats
 from rerankd.ranking.ranker import Ranker, Stage
+from rerankd.ranking.rules import Ruled, Ruling, apply_rules
 
 _MAX_SHARED_CANDIDATES = 1000
 
@@ -82,10 +83,12 @@ class Ranking:
     first_stage: Tier
     cheap: Tier
     strong: Tier
+    # None unless a rule matches the query.
+    ruled: Ruled | None = None
 
     @property
     def count(self) -> int:
-        """How many candidates are ranked. Any others are for a later page, and follow them as they came."""
+        """How many candidates are ranked. Any others are for a later page or a pin, and follow them as they came."""
         return len(self.first_stage.keys)
 
     def head(self, cheap_k: int) -> list[int]:
@@ -104,6 +107,10 @@ class Ranking:
         strong = _reorder(self.cheap.order, logits, Stage.STRONG, self.evidence, self.ranker)
         return Ranking(self.evidence, self.ranker, self.first_stage, self.cheap, strong)
 
+    def with_rules(self, doc_ids: Sequence[str], ruling: Ruling) -> "Ranking":
+        """The last step. It changes no key, so the other candidates keep their order."""
+        return replace(self, ruled=apply_rules(self.strong.order, doc_ids, ruling))
+
     def tier(self, stage: Stage) -> Tier:
         if stage is Stage.STRONG:
             return self.strong
@@ -111,7 +118,15 @@ class Ranking:
 
     @property
     def order(self) -> list[int]:
-        return self.strong.order
+        return self.ruled.order if self.ruled else self.strong.order
+
+    @property
+    def pinned(self) -> Sequence[int]:
+        return self.ruled.pinned if self.ruled else ()
+
+    @property
+    def hidden(self) -> Sequence[int]:
+        return self.ruled.hidden if self.ruled else ()
 
     def stage(self, candidate: int) -> Stage:
         if candidate in self.strong.keys:
@@ -123,7 +138,10 @@ class Ranking:
         return self.strong.logits.get(candidate, self.cheap.logits.get(candidate))
 
     def scores(self, page: Sequence[int]) -> list[float]:
-        """The hits' keys, with each tier shifted as far as needed to lie below the one before."""
+        """The hits' keys, with each tier shifted as far as needed to lie below the one before, and pins above all."""
+        if self.ruled and (pins := len(set(page).intersection(self.pinned))):
+            others = self.scores(page[pins:])
+            return [max(others, default=0.0) + step for step in range(pins, 0, -1)] + others
         scores: list[float] = []
         shift = 0.0
         previous = None
@@ -158,7 +176,7 @@ class Ranking:
         )
 
     def _margin(self, above: int, below: int) -> float | None:
-        if self.stage(above) is not self.stage(below):
+        if self.stage(above) is not self.stage(below) or (self.ruled and above in self.pinned):
             return None
         return (self.strong if self.stage(above) is Stage.STRONG else self.cheap).margin(above, below)
 

@@ -137,6 +137,8 @@ def _inconsistency(record: Record) -> str | None:
         return f"a hit is not one of its {count} candidates"
     if not (0 <= record.tiers.cheap_k <= count and 0 <= record.tiers.strong_k <= count):
         return f"a tier is longer than its {count} candidates"
+    if not 0 <= record.brought_in <= count:
+        return f"brought_in is not from 0 to its {count} candidates"
     if unknown := {name for tier in (record.weights or {}).values() for name in tier} - set(Weights._fields):
         return f"it weighs the signal {shown(min(unknown))}, which this release does not know"
     if min(record.logit_spreads) <= 0:

@@ -162,6 +162,13 @@ class Record(Struct, frozen=True, kw_only=True):
     # Whether respelling was on, and what the models read in place of `query` if it changed a word.
     respell: bool = False
     respelled_query: str | None = None
+    # The synonyms that stood for words of the query.
+    synonyms: list[str] = []
+    # The ids of the candidates that rules pinned, in their order, and of those that they hid.
+    pinned: list[str] = []
+    hidden: list[str] = []
+    # How many of the last candidates are there only because they are pinned. They were not ranked.
+    brought_in: int = 0
 
     def __post_init__(self) -> None:
         """Earlier releases wrote no weights if the order was by `prior_weight`."""

@@ -10,13 +10,21 @@ from rerankd.ranking.evidence import Codes, Evidence, Floats, Scale
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.order import Ranking, rank
 from rerankd.ranking.ranker import Ranker, Spreads, Stage, Weights
+from rerankd.ranking.rules import Ruling
 from rerankd.records.record import CandidateRecord, PairRecord, Record
 
 
 def replay(record: Record) -> Ranking:
     """The ranking that was served."""
     plan = Plan(record.tiers.cheap_k, record.tiers.strong_k)
-    return rank_candidates(record, record.candidates, plan, ranker_of(record), record.retrieve_k)
+    count = record.retrieve_k
+    if record.brought_in:
+        found = len(record.candidates) - record.brought_in
+        count = found if count is None else min(count, found)
+    ranking = rank_candidates(record, record.candidates, plan, ranker_of(record), count)
+    if not (record.pinned or record.hidden):
+        return ranking
+    return ranking.with_rules([one.id for one in record.candidates], Ruling(record.pinned, set(record.hidden)))
 
 
 def rank_candidates(

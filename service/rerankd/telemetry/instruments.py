@@ -69,6 +69,9 @@ class Instruments:
         self.respellings = counter(
             "respellings", "Queries that were respelled, or that there was no time for.", result=("changed", "skipped")
         )
+        self.curated = counter(
+            "curated_requests", "Answers that a rule or a synonym had a say in.", by=("pin", "hide", "synonym")
+        )
         self.refusals = counter("refusals", "Calls refused with RESOURCE_EXHAUSTED.", reason=_labels(Refusal))
         self.request_duration = histogram(
             "request_duration_seconds", "From an answered call's arrival to its reply.", request_s, method=_METHODS

@@ -84,6 +84,11 @@ class Metrics(Collector):
             meters.unknown_fields.inc(len(outcome.unknown_filter_fields))
         if (result := outcome.request.respelling_result) != "unchanged":
             meters.respellings[result].inc()
+        if ruled := outcome.scoring.ranking.ruled:
+            meters.curated["pin"].inc(1 if ruled.pinned else 0)
+            meters.curated["hide"].inc(1 if ruled.hidden else 0)
+        if outcome.request.matches:
+            meters.curated["synonym"].inc()
         self._observe_work(outcome)
         self._observe_ranking(outcome)
         if variant := outcome.variant:
@@ -196,6 +201,8 @@ class Metrics(Collector):
             meters.memory_hits.inc(sum(ArmName.MEMORY in candidates[hit].arm_ranks for hit in outcome.page))
 
         hits = outcome.page[:_MAX_RANKED_HITS]
+        if ranking.ruled:
+            hits = [hit for hit in hits if hit not in ranking.pinned]
         cheap, strong = ranking.cheap.keys, ranking.strong.keys
         # An order that is no ranking has no deep end to crowd.
         if outcome.request.ranked:

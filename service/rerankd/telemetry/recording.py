@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from itertools import count
+from itertools import chain, count
 
 import msgspec
 
@@ -40,6 +40,10 @@ def record_of(
         query=request.typed_query if with_query else None,
         respell=outcome.target.respell,
         respelled_query=request.respelled_query if with_query else None,
+        synonyms=matches.synonyms if with_query and (matches := request.matches) else [],
+        pinned=outcome.ids_of(scoring.ranking.pinned),
+        hidden=outcome.ids_of(scoring.ranking.hidden),
+        brought_in=outcome.retrieved.brought_in,
         filtered=bool(request.where),
         ranked=request.ranked,
         fingerprint=outcome.fingerprint.digest,
@@ -95,7 +99,7 @@ def _candidates(outcome: Outcome) -> list[CandidateRecord]:
     strong = {number: _pair(result, of_strong.get(number)) for number, result in scoring.strong.items()}
     for number, passages in scoring.readings.items():
         strong[number] = at_passage(strong[number], passages[0].passage)
-    final_ranks = dict(zip(ranking.order, count(1)))
+    final_ranks = dict(zip(chain(ranking.order, ranking.hidden), count(1)))
     evidence = ranking.evidence
     signals = _signals(outcome)
     return [

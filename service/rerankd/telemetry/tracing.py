@@ -183,6 +183,8 @@ def _call_attributes(call: Call) -> dict[str, AttributeValue]:
             "rerankd.hits": len(outcome.page),
             "rerankd.degradations": [str(reason) for reason in outcome.degradations],
         }
+        if ruled := outcome.scoring.ranking.ruled:
+            attributes |= {"rerankd.pinned": len(ruled.pinned), "rerankd.hidden": len(ruled.hidden)}
         if outcome.experiment and outcome.variant:
             attributes |= {"rerankd.experiment": outcome.experiment.id, "rerankd.variant": str(outcome.variant)}
         for stage, (target, reached) in outcome.depths.items():

@@ -473,7 +473,7 @@ class SuggestResponse(_message.Message):
     """Which of an experiment's two configs answered."""
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Best first. Empty if the server has no memory, or if no past query is like this one."""
+        """Best first: those that the config's rules pin, then the memory's, without those that the rules hide."""
 
     def __init__(
         self,
@@ -1032,6 +1032,7 @@ class Hit(_message.Message):
     CONTRIBUTIONS_FIELD_NUMBER: _builtins.int
     CITATION_FIELD_NUMBER: _builtins.int
     OTHER_PASSAGES_FIELD_NUMBER: _builtins.int
+    PINNED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The document's id."""
     index: _builtins.int
@@ -1049,7 +1050,7 @@ class Hit(_message.Message):
     dense_rank: _builtins.int
     """Unset if the dense arm did not find it."""
     first_stage_rank: _builtins.int
-    """Its rank after fusion, or in the Rerank request."""
+    """Its rank after fusion, or in the Rerank request. 0 if it is a hit only because a rule pins it."""
     cheap_rank: _builtins.int
     """Its rank after the cheap stage. Unset if the cheap model did not score it."""
     cheap_logit: _builtins.float
@@ -1072,6 +1073,8 @@ class Hit(_message.Message):
     """Unset if no similar past query points to it."""
     memory_score: _builtins.float
     """The sum of those queries' votes, each at most 1. Unset if there are none."""
+    pinned: _builtins.bool
+    """True if one of the config's rules put it here, whatever its key and its relevance."""
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct:
         """The metadata stored in the index; for Rerank, as given."""
@@ -1117,10 +1120,11 @@ class Hit(_message.Message):
         contributions: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         citation: Global___Citation | None = ...,
         other_passages: _abc.Iterable[Global___Passage] | None = ...,
+        pinned: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit", "_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_dense_score", b"_dense_score", "_lexical_rank", b"_lexical_rank", "_lexical_score", b"_lexical_score", "_memory_rank", b"_memory_rank", "_memory_score", b"_memory_score", "_relevance", b"_relevance", "_strong_logit", b"_strong_logit", "cheap_logit", b"cheap_logit", "cheap_rank", b"cheap_rank", "citation", b"citation", "dense_rank", b"dense_rank", "dense_score", b"dense_score", "lexical_rank", b"lexical_rank", "lexical_score", b"lexical_score", "memory_rank", b"memory_rank", "memory_score", b"memory_score", "metadata", b"metadata", "relevance", b"relevance", "strong_logit", b"strong_logit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit", "_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_dense_score", b"_dense_score", "_lexical_rank", b"_lexical_rank", "_lexical_score", b"_lexical_score", "_memory_rank", b"_memory_rank", "_memory_score", b"_memory_score", "_relevance", b"_relevance", "_strong_logit", b"_strong_logit", "cheap_logit", b"cheap_logit", "cheap_rank", b"cheap_rank", "citation", b"citation", "contributions", b"contributions", "dense_rank", b"dense_rank", "dense_score", b"dense_score", "first_stage_rank", b"first_stage_rank", "id", b"id", "index", b"index", "lexical_rank", b"lexical_rank", "lexical_score", b"lexical_score", "memory_rank", b"memory_rank", "memory_score", b"memory_score", "metadata", b"metadata", "other_passages", b"other_passages", "passage", b"passage", "relevance", b"relevance", "score", b"score", "stage", b"stage", "strong_logit", b"strong_logit", "text", b"text", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit", "_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_dense_score", b"_dense_score", "_lexical_rank", b"_lexical_rank", "_lexical_score", b"_lexical_score", "_memory_rank", b"_memory_rank", "_memory_score", b"_memory_score", "_relevance", b"_relevance", "_strong_logit", b"_strong_logit", "cheap_logit", b"cheap_logit", "cheap_rank", b"cheap_rank", "citation", b"citation", "contributions", b"contributions", "dense_rank", b"dense_rank", "dense_score", b"dense_score", "first_stage_rank", b"first_stage_rank", "id", b"id", "index", b"index", "lexical_rank", b"lexical_rank", "lexical_score", b"lexical_score", "memory_rank", b"memory_rank", "memory_score", b"memory_score", "metadata", b"metadata", "other_passages", b"other_passages", "passage", b"passage", "pinned", b"pinned", "relevance", b"relevance", "score", b"score", "stage", b"stage", "strong_logit", b"strong_logit", "text", b"text", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cheap_logit: _TypeAlias = _typing.Literal["cheap_logit"]  # noqa: Y015
     _WhichOneofArgType__cheap_logit: _TypeAlias = _typing.Literal["_cheap_logit", b"_cheap_logit"]  # noqa: Y015
@@ -1409,6 +1413,9 @@ class Report(_message.Message):
     FURTHER_PASSAGE_COUNT_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     RESPELLED_QUERY_FIELD_NUMBER: _builtins.int
+    SYNONYMS_FIELD_NUMBER: _builtins.int
+    HIDDEN_COUNT_FIELD_NUMBER: _builtins.int
+    HIDDEN_IDS_FIELD_NUMBER: _builtins.int
     retrieved_count: _builtins.int
     """Candidates from the first stage."""
     cheap_count: _builtins.int
@@ -1431,6 +1438,8 @@ class Report(_message.Message):
     """Further passages or windows of its candidates that the strong model had time to read."""
     respelled_query: _builtins.str
     """The query as the arms and the models read it. Empty if no word was changed."""
+    hidden_count: _builtins.int
+    """How many of the candidates' documents the config's rules hid."""
     @_builtins.property
     def degradations(self) -> _containers.RepeatedScalarFieldContainer[Global___Degradation.ValueType]:
         """Empty when the target ran whole."""
@@ -1465,6 +1474,14 @@ class Report(_message.Message):
         that tests a field for a type that it never holds.
         """
 
+    @_builtins.property
+    def synonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The config's synonyms that stood for words of the query."""
+
+    @_builtins.property
+    def hidden_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With `explain`: their ids."""
+
     def __init__(
         self,
         *,
@@ -1487,10 +1504,13 @@ class Report(_message.Message):
         further_passage_count: _builtins.int = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         respelled_query: _builtins.str = ...,
+        synonyms: _abc.Iterable[_builtins.str] | None = ...,
+        hidden_count: _builtins.int = ...,
+        hidden_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "margins", b"margins", "plan", b"plan", "target", b"target", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "cached_count", b"cached_count", "cheap_count", b"cheap_count", "degradations", b"degradations", "fingerprint", b"fingerprint", "further_passage_count", b"further_passage_count", "margins", b"margins", "memory_version", b"memory_version", "plan", b"plan", "request_id", b"request_id", "respelled_query", b"respelled_query", "retrieved_count", b"retrieved_count", "strong_count", b"strong_count", "target", b"target", "timings", b"timings", "truncated_count", b"truncated_count", "unknown_filter_fields", b"unknown_filter_fields", "variant", b"variant", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "cached_count", b"cached_count", "cheap_count", b"cheap_count", "degradations", b"degradations", "fingerprint", b"fingerprint", "further_passage_count", b"further_passage_count", "hidden_count", b"hidden_count", "hidden_ids", b"hidden_ids", "margins", b"margins", "memory_version", b"memory_version", "plan", b"plan", "request_id", b"request_id", "respelled_query", b"respelled_query", "retrieved_count", b"retrieved_count", "strong_count", b"strong_count", "synonyms", b"synonyms", "target", b"target", "timings", b"timings", "truncated_count", b"truncated_count", "unknown_filter_fields", b"unknown_filter_fields", "variant", b"variant", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,6 +1,6 @@
 """Respells one query: joins, splits or corrects its words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -33,14 +33,24 @@ class Respelling:
 
 
 class Respeller:
-    """Making one is quick, and reads no passage. `past` gives the useful events of each word of past queries."""
+    """Making one is quick, and reads no passage."""
 
-    def __init__(self, query: str, vocabulary: Vocabulary, past: Mapping[str, float], with_variants: bool) -> None:
+    def __init__(
+        self,
+        query: str,
+        vocabulary: Vocabulary,
+        past: Mapping[str, float],
+        with_variants: bool,
+        kept: Set[str] = frozenset(),
+    ) -> None:
+        """`past` gives the useful events of each word of past queries. The `kept` words are left as they are."""
+        self._kept = kept
         self._query = query
         self._vocabulary = vocabulary
         self._ordinary = vocabulary.ordinary
         self._past = past
-        self._words = words = typed_words(query)
+        words = typed_words(query)
+        self._words = words = [word for word in words if word.text not in kept] if kept else words
         self._unlisted = [word for word in words if len(word.text) >= MIN_LETTERS and word.text not in self._ordinary]
         self._pairs = [pair for pair in pairwise(words) if self._may_join(*pair)]
         self._compounds = [word for word in words if with_variants and self._may_split(word.text)]
@@ -62,7 +72,8 @@ class Respeller:
         corrections, other_spellings = self._corrections(joins)
         if corrections:
             # A corrected word may now join its neighbour.
-            corrected = Respeller(_changed(self._query, joins | corrections), self._vocabulary, self._past, False)
+            query = _changed(self._query, joins | corrections)
+            corrected = Respeller(query, self._vocabulary, self._past, False, self._kept)
             joins, variants = corrected._joins()
             query = _changed(corrected._query, joins)
         else:

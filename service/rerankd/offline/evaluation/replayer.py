@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from rerankd.offline.evaluation.cases import Case, Cases
-from rerankd.offline.evaluation.measures import CUTOFF, Grades, Values
+from rerankd.offline.evaluation.measures import ABSENT, CUTOFF, Grades, Values
 from rerankd.ranking.ladder import Plan
 from rerankd.ranking.order import Ranking, rank
 from rerankd.ranking.ranker import Ranker
@@ -123,7 +123,13 @@ class Replayer:
             tiers = case.record.tiers
             orders.append(ranking.order)
             costs_ms.append(self._cost_ms(row, ranking.head(tiers.cheap_k), ranking.shortlist(tiers.strong_k)))
-        return self._replayed(None, None, max(map(len, orders)), orders, costs_ms)
+        served = self._replayed(None, None, max(map(len, orders)), orders, costs_ms)
+        # A short order is padded with the next positions, which after a rule has hidden some are candidates'.
+        grades = served.grades.copy()
+        for row, case in enumerate(self.cases.rows):
+            if case.record and case.record.hidden:
+                grades[row, len(orders[row]) :] = ABSENT
+        return replace(served, grades=grades, ndcg=self.cases.ndcg(grades))
 
     def _cheap_stage(self, row: int, cheap_k: int, ranker: Ranker) -> Ranking:
         known = self._after_cheap.setdefault((cheap_k, ranker), {})

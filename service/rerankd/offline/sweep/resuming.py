@@ -82,7 +82,9 @@ def _difference(record: Record, queries: Mapping[str, str], sweeper: Sweeper) ->
         for signal, was, weight in zip(tier._fields, tier, tiers[stage], strict=True):
             if was != weight:
                 return f"its {stage} tier's weight for {signal} was {was:g} and is now {weight:g}"
-    return None if record.sweep.source == sweeper.digest else "the index, the run or the boosts have changed"
+    return (
+        None if record.sweep.source == sweeper.digest else "the index, the run, the boosts or the synonyms have changed"
+    )
 
 
 def _memory(version: str | None) -> str:

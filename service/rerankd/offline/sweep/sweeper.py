@@ -15,15 +15,16 @@ from rerankd.index.protocols import Passage
 from rerankd.inputs.lines import shown
 from rerankd.offline.sweep.sources import CandidateSource, Found
 from rerankd.pipeline.drift import without_stale
-from rerankd.pipeline.model_text import model_text
+from rerankd.pipeline.model_text import model_texts
 from rerankd.pipeline.outcome import Candidate, Outcome, Retrieved, Scoring, Span
 from rerankd.pipeline.passages import best_of, other_passages, with_named
 from rerankd.pipeline.pipeline import fingerprint_of
 from rerankd.pipeline.request import Request
 from rerankd.pipeline.rerankers import for_index, load_rerankers
+from rerankd.pipeline.rulebook import synonyms_of
 from rerankd.pipeline.runtime import worker_count
 from rerankd.pipeline.signals import learned_signals
-from rerankd.pipeline.sources import defaults_for
+from rerankd.pipeline.sources import defaults_for, language_of
 from rerankd.ranking.cut import cut
 from rerankd.ranking.evidence import Floats
 from rerankd.ranking.fusion import ArmName
@@ -86,6 +87,8 @@ class Sweeper:
         # Without an unset `linear`, the digest is that of the releases that lacked it.
         boosts = [one.model_dump(exclude=None if one.linear else {"linear"}) for one in config.boosts]
         self.digest = digest(source.digest, boosts) if boosts else source.digest
+        if config.synonyms:
+            self.digest = digest(self.digest, config.synonyms)
         if config.scored_passages or not own_documents:
             self.digest = digest(self.digest, config.scored_passages, own_documents)
         self._windows = {role: model.encoder.max_tokens for role, model in models.items()}
@@ -107,7 +110,9 @@ class Sweeper:
 
     async def record(self, query_id: str, query: str) -> Record:
         where = () if self._own_documents or not self.source.index else (Not((Ids((query_id,)),)),)
-        request = Request(query, query_id, time.monotonic(), documents=None if self.source.index else (), where=where)
+        documents = None if self.source.index else ()
+        synonyms = synonyms_of(self.config.synonyms, language_of(self.source.index))
+        request = Request(query, query_id, time.monotonic(), documents=documents, where=where, synonyms=synonyms)
         if self.target.respell:
             request = await self.source.respelled(request, self.target)
             if request.respelling_result == "skipped":
@@ -117,7 +122,7 @@ class Sweeper:
             found = replace(found, retrieved=with_named(found.retrieved, query), pool=with_named(found.pool, query))
         query = request.query
         first = found.retrieved.ranked(self.ranker, self.target, self._learned(found.retrieved, query))
-        passages = [model_text(candidate, self.target) for candidate in found.pool.candidates]
+        passages = model_texts(found.pool.candidates, self.target, request.matches)
         texts = Texts(query, passages, max(self._windows.values(), default=0), None)
 
         start = time.monotonic()
@@ -125,7 +130,7 @@ class Sweeper:
         cheap_span = Span(start, time.monotonic())
         draft = self._record(self._outcome(request, found, first, cheap, None, cheap_span), found, cheap, {})
         strong = await self._score("strong", texts, self._shortlisted(draft, found, first))
-        best, readings = await self._read_further(query, found, strong)
+        best, readings = await self._read_further(request, found, strong)
         strong |= best
         record = self._record(self._outcome(request, found, first, cheap, strong, cheap_span), found, cheap, strong)
         positions = _positions(found)
@@ -145,7 +150,7 @@ class Sweeper:
         return learned_signals(retrieved, query, self.target, lambda name: True)
 
     async def _read_further(
-        self, query: str, found: Found, strong: Mapping[int, Scored]
+        self, request: Request, found: Found, strong: Mapping[int, Scored]
     ) -> tuple[dict[int, Scored], dict[int, list[Candidate]]]:
         if (index := self.source.index) is None:
             return {}, {}
@@ -154,7 +159,8 @@ class Sweeper:
             return index.store.fetch(keys)
 
         async def score(passages: Sequence[Candidate]) -> list[Scored]:
-            texts = Texts(query, [model_text(one, self.target) for one in passages], max(self._windows.values()), None)
+            read = model_texts(passages, self.target, request.matches)
+            texts = Texts(request.query, read, max(self._windows.values()), None)
             return list((await self._score("strong", texts, range(texts.count))).values())
 
         candidates = found.pool.candidates

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 from msgspec import Struct
@@ -59,6 +59,8 @@ class Shown(Struct, frozen=True, array_like=True):
     feedback_by_position: bool = False
     # Only for such a page: its caller and its time, by which an event that could name two hits is understood.
     origin: tuple[str, float] = ("", 0.0)
+    # How many of the first hits a rule put there.
+    pinned: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,18 @@ class Impression:
     row: int = 0
     # By rank, for the conversions that have one.
     values: Mapping[int, float] = field(default_factory=dict)
+
+    def without_pins(self) -> "Impression":
+        """The hits that the ranker placed. The pins count as an earlier page, so each hit keeps its rank."""
+        if not (pins := self.shown.pinned):
+            return self
+        shown = self.shown
+        return replace(
+            self,
+            shown=msgspec.structs.replace(shown, hits=shown.hits[pins:], offset=shown.offset + pins, pinned=0),
+            actions={rank - pins: done for rank, done in self.actions.items() if rank >= pins},
+            values={rank - pins: value for rank, value in self.values.items() if rank >= pins},
+        )
 
     @property
     def clicks(self) -> list[int]:
@@ -129,4 +143,5 @@ def shown_by(record: Record) -> Shown:
         offset=record.offset,
         feedback_by_position=record.feedback_by_position,
         origin=(record.caller or "", record.time_unix_s) if record.feedback_by_position else ("", 0.0),
+        pinned=len({hit.id for hit in hits}.intersection(record.pinned)),
     )

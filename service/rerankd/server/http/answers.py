@@ -73,11 +73,15 @@ def _warnings(outcome: Outcome) -> list[str]:
     # Each from the model that placed it.
     results = {one: scoring.cheap[one] for one in ranking.cheap.keys}
     results |= {one: scoring.strong[one] for one in ranking.strong.keys}
+    for done, documents in (("pinned", ranking.pinned), ("hidden", ranking.hidden)):
+        if documents:
+            warnings.append(f"{len(documents)} documents were {done} by a rule")
+    count = len(outcome.retrieved.candidates)
     # Said even if none of them is returned, since one of them may be the best.
-    if unscored := len(ranking.order) - len(results):
+    if unscored := count - len(results):
         advice = "; send fewer or raise X-Rerankd-Budget-Ms" if scoring.plan != scoring.target else ""
         warnings.append(
-            f"{unscored} of {len(ranking.order)} documents were not scored and {_unscored_order(outcome)}, "
+            f"{unscored} of {count} documents were not scored and {_unscored_order(outcome)}, "
             f"with scores that say nothing of relevance{advice}"
         )
     cheap = len(set(outcome.page).intersection(results).difference(ranking.strong.keys))

@@ -20,6 +20,8 @@ _LOGIT_WIDTH = 2.0
 
 def scores(ranking: Ranking, page: Sequence[int], raw: bool, boosts: Sequence[Boost] = ()) -> list[float]:
     """The best tier gets its keys if `raw`, and otherwise a curve of them. Each other lies beneath the one before."""
+    if ranking.ruled and (pins := len(set(page).intersection(ranking.pinned))):
+        return _under_pins(scores(ranking, page[pins:], raw, boosts), pins, raw)
     is_by_logit_alone = not boosts and _is_by_logit_alone(ranking)
     curves: dict[int, Callable[[float], float]] = dict.fromkeys(_HEIGHTS.values(), sigmoid)
     if not is_by_logit_alone:
@@ -43,6 +45,16 @@ def scores(ranking: Ranking, page: Sequence[int], raw: bool, boosts: Sequence[Bo
     if is_by_logit_alone:
         return values
     return _keys_apart(values) if raw else _scores_apart(values, len(ranking.order))
+
+
+def _under_pins(others: Sequence[float], pins: int, raw: bool) -> list[float]:
+    """Pins get the highest scores that there are, and so pass a caller's own threshold too."""
+    if raw:
+        return [*(max([0.0, *others]) + step for step in range(pins, 0, -1)), *others]
+    values = [1 - position * _GAP for position in range(pins)]
+    for value in others:
+        values.append(value if value < values[-1] else max(values[-1] - _GAP, 0.0))
+    return values
 
 
 def _curve(weights: Weights, boosts: Sequence[Boost]) -> Callable[[float], float]:

@@ -236,6 +236,8 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
     sent = list(outcome.context) or outcome.page
     scores = dict(zip(sent, ranking.scores(sent), strict=True))
     in_context = {(text.id, text.passage): number for number, text in outcome.context.items()}
+    pinned = ranking.pinned
+    found_count = outcome.retrieved.found_count
     for number, contributions in zip(outcome.page, explained, strict=True):
         candidate = outcome.hit(number)
         hit = reply.hits.add(
@@ -247,7 +249,7 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
             stage=_STAGES[ranking.stage(number)],
             lexical_rank=candidate.arm_ranks.get(ArmName.LEXICAL),
             dense_rank=candidate.arm_ranks.get(ArmName.DENSE),
-            first_stage_rank=number + 1,
+            first_stage_rank=number + 1 if number < found_count else 0,
             cheap_rank=cheap_ranks[number] if number in ranking.cheap.keys else None,
             cheap_logit=ranking.cheap.logits.get(number),
             strong_logit=ranking.strong.logits.get(number),
@@ -260,6 +262,8 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
             memory_score=candidate.arm_scores.get(ArmName.MEMORY),
             contributions=contributions,
         )
+        if number in pinned:
+            hit.pinned = True
         if outcome.request.method == "search" or candidate.place.end:
             _write_citation(hit.citation, candidate.place)
         for other in outcome.other_passages.get(number, ()):
@@ -290,7 +294,7 @@ def _write_citation(citation: pb.Citation, place: Place) -> None:
 def _write_report(report: pb.Report, outcome: Outcome) -> None:
     scoring = outcome.scoring
     results = outcome.scoring.results
-    report.retrieved_count = len(outcome.retrieved.candidates)
+    report.retrieved_count = outcome.retrieved.found_count
     report.cheap_count = len(scoring.ranking.cheap.logits)
     report.strong_count = len(scoring.ranking.strong.logits)
     report.truncated_count = sum([result.truncated for result in results])
@@ -302,6 +306,12 @@ def _write_report(report: pb.Report, outcome: Outcome) -> None:
         report.memory_version = memory.version
     report.unknown_filter_fields.extend(outcome.unknown_filter_fields)
     report.respelled_query = outcome.request.respelled_query or ""
+    if matches := outcome.request.matches:
+        report.synonyms.extend(matches.synonyms)
+    if hidden := scoring.ranking.hidden:
+        hidden_ids = outcome.ids_of(hidden)
+        report.hidden_count = len(hidden_ids)
+        report.hidden_ids.extend(hidden_ids if outcome.request.options.explain else ())
     report.warnings.extend(outcome.warnings)
     if outcome.variant:
         report.variant = _VARIANTS[outcome.variant]

@@ -70,14 +70,15 @@ class ShownPages:
         # By document id, as it is now. The log holds none.
         self.metadata = catalogue.metadata(self._doc_ids) if catalogue else {}
         firsts = np.searchsorted(self._pages, np.arange(len(impressions)))
-        self._ranks = np.arange(1.0, len(self._hits) + 1) - firsts[self._pages]
+        places = np.arange(len(self._hits)) - firsts[self._pages]
+        self._ranks = places + np.array([one.shown.offset + 1.0 for one in impressions])[self._pages]
         self._signals = np.array([hit.signals for hit in self._hits])
         self._boosts = np.array([hit.boost for hit in self._hits])
         self._gains = np.zeros(len(self._hits))
         for first, sample in zip(firsts, self.samples, strict=True):
             self._gains[first + np.array(sample.impression.successes)] = sample.weight
         self._stages = stages = np.array([hit.stage for hit in self._hits])
-        opens_list = (self._ranks == 1) | (stages != np.roll(stages, 1))
+        opens_list = (places == 0) | (stages != np.roll(stages, 1))
         self._lists = np.cumsum(opens_list) - 1
         self._list_pages = self._pages[opens_list]
 

@@ -108,7 +108,9 @@ class _Reader:
         documents: dict[str, PairTally] = defaultdict(PairTally)
         first_period = None
         open_period = 0
-        for one in impressions:
+        for served in impressions:
+            # Users take what is put first, so that is no evidence that a pinned document is good.
+            one = served.without_pins()
             successes = one.successes
             found.request_count += 1
             if successes:
@@ -121,7 +123,7 @@ class _Reader:
             if first_period is None:
                 first_period = period
             weights = self._weights(one, bounded)
-            if successes and not one.shown.offset:  # a later page cannot be sorted again by itself
+            if successes and not served.shown.offset:  # a later page cannot be sorted again by itself
                 weight = min(weights[rank] for rank in successes)
                 self._sample(period, SampledRequest(one, weight, repeated=first_period < period))
             if query is not None and not one.shown.positional_ids:

@@ -29,7 +29,7 @@ ENGINE_DEPTH = 50
 SUGGESTED = 10
 _TRIAL_QUERIES = 5
 _CACHED_SCORES = 100_000
-_UNUSED_KEYS = ("experiment_config", "min_relevance", "max_context_tokens", "top_n", "collections")
+_UNUSED_KEYS = ("experiment_config", "min_relevance", "max_context_tokens", "top_n", "rules", "collections")
 
 
 class Order(NamedTuple):
