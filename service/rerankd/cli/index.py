@@ -19,7 +19,7 @@ from rerankd.models import defaults
 
 if TYPE_CHECKING:
     from rerankd.config.settings import Config
-    from rerankd.index.manifest import Manifest
+    from rerankd.index.remote.edition import Edition
 
 
 def _option(panel: str, text: str, default: str | bool = False, metavar: str | None = None) -> Any:
@@ -32,9 +32,9 @@ def _column(text: str, default: str = "by its header") -> Any:
 
 def index(
     corpus: Annotated[
-        Path,
+        Path | None,
         Argument(help="A folder of documents or shards, a BEIR folder, or a table: JSON, CSV, TSV, Excel or Parquet."),
-    ],
+    ] = None,
     out: Annotated[
         Path | None, Option(help="The index: a new or empty folder, or an index to update.", metavar="DIR")
     ] = None,
@@ -46,8 +46,11 @@ def index(
     ] = None,
     exclude: Annotated[list[str] | None, _option("Folders", "Leave these out. Repeatable.", metavar="GLOB")] = None,
     base_url: Annotated[str | None, _option("Folders", "Where the documents are published.", metavar="URL")] = None,
+    rollback: Annotated[
+        bool, Option("--rollback", help="Publish the build before the current one again. It takes no corpus.")
+    ] = False,
     discard_writes: Annotated[
-        bool, Option("--discard-writes", help="Replace what Upsert and Delete have changed with the corpus.")
+        bool, Option("--discard-writes", help="Give up what Upsert and Delete have changed since the last build.")
     ] = False,
     allow_removals: Annotated[
         bool, Option("--allow-removals", help="Publish even if a large share of the documents has left the corpus.")
@@ -121,20 +124,21 @@ def index(
     encoding: Encoding = None,
     worksheet: Worksheets = None,
 ) -> None:
-    """Build an index, or update one to match the corpus.
+    """Build an index, update one to match the corpus, or roll one back.
 
     An update embeds only what changed, and keeps the last build's value for each option that is not given.
     """
     from rerankd.cli.index_flags import column_types, field_weights, with_preset
-    from rerankd.cli.index_summary import summary
+    from rerankd.cli.index_summary import rollback_summary, summary
     from rerankd.config.backends import BackendSettings
     from rerankd.config.loading import load_config
     from rerankd.index.build.previous import previous_build
     from rerankd.index.build.source import Source
     from rerankd.index.embedded.neighbours import EXACT_MAX_PASSAGES
-    from rerankd.index.generations import generation_folder, kept_manifest
+    from rerankd.index.generations import generation_folder, kept_manifest, prune
     from rerankd.index.manifest import Settings
-    from rerankd.index.publishing import publish
+    from rerankd.index.publishing import place_of, publish
+    from rerankd.index.rollback import roll_back
     from rerankd.inputs.html_cells import TEXT_FORMATS
     from rerankd.models.loading import load_embedder
 
@@ -160,6 +164,12 @@ def index(
         "base_url": base_url and base_url.rstrip("/") + "/",
         "precision": precision.lower() if precision else None,
     }
+    if rollback:
+        others = (corpus, models, column_type, field_weight, vectors, allow_removals or None, encoding, worksheet)
+        if any(value is not None for value in (*given.values(), *others)):
+            raise InputError("--rollback restores a build as it was; leave out the corpus and the options of a build")
+    elif corpus is None:
+        raise InputError("give the corpus to index, or --rollback to publish the build before the current one")
     if engine == "torch" and not precision:
         given["precision"] = "fp32"
     if given["precision"] not in (None, "int8", "fp32"):
@@ -174,7 +184,12 @@ def index(
     backends = server if server and server.has_remote_backend else None
     if not (backends or out):
         raise InputError("give --out DIR, or a --config that sets index or opensearch_urls")
-    served = _served_by(backends, dense, discard_writes) if backends else None
+    load = partial(load_embedder, engine=engine, device=device)
+    if corpus is None:
+        print("\n".join(rollback_summary(roll_back(backends or BackendSettings(index=out), load, discard_writes))))
+        return
+    editions = _held_by(backends, dense, discard_writes) if backends else []
+    served = editions[0].manifest if editions else None
     kept = served or (kept_manifest(out) if out else None)
     settings = kept.settings if kept else Settings()
     if backends:
@@ -204,33 +219,32 @@ def index(
         folder = out or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rerankd-index-")))
         built = source.build(
             folder,
-            partial(load_embedder, engine=engine, device=device),
+            load,
             progress=progress,
             # Milvus builds a graph of its own.
             exact_max_passages=sys.maxsize if backends and backends.milvus_url else EXACT_MAX_PASSAGES,
-            spared=served,
+            spared=[edition.manifest for edition in editions],
             discard_writes=discard_writes,
         )
         places = [f"{out}, generation {built.generation}"] if out else []
         if backends:
-            edition = publish(backends, generation_folder(folder, built.generation), progress, discard_writes)
-            addresses = {"OpenSearch": backends.opensearch_urls, "Milvus": backends.milvus_url}
-            names = " and ".join(name for name, address in addresses.items() if address)
-            places.append(f"{backends.index_alias} in {names}, generation {edition.generation}")
+            loaded = generation_folder(folder, built.generation)
+            edition = publish(backends, loaded, progress, discard_writes, began_on=editions[0] if editions else None)
+            prune(folder, [one.manifest for one in (edition, *editions[:1])])
+            places.append(f"{place_of(backends)}, generation {edition.generation}")
 
     print("\n".join(summary(built, source.census, precomputed, time.monotonic() - started_s, places, served)))
 
 
-def _served_by(config: "Config", dense: bool | None, discard_writes: bool) -> "Manifest | None":
-    """The build that the back ends hold. It fails if one of them cannot be loaded."""
+def _held_by(config: "Config", dense: bool | None, discard_writes: bool) -> "list[Edition]":
+    """What the back ends serve, and then what they can go back to. It fails if one of them cannot be loaded."""
     from rerankd.index.publishing import check_backends
 
     if config.milvus_url and dense is False:
         raise InputError("--no-dense leaves nothing for Milvus; unset milvus_url")
     if dense and not (config.milvus_url or config.index):
         raise InputError("--dense needs a place for the vectors: set milvus_url, or give --out DIR")
-    served = check_backends(config, discard_writes)
-    return served.manifest if served else None
+    return check_backends(config, discard_writes)
 
 
 def located(model: str | None) -> str | None:

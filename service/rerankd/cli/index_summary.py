@@ -7,6 +7,7 @@ from rerankd.cli.schema_summary import schema_lines
 from rerankd.cli.search_output import printable
 from rerankd.index.build.build import Built
 from rerankd.index.manifest import Manifest
+from rerankd.index.rollback import RolledBack
 from rerankd.inputs.folder import Census
 from rerankd.inputs.table import TABLE_FORMATS, find_name
 from rerankd.offline.reports.words import counted
@@ -43,3 +44,22 @@ def summary(
     for name, _ in manifest.lexical.field_weights:
         if name != "title" and manifest.metadata_fields is not None and name not in manifest.metadata_fields:
             yield f"No document has the field {name!r}, so its weight has no effect."
+
+
+def rollback_summary(done: RolledBack) -> Iterator[str]:
+    manifest = done.manifest
+    held = counted(manifest.document_count, "document")
+    if done.write_count:
+        held += f" and {counted(done.write_count, 'later write')}"
+    renumbered = f", now published as generation {done.generation}" if done.generation != done.restored else ""
+    yield f"Rolled {done.place} back from generation {done.replaced} to generation {done.restored}{renumbered}: {held}."
+    if replaced := done.replaced_manifest:
+        if (replaced.settings, replaced.schema) != (manifest.settings, manifest.schema):
+            yield "Its options and schema came back with it, and later builds and writes follow them."
+        parts = replaced.fingerprint_parts()
+        if differing := [part for part, value in manifest.fingerprint_parts().items() if parts[part] != value]:
+            yield (
+                f"It differs in {' and '.join(differing)}. If you have learned or tuned on generation {done.replaced}, "
+                "undo that too, with `rerankd learn --rollback --out DIR`."
+            )
+    yield "Mend the corpus or the options before the next build, which will replace this one."

@@ -1,5 +1,6 @@
 """rerankd learn."""
 
+import json
 import shlex
 import sys
 from pathlib import Path
@@ -32,7 +33,15 @@ def _column(text: str, default: str = "by its header", metavar: str = "NAME") ->
 
 
 def learn(
-    budget_ms: Annotated[float, Option(help="The budget that the server will have.", metavar="N")],
+    budget_ms: Annotated[
+        float | None,
+        Option(
+            help="The budget that the server will have. Required, except with --rollback.",
+            metavar="N",
+            default_factory=lambda: None,
+            show_default=False,
+        ),
+    ],
     out: Annotated[Path, Option(help="The folder for rerankd.toml, the memory and the report.", metavar="DIR")],
     index: Annotated[Path | None, Option(help="The index that the server searches.", metavar="DIR")] = None,
     config: Annotated[
@@ -87,6 +96,10 @@ def learn(
     prune: Annotated[
         bool, Option("--prune", help="Remove the memories but the newest two. No other config may name them.")
     ] = False,
+    rollback: Annotated[
+        bool, Option("--rollback", help="Undo the last change that learn or tune made to --out, and pause learning.")
+    ] = False,
+    resume: Annotated[bool, Option("--resume", help="Change the ranking again, after a rollback.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
     collection: LogCollection = None,
     grade: NamedGrades = None,
@@ -101,6 +114,14 @@ def learn(
     from rerankd.offline.learning.folder import REPORT_FILE, learning_folder
     from rerankd.offline.learning.judged import read_judged
 
+    if rollback:
+        evidence = (qrels, queries, run, corpus, records, events, forget, embedding_model)
+        if any(evidence) or budget_ms is not None or config or prune or resume:
+            raise InputError("--rollback learns nothing, and takes only --out, --index and --json; leave out the rest")
+        _roll_back(out, index, as_json)
+        return
+    if budget_ms is None:
+        raise InputError("give --budget-ms N, the budget that the server will have")
     check_budget(budget_ms)
     queries = queries or (corpus if qrels and corpus and corpus.is_dir() else None)
     if (qrels is None) != (queries is None) or not (qrels or records or events or forget):
@@ -132,6 +153,7 @@ def learn(
         forget=forget or (),
         key_name=key_name,
         prune=prune,
+        resume=resume,
     )
 
     with learning_folder(out, config, index) as folder:
@@ -148,6 +170,17 @@ def learn(
             raise
 
     present(report, figures, as_json)
+    if folder.paused_unix_s:
+        print(f"{folder.config} keeps the ranking that was restored, until you give --resume.", file=sys.stderr)
+        return
     index_flag = ["--index", str(index)] if index else []
     serve = ["rerankd", "serve", *index_flag, "--config", str(folder.config)]
     print(f"Wrote {folder.config} and {out / REPORT_FILE}. Serve it with: {shlex.join(serve)}", file=sys.stderr)
+
+
+def _roll_back(out: Path, index: Path | None, as_json: bool) -> None:
+    from rerankd.cli.learn_rollback import rollback_summary
+    from rerankd.offline.learning.rollback import roll_back
+
+    done = roll_back(out, index)
+    print(json.dumps(vars(done), indent=2, default=str) if as_json else "\n".join(rollback_summary(done)))

@@ -36,11 +36,14 @@ def tune(
     from rerankd.config.loading import key_of, load_config
     from rerankd.inputs.lines import write_lines
     from rerankd.offline.evaluation.answers import read_judgments
+    from rerankd.offline.learning.folder import locked
     from rerankd.offline.tuning.config_file import tuned_text, users_part
     from rerankd.offline.tuning.grid import Grid
     from rerankd.offline.tuning.incumbent import Incumbent
     from rerankd.offline.tuning.inputs import read_swept
+    from rerankd.offline.tuning.publishing import drafted
     from rerankd.offline.tuning.report import report
+    from rerankd.offline.tuning.revisions import note_revision
     from rerankd.offline.tuning.tuning import tune as run_tuning
 
     check_budget(budget_ms)
@@ -63,7 +66,13 @@ def tune(
             f"sweep with --config {out}, or give another --out"
         )
     tuning = run_tuning(grid, budget_ms, incumbent=incumbent.replayed(grid))
-    write_lines(out, [tuned_text(tuning, kept, out.parent, incumbent)])
+    with locked(out):
+        kept = users_part(out)  # the user may have edited it meanwhile
+        text = tuned_text(tuning, kept, out.parent, incumbent)
+        if out.is_file() or not out.exists():  # a device such as /dev/stdout has nothing to go back to
+            with drafted(out, text) as draft:
+                note_revision(out, "tune", draft, kept, out if out.exists() else None)
+        write_lines(out, [text])
     present(report(tuning), tuning.as_json(), as_json, html)
     keeping = f", keeping its {', '.join(map(key_of, kept))}" if kept else ""
     print(f"Wrote {out}{keeping}", file=sys.stderr)

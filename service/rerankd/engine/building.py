@@ -15,6 +15,7 @@ from rerankd.config.settings import Config
 from rerankd.index.build.previous import previous_build
 from rerankd.index.build.source import Source
 from rerankd.index.generations import kept_manifest
+from rerankd.index.rollback import roll_back
 from rerankd.index.writing import first_settings
 from rerankd.inputs.cell_types import TYPES
 from rerankd.inputs.columns import Columns
@@ -49,6 +50,15 @@ def build(
             source.build(path, partial(embedder_loader(config), precision=settings.precision))
         except InputError as error:
             raise InputError(_in_keywords(str(error), file)) from None
+
+
+def roll_back_index(config: Config, discard_writes: bool) -> None:
+    if not config.searches:
+        raise InputError("give the index to roll back, or a config that names one")
+    try:
+        roll_back(config, embedder_loader(config), discard_writes)
+    except InputError as error:
+        raise InputError(str(error).replace("--discard-writes", "discard_writes=True")) from None
 
 
 def _in_keywords(message: str, file: Path) -> str:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from google.protobuf.message import Message
 
-from rerankd.engine.building import build
+from rerankd.engine.building import build, roll_back_index
 from rerankd.engine.core import Core, as_client_errors, config_of
 from rerankd.inputs.corpus import Columns
 from rerankd_client import AsyncClient, Client, SuggestOptions
@@ -57,6 +57,15 @@ class _InProcess:
             engine = cls(path, config=config, **settings)
             engine._files = files.pop_all()
         return engine
+
+    @classmethod
+    def rollback(
+        cls, index: Place | None = None, *, discard_writes: bool = False, config: Place | None = None, **settings: Any
+    ) -> Self:
+        """Publishes the build before the current one, as `rerankd index --rollback` does, and opens that."""
+        with as_client_errors():
+            roll_back_index(config_of(_path(config), {"index": _path(index), **settings}), discard_writes)
+        return cls(index, config=config, **settings)
 
     def _close(self) -> None:
         with self._files:

@@ -4,12 +4,14 @@ The copy is published as that folder's next generation, whatever its number was,
 """
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from rerankd.common.errors import BadIndexError, InputError
 from rerankd.index.generations import current_generation, generation_folder, list_generations, next_generation
 from rerankd.index.journal import append, journal_size, read_journal
+from rerankd.index.lineage import Lineage, read_lineage, write_lineage
 from rerankd.index.manifest import MANIFEST_FILE, checksum_files, damaged, read_manifest
 
 # Marks a generation as a copy. It holds the journal's size, which shows whether it has been written to since.
@@ -73,7 +75,8 @@ def _copy_current(source: Path, copy: Path) -> Copied:
             # The journal of a generation that is being removed would have looked empty.
             if current_generation(source) != generation:
                 continue
-            _copy_files(folder, copy)
+            lineage = read_lineage(folder) or Lineage()
+            copy_generation(folder, copy, shutil.copyfile)
         except (OSError, BadIndexError):
             if current_generation(source) == generation:
                 raise
@@ -81,13 +84,14 @@ def _copy_current(source: Path, copy: Path) -> Copied:
         end = append(copy, 0, writes) if writes else 0
         if read_journal(copy)[1] != end:
             raise BadIndexError(f"the copy of the journal in {copy} is not what was written; check that disk")
+        write_lineage(copy, Lineage(compacted_write_count=lineage.compacted_write_count))
         (copy / _COPY_FILE).write_text(str(end))
         return Copied(generation, len(writes))
     raise BadIndexError(f"index {source} was replaced {_ATTEMPTS} times while it was being copied; try again later")
 
 
-def _copy_files(folder: Path, copy: Path) -> None:
-    """Reads the copies back, and compares them with the checksums that the build made."""
+def copy_generation(folder: Path, copy: Path, copy_file: Callable[[Path, Path], object]) -> None:
+    """Without its journal. It reads the copies back, and compares them with the checksums that the build made."""
     shutil.rmtree(copy)  # what an earlier attempt left
     copy.mkdir()
     manifest = read_manifest(folder)
@@ -95,7 +99,7 @@ def _copy_files(folder: Path, copy: Path) -> None:
         if not (folder / name).is_file():
             raise damaged(folder / name)
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(folder / name, copy / name)
+        copy_file(folder / name, copy / name)
     checksums = checksum_files(copy)
     for name, checksum in manifest.files.items():
         if checksums[name] != checksum:

@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +14,14 @@ from filelock import FileLock, Timeout
 
 from rerankd.common.disk import sync
 from rerankd.common.errors import BadIndexError
+from rerankd.index.lineage import read_lineage
 from rerankd.index.manifest import Manifest, NewerFormatError, damaged, read_manifest
 
 log = logging.getLogger(__name__)
 
 _MARKER = "RERANKD_INDEX"
 _GENERATIONS = "generations"
-# The previous generation stays so that a server which has just chosen it can finish opening it.
+# The previous generation stays so that a server which has just chosen it can finish opening it, and for a rollback.
 _KEPT = 2
 _RESUME = "resume"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -62,6 +63,27 @@ def kept_manifest(path: Path, quietly: bool = False) -> Manifest | None:
     return None
 
 
+def generation_with(path: Path, manifest: Manifest) -> int | None:
+    """The newest that is this build."""
+    for generation in list_generations(path):
+        with suppress(BadIndexError):
+            if read_manifest(generation_folder(path, generation)) == manifest:
+                return generation
+    return None
+
+
+def prune(path: Path, spared: Sequence[Manifest] = ()) -> None:
+    """Removes old generations, except the builds that are `spared`, and the one that a rollback would go back to."""
+    generations = list_generations(path)
+    kept = {*generations[:_KEPT], *(generation_with(path, manifest) for manifest in spared)}
+    if (lineage := read_lineage(generation_folder(path, generations[0]))) and lineage.keeps_earlier:
+        kept.add(lineage.earlier(generations[0]))
+    # A server keeps its files open or mapped, so they outlive their names.
+    for old in generations:
+        if old not in kept:
+            shutil.rmtree(generation_folder(path, old), ignore_errors=True)
+
+
 @dataclass(frozen=True)
 class Draft:
     """A generation being built: `folder` is what gets published, and `scratch` is thrown away."""
@@ -81,23 +103,18 @@ class Draft:
         """Bare rows in half precision, one for each passage, from which the dense arm is written."""
         return self.scratch / "vectors"
 
-    def publish(self, spared: Manifest | None = None) -> None:
-        """Makes the draft current with one rename, after its files have reached the disk.
+    def publish(self, spared: Sequence[Manifest] = ()) -> None:
+        self.make_current()
+        shutil.rmtree(self.resume, ignore_errors=True)
+        prune(self.path, spared)
 
-        Old generations are removed, except the build of `spared`.
-        """
+    def make_current(self) -> None:
+        """With one rename, after its files have reached the disk."""
         for entry in [*self.folder.rglob("*"), self.folder]:
             sync(entry)
         self.folder.rename(generation_folder(self.path, self.generation))
         sync(self.path / _GENERATIONS)
         sync(self.path)
-        shutil.rmtree(self.resume, ignore_errors=True)
-        # A server keeps its files open or mapped, so they outlive their names.
-        for old in list_generations(self.path)[_KEPT:]:
-            with suppress(BadIndexError):
-                if spared and read_manifest(generation_folder(self.path, old)) == spared:
-                    continue
-            shutil.rmtree(generation_folder(self.path, old), ignore_errors=True)
 
 
 @contextmanager
@@ -140,7 +157,7 @@ def _draft(path: Path) -> Iterator[Draft]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Held by the one process that may change the folder: a build, or a writable server for as long as it runs."""
+    """Held by the one process that may change the folder: a build, a rollback, or a running writable server."""
     _claim(path)
     lock = FileLock(path / "build.lock", timeout=0, thread_local=False)
     try:

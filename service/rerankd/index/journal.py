@@ -24,6 +24,10 @@ _HEAD_BYTES = _HEAD.size + _CHECK.size
 _BATCH = msgspec.msgpack.Decoder(list[Written])
 
 
+class WritesError(InputError):
+    """Publishing was refused, since it would lose what Upsert or Delete has changed."""
+
+
 def journal_size(folder: Path) -> int:
     try:
         return (folder / JOURNAL_FILE).stat().st_size
@@ -101,8 +105,8 @@ def append(folder: Path, end: int, batch: Sequence[Written]) -> int:
     return end + len(data)
 
 
-def writes_would_be_lost(place: str) -> InputError:
-    return InputError(
+def writes_would_be_lost(place: str) -> WritesError:
+    return WritesError(
         f"{place} has been changed by Upsert or Delete, and a build would replace those changes; "
         "if the corpus has them too, add --discard-writes"
     )

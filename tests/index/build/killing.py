@@ -57,7 +57,8 @@ def main(index, out):
     embedder, chance, visits = load_embedder(defaults.EMBEDDING_MODEL), random.Random(8), Counter()
     traced_build(shutil.copytree(index, out / "whole"), embedder, lambda line: visits.update([line]))
     # Chance would seldom meet the few lines that matter most.
-    publishing = [line for line in visits if line.startswith("generations-publish-")]
+    steps = ("generations-publish-", "generations-make_current-", "generations-prune-")
+    publishing = [line for line in visits if line.startswith(steps)]
     for line in chance.sample(sorted(set(visits) - set(publishing)), RANDOM_KILLS) + publishing:
         killed_build(shutil.copytree(index, out / line), embedder, line, chance.randint(1, visits[line]))
 

@@ -251,6 +251,19 @@ def test_a_threshold_cuts_as_the_server_does(cheap, plan, target_depth, hits, lo
     assert strict.relevant_lost_share == 1
 
 
+@pytest.mark.parametrize("out", ["tuned.toml", "."])
+def test_a_tuning_is_rolled_back_with_the_keys_that_it_added(tune, tmp_path, out):
+    (config := tmp_path / "tuned.toml").write_text("top_n = 3\nstrong_k = 1\ncheap_k = 1")
+    before = load_config(config)
+    records, qrels = world(anywhere, 5, 30)
+    records = [replace(one, sweep=replace(one.sweep, reply_reserve_ms=9)) for one in records]
+    for _ in range(2):
+        tuned = tune(records, qrels, 400, "--overwrite")[1]
+    assert tuned.ladder and tuned.reply_reserve_ms == 9
+    said = CliRunner().invoke(app, ["learn", "--rollback", "--out", str(tmp_path / out)], catch_exceptions=False).stdout
+    assert "Undid the `rerankd tune`" in said and load_config(config) == before
+
+
 def test_a_config_is_replaced_only_when_told(tune, tmp_path):
     (tmp_path / "tuned.toml").write_text("top_n = 3")
     with pytest.raises(InputError, match="--overwrite"):

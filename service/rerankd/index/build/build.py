@@ -4,7 +4,7 @@ The corpus is read once, into SQLite, so a bad row is found before any time is s
 """
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -60,7 +60,7 @@ def build_index(
     workers: int = 1,
     progress: Progress = no_progress,
     exact_max_passages: int = EXACT_MAX_PASSAGES,
-    spared: Manifest | None = None,
+    spared: Sequence[Manifest] = (),
     discard_writes: bool = False,
     may_be_empty: bool = False,
     schema: Callable[[], Schema | None] = lambda: None,
@@ -69,7 +69,7 @@ def build_index(
 
     The next build reuses the vectors that a failed one computed.
     With `precomputed`, each document brings its vector, and none is embedded.
-    `spared` is a build that back ends still serve, and that must stay in the folder however many loads fail.
+    `spared` has the builds that back ends serve or can go back to, which stay in the folder however many loads fail.
     `schema` is called once the documents have been read.
     """
     if precomputed and not settings.dense:

@@ -18,6 +18,7 @@ from rerankd.index.embedded.neighbours import DENSE_FILE, EXACT_MAX_PASSAGES, sc
 from rerankd.index.embedded.store import STORE_FILE, scan_documents
 from rerankd.index.generations import Draft, generation_folder
 from rerankd.index.journal import acknowledged_writes, last_writes
+from rerankd.index.lineage import lineage_of, write_lineage
 from rerankd.index.manifest import FORMAT_VERSION, Manifest, read_manifest, verified
 from rerankd.index.progress import no_progress
 from rerankd.index.protocols import Written
@@ -36,13 +37,15 @@ def compact(draft: Draft, journal_bytes: int) -> None:
         has_writes=True,
         from_format_1=before.has_format_1_metadata,
     )
+    writes = acknowledged_writes(folder, 0, journal_bytes)
     with draft.vectors.open("wb") as file:
-        manifest = write_store(_saving_vectors(_documents(folder, before, journal_bytes), file), draft, manifest)
+        manifest = write_store(_saving_vectors(_documents(folder, before, writes), file), draft, manifest)
     write_arms(draft, manifest, EXACT_MAX_PASSAGES, workers=1, progress=no_progress)
+    write_lineage(draft.folder, lineage_of(folder, before).compacted(len(writes)))
 
 
-def _documents(folder: Path, manifest: Manifest, journal_bytes: int) -> Iterator[Written]:
-    latest = last_writes(acknowledged_writes(folder, 0, journal_bytes))
+def _documents(folder: Path, manifest: Manifest, writes: list[Written]) -> Iterator[Written]:
+    latest = last_writes(writes)
     vectors = scan_vectors(verified(folder, manifest, DENSE_FILE)) if manifest.dense else iter(())
     for document in scan_documents(verified(folder, manifest, STORE_FILE)):
         rows = np.array([*islice(vectors, len(document.texts))], STORED)

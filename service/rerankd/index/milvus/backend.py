@@ -79,9 +79,20 @@ class MilvusBackend:
         if (count := counted["count(*)"]) < sent:
             raise BadIndexError(f"{name} in Milvus has {count:,} of {sent:,} passages")
 
+    def check_loaded(self, edition: Edition) -> None:
+        """Its index is made last. Someone may have released it, to save memory."""
+        name = generation_name(self._alias, edition.generation)
+        with translated(f"load {name}"):
+            if not self._client.list_indexes(name, timeout=LOOKUP_S):
+                raise BadIndexError(f"{name} in Milvus was never loaded in full")
+            self._client.load_collection(name, replica_number=self._replicas, timeout=SETTLE_S)
+
     def has_writes(self) -> bool:
         """Writes need OpenSearch too, which keeps the mark."""
         return False
+
+    def written_count(self) -> int:
+        return 0
 
     def write(self, edition: Edition, rows: Sequence[Row], removed: Sequence[tuple[str, int]]) -> None:
         name = generation_name(self._alias, edition.generation)

@@ -87,8 +87,26 @@ class OpenSearchBackend:
         if count != edition.manifest.passage_count:
             raise BadIndexError(f"{name} in OpenSearch has {count:,} of {edition.manifest.passage_count:,} passages")
 
+    def check_loaded(self, edition: Edition) -> None:
+        name = generation_name(self._alias, edition.generation)
+        with translated(f"look up {name}"):
+            index = self._client.indices.get(index=name, request_timeout=LOOKUP_S)[name]
+            counted = self._client.count(index=name)
+        count = edition.manifest.passage_count
+        if not (count or counted["count"]):  # a writable replica starts a new alias with an empty build
+            raise BadIndexError(f"{name} in OpenSearch has no documents")
+        if counted["_shards"]["failed"] or not (_is_written(index) or counted["count"] == count):
+            raise BadIndexError(f"{name} in OpenSearch has {counted['count']:,} of {count:,} passages")
+
+    def written_count(self) -> int:
+        """Each has one record, and only passages have a key."""
+        records = {"query": {"bool": {"must_not": {"exists": {"field": "key"}}}}}
+        with translated(f"look up {self._alias}"):
+            self._client.indices.refresh(index=self._alias)
+            return int(self._client.count(index=self._alias, body=records)["count"])
+
     def has_writes(self) -> bool:
-        return any(_WRITTEN_KEY in index["mappings"].get("_meta", {}) for index in self._served().values())
+        return any(map(_is_written, self._served().values()))
 
     def allow_writes(self, edition: Edition) -> None:
         """A load leaves its index read-only. The mark is what keeps a later load from replacing writes unasked.
@@ -124,6 +142,9 @@ class OpenSearchBackend:
         actions: list[dict[str, Any]] = [{"add": {"index": name, "alias": self._alias, "is_write_index": True}}]
         if old:
             actions.append({"remove": {"index": old, "alias": self._alias}})
+            # The build that a rollback undoes may have been killed while it held the restored index's fence.
+            if _fence(name) in self._served().get(old, {}).get("aliases", ()):
+                actions.append({"remove": {"index": old, "alias": _fence(name)}})
         if fence:
             actions.append({"add": {"index": name, "alias": fence, "is_write_index": True}})
         try:
@@ -137,7 +158,7 @@ class OpenSearchBackend:
                     raise writes_would_be_lost(f"{self._alias} in {self.title}") from error
                 raise
         if fence:
-            # Left in place, it would stop writes and builds if someone pointed the alias back by hand.
+            # Left in place, it would stop writes and builds if the alias were pointed back.
             with suppress(OpenSearchException):
                 self._client.indices.delete_alias(index=name, name=fence)
 
@@ -179,6 +200,10 @@ class OpenSearchBackend:
             except NotFoundError:
                 return {}
         return {name: index["mappings"].get("_meta", {}).get(META_KEY) for name, index in found.items()}
+
+
+def _is_written(index: dict[str, Any]) -> bool:
+    return _WRITTEN_KEY in index["mappings"].get("_meta", {})
 
 
 def _fence(index: str) -> str:

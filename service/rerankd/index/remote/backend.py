@@ -35,8 +35,16 @@ class Backend(Protocol):
         """Returns once every row can be searched."""
         ...
 
+    def check_loaded(self, edition: Edition) -> None:
+        """Fails unless its load finished, and all of it can still be searched."""
+        ...
+
     def has_writes(self) -> bool:
         """Whether Upsert or Delete has changed what the alias points to."""
+        ...
+
+    def written_count(self) -> int:
+        """How many documents they have changed."""
         ...
 
     def switch(self, generation: int, previous: int | None, discard_writes: bool) -> None:

@@ -26,6 +26,8 @@ class Edition:
     generation: int
     manifest: Manifest
     list_lengths: dict[str, int]
+    # The generation that was served when its load began.
+    replaces: int | None = None
 
     def longest_list(self, slot: str) -> int:
         return max(self.list_lengths.get(slot, 0), WRITTEN_LIST_LENGTH)
@@ -46,7 +48,7 @@ def decode_edition(text: str, place: str) -> Edition:
 
 def superseded() -> UnavailableError:
     return UnavailableError(
-        "a newer generation has been published, and this server has yet to take it up; send the write again"
+        "another generation has been published, and this server has yet to take it up; send the write again"
     )
 
 

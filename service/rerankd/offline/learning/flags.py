@@ -21,3 +21,5 @@ class LearnFlags:
     forget: Sequence[str]
     key_name: str | None
     prune: bool
+    # Whether to change the ranking again, after a rollback.
+    resume: bool

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from rerankd.inputs.lines import write_lines
 from rerankd.offline.learning.catalogue import Catalogue, corpus_catalogue, served_catalogue
 from rerankd.offline.learning.feedback.learning import learn_from_feedback, models_seen
 from rerankd.offline.learning.flags import LearnFlags
-from rerankd.offline.learning.folder import LEDGER_FILE, REPORT_FILE, LearningFolder
+from rerankd.offline.learning.folder import LEDGER_FILE, REPORT_FILE, LearningFolder, utc_minute
 from rerankd.offline.learning.history.learning import learn_from_history
 from rerankd.offline.learning.judged import JudgedQueries
 from rerankd.offline.learning.judgments.learning import learn_from_judgments
@@ -43,6 +43,8 @@ def learn(judged: JudgedQueries | None, folder: LearningFolder, flags: LearnFlag
 
     A folder's ledger always counts, so that feedback is never dropped for want of a flag.
     """
+    if folder.paused_unix_s and not flags.resume:
+        return _collect(folder, flags, folder.paused_unix_s)
     measurable = judged if judged and judged.is_measurable else None
     if folder.has_judgments and not measurable:
         raise InputError(
@@ -51,14 +53,7 @@ def learn(judged: JudgedQueries | None, folder: LearningFolder, flags: LearnFlag
     learned = Learned()
     with ExitStack() as stack:
         ledger = stack.enter_context(_ledger(folder, flags))
-
-        @cache
-        def open_catalogue() -> Catalogue | None:
-            if flags.corpus and ledger:
-                return stack.enter_context(corpus_catalogue(flags.corpus, flags.reading, folder.settings, folder.path))
-            searches = folder.settings.searches and not flags.corpus
-            return stack.enter_context(served_catalogue(folder.settings)) if searches else None
-
+        open_catalogue = cache(partial(_open_catalogue, stack, folder, flags, ledger))
         # Before the documents are opened, so that nothing about them can stop a session from being forgotten.
         has_new_history = _update(ledger, open_catalogue, folder, flags, learned.notes) if ledger else False
         serving = incumbent = folder.incumbent(keeps_depths=not measurable)
@@ -100,11 +95,43 @@ def learn(judged: JudgedQueries | None, folder: LearningFolder, flags: LearnFlag
     report = learned.report()
     write_lines(folder.path / REPORT_FILE, [page(report)])
     folder.publish({"budget_ms": flags.budget_ms, **serving.keys}, report.headline)
+    folder.resume()
     if learned.judged:
         folder.clear_sweeps(learned.judged.sweep)
     if flags.prune:
         folder.prune({serving.config.memory, incumbent.config.memory})
     return report, {"format_version": FORMAT_VERSION, "budget_ms": flags.budget_ms, **learned.figures(report)}
+
+
+def _collect(folder: LearningFolder, flags: LearnFlags, paused_unix_s: float) -> tuple[Report, dict[str, Any]]:
+    """After a rollback, the same evidence would bring back what was undone. So it only reads more, and forgets."""
+    notes = list[str]()
+    serving = Incumbent.read(folder.config)
+    with ExitStack() as stack:
+        ledger = stack.enter_context(_ledger(folder, flags))
+        open_catalogue = cache(partial(_open_catalogue, stack, folder, flags, ledger))
+        if ledger:
+            _update(ledger, open_catalogue, folder, flags, notes)
+        if ledger and flags.forget:
+            builder = MemoryBuilder(folder.path, folder.settings, None, None, ledger, serving.memory)
+            serving = _with_memory_renamed(serving, folder, builder, ledger)
+    headline = (
+        f"Learning has been paused since the rollback of {utc_minute(paused_unix_s)}, so the ranking stays. New "
+        "evidence is kept. Once you have dealt with the cause, give --resume."
+    )
+    folder.keep_ranking(serving.keys)
+    figures = {"format_version": FORMAT_VERSION, "budget_ms": flags.budget_ms, "paused": True}
+    report = Report(title="Learning", headline=headline, notes=notes, sections=[])
+    return report, figures | {"headline": headline, "notes": notes}
+
+
+def _open_catalogue(
+    stack: ExitStack, folder: LearningFolder, flags: LearnFlags, ledger: Ledger | None
+) -> Catalogue | None:
+    if flags.corpus and ledger:
+        return stack.enter_context(corpus_catalogue(flags.corpus, flags.reading, folder.settings, folder.path))
+    searches = folder.settings.searches and not flags.corpus
+    return stack.enter_context(served_catalogue(folder.settings)) if searches else None
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A tuning as a config for `rerankd serve`, by itself or written into the user's own."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from rerankd.offline.tuning.tuning import Tuning
 from rerankd.ranking.fusion import INDEX_ARMS, Fusion
 from rerankd.ranking.target import RETRIEVE_K
 
-_REPLACED_KEYS = ranking.TUNED_KEYS | {"format_version", "budget_ms"}
+REPLACED_KEYS = ranking.TUNED_KEYS | {"format_version", "budget_ms"}
 _OPENING = "Written by `rerankd "
 # An older file has its headline on a line of its own, after the opening.
 _RELEASED_HEADLINES = ("Too few to tell plans apart", "Cross-validation favours", "Held-out nDCG@10 is")
@@ -50,7 +51,7 @@ def users_part(path: Path) -> TOMLDocument:
     except (OSError, ValueError, TOMLKitError):
         return tomlkit.document()  # no server starts on such a file
     kept = tomlkit.document()
-    keys = Config.model_fields.keys() - _REPLACED_KEYS
+    keys = Config.model_fields.keys() - REPLACED_KEYS
     for name, item in earlier.body:
         comment = item.as_string().strip().removeprefix("# ") if isinstance(item, tomlkit.items.Comment) else ""
         if name is not None and key_of(name.key) not in keys:
@@ -59,6 +60,12 @@ def users_part(path: Path) -> TOMLDocument:
         elif not (comment.startswith((_OPENING, *_RELEASED_HEADLINES)) or (comment and comment in (*_TOPICS, _KEPT))):
             kept.body.append((name, item))
     return tomlkit.parse(kept.as_string().strip())
+
+
+def opening_of(path: Path) -> tuple[str, str] | None:
+    """The command that wrote a config, and its summary."""
+    found = re.search(rf"^# {_OPENING}(\w+)`\. (.*)$", path.read_text("utf-8-sig"), re.MULTILINE)
+    return (found[1], found[2]) if found else None
 
 
 def config_text(keys: Mapping[str, Any], command: str, summary: str, kept: TOMLDocument, folder: Path) -> str:
@@ -75,7 +82,7 @@ def config_text(keys: Mapping[str, Any], command: str, summary: str, kept: TOMLD
                 for part, described in value.items():
                     document.add(tomlkit.key([name, part]), described)
             else:
-                document.add(name, _near(Path(value), folder) if name == "memory" else _item(value))
+                document.add(name, near(Path(value), folder) if name == "memory" else _item(value))
     theirs = kept.as_string()
     return document.as_string() + (f"\n# {_KEPT}\n{theirs}\n" if theirs else "")
 
@@ -128,7 +135,7 @@ def _adds_calibration(tuning: Tuning, incumbent: Incumbent) -> bool:
     return check.calibrated.brier < _INFORMATIVE * check.base_rate_brier
 
 
-def _near(memory: Path, folder: Path) -> str:
+def near(memory: Path, folder: Path) -> str:
     memory = memory.resolve()
     folder = folder.resolve()
     return str(memory.relative_to(folder) if memory.is_relative_to(folder) else memory)
