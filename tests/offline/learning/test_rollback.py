@@ -17,7 +17,15 @@ from tests.offline.learning.office import run
 from tests.offline.made import ids
 from tests.support.waiting import wait_until
 
-OWN = '\n# For the launch.\ntop_n = 7\n\n[[boosts]]\nfield = "stock"\nlog = true\nweight = 1\n'
+OWN = """
+# For the launch.
+top_n = 7
+synonyms = [["sofa", "couch"]]
+
+[[rules]]
+query = "gym"  # asked for by Ana
+pin = ["d3"]
+"""
 
 
 def roll_back(out, *flags):
@@ -76,6 +84,18 @@ def test_edits_made_since_are_kept(nights):
     now = load_config(nights.config)
     assert (now.memory, now.budget_ms, now.strong_k, now.top_n) == (nights.first.memory, 450, 5, 7)
     assert OWN.strip() in nights.config.read_text() and nights.config.stat().st_mode & 0o777 == 0o600
+
+
+def test_rules_outlast_a_learning_that_adds_keys_of_another_config_and_its_rollback(nights, learn, tmp_path):
+    nights.config.write_text(nights.config.read_text() + OWN)
+    rules = load_config(nights.config).rules
+    (server := tmp_path / "server.toml").write_text(
+        'workers = 1\n[[boosts]]\nfield = "stock"\nlog = true\nweight = 1\n'
+    )
+    learn(nights.log, config=server, budget_ms=600)
+    roll_back(nights.out)
+    now = load_config(nights.config)
+    assert (now.rules, now.workers, len(now.boosts), now.budget_ms) == (rules, 1, 1, 500) and rules and now.synonyms
 
 
 def test_an_edit_during_a_learning_is_kept(nights, learn, monkeypatch):
