@@ -24,6 +24,7 @@ from rerankd.cli.search import search
 from rerankd.cli.serve import serve
 from rerankd.cli.suggest import suggest
 from rerankd.cli.sweep import sweep
+from rerankd.cli.traffic import traffic
 from rerankd.cli.tune import tune
 from rerankd.cli.write import write
 from rerankd.common.errors import RerankdError
@@ -34,7 +35,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 _COMMANDS_BY_TASK: dict[str, list[Callable[..., None]]] = {
     "Start here": [demo, index, serve, search, learn],
     "Run a server": [write, suggest, feedback, backup, loadtest],
-    "Measure the ranking": [judge, sweep, headroom, compare, experiment],
+    "Measure the ranking": [traffic, judge, sweep, headroom, compare, experiment],
     "Improve it further": [tune, negatives, finetune],
 }
 for task, commands in _COMMANDS_BY_TASK.items():

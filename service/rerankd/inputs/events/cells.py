@@ -91,7 +91,7 @@ class TimeColumn:
         if _EPOCH.fullmatch(cell):
             candidates = [float(cell) / ticks for ticks in _TICKS_A_SECOND]
         else:
-            moment = self._moment(cell)
+            moment = self.moment(cell)
             candidates = [moment.timestamp() if moment.tzinfo else (moment - _UNIX_EPOCH).total_seconds()]
         for unix_s in candidates:
             if _EARLIEST_UNIX_S <= unix_s <= self._latest_unix_s:
@@ -102,7 +102,7 @@ class TimeColumn:
                 raise FutureTimeError(f"{shown(cell)}{reading} is on {day}, which is in the future")
         raise BadValueError(f"{shown(cell)} is not between 1990 and 2100")
 
-    def _moment(self, cell: str) -> datetime:
+    def moment(self, cell: str) -> datetime:
         try:
             return datetime.fromisoformat(cell)
         except ValueError:

@@ -32,6 +32,9 @@ _REQUESTS_WITH_EVENTS = f"""
 SELECT caller, time_unix_s, shown, {_ALL_USES}, {_EVENT_LIST}
 FROM requests x WHERE {_OWN_USES} = 1 AND EXISTS (SELECT 1 {OWN_EVENTS})
 """
+_FIRST_FEEDBACK = """
+SELECT x.rowid, min(e.time_unix_s) FROM requests x JOIN events e USING (request_id, caller) GROUP BY x.rowid
+"""
 _EVENT_USES = f"""
 SELECT {_ALL_USES}, CASE x.caller WHEN '{ANY_CALLER}' THEN {_ALL_USES} ELSE {_OWN_USES} END, action,
     x.caller = '{ANY_CALLER}' AND EXISTS (SELECT 1 FROM searches s WHERE s.request_id = x.request_id)
@@ -105,6 +108,10 @@ class Join:
                 else:
                     doc_ids.append(doc_id)
             yield row, time_unix_s, query, list(dict.fromkeys(doc_ids))
+
+    def first_feedback(self) -> Iterator[tuple[int, float]]:
+        """The row of each request that had a Feedback call, and when the first came. A table does not say that."""
+        yield from self.database.execute(_FIRST_FEEDBACK)
 
     def _rank_of(self, sender: Sender, time_unix_s: float, shown: Shown, doc_id: str) -> int | None:
         """From 0, of the hit that an event names."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
@@ -17,16 +18,25 @@ from rerankd.inputs.lines import shown as quoted
 from rerankd.offline.reports.progress import progress
 from rerankd.offline.traffic.event_tables import KEEP_LARGER_VALUE, CheckIds, EventTables, file_name
 from rerankd.offline.traffic.impressions import Shown, shown_by
-from rerankd.offline.traffic.joining import OWN_EVENTS, Join
+from rerankd.offline.traffic.joining import OWN_EVENTS, Join, in_scope
 from rerankd.offline.traffic.ledger_file import bring_up_to_date
 from rerankd.offline.traffic.ledger_keys import ANY_CALLER, number_of, query_number, session_number
 from rerankd.records.reading import COLLECTION, feedback_files, read_feedback, read_records, record_files
+from rerankd.records.record import Record
 
 _ADD_REQUEST = """
 INSERT INTO requests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
 ON CONFLICT (request_id, caller, time_unix_s, replica) DO UPDATE SET scope = ?8 WHERE scope != ?8
 """
 _SHOWN = msgspec.msgpack.Decoder(Shown)
+
+
+class RequestWatcher(Protocol):
+    """For a report that needs more of each record than a ledger keeps."""
+
+    def wants(self, record: Record) -> bool: ...
+
+    def add(self, record: Record, row: int, session: int, query: int | None) -> None: ...
 
 
 class Ledger:
@@ -44,6 +54,7 @@ class Ledger:
         tables: Sequence[Path] = (),
         check_ids: CheckIds | None = None,
         takes_history: bool = True,
+        watcher: RequestWatcher | None = None,
     ) -> int:
         """Returns how many files were new or had grown. Each is taken in whole or not at all.
 
@@ -52,7 +63,7 @@ class Ledger:
         self._keep_to(COLLECTION.get() or "")
         files: list[tuple[Path, Callable[[Path], None]]] = []
         for folder in logs:
-            files += [(path, self._add_requests) for path in record_files(folder, required=False)]
+            files += [(path, partial(self._add_requests, watcher)) for path in record_files(folder, required=False)]
             files += [(path, self._add_feedback) for path in feedback_files(folder)]
         # These go last, since a row whose request is logged is no history.
         files += [(path, partial(self._add_table, check_ids, takes_history)) for path in tables]
@@ -84,6 +95,9 @@ class Ledger:
 
     def text(self, query: int) -> str:
         return str(self.database.execute("SELECT text FROM queries WHERE query = ?", [query]).fetchone()[0])
+
+    def shown(self, row: int) -> Shown:
+        return _SHOWN.decode(self.database.execute("SELECT shown FROM requests WHERE rowid = ?", [row]).fetchone()[0])
 
     def fingerprint_parts(self, fingerprint: str) -> Mapping[str, str]:
         row = self.database.execute("SELECT parts FROM fingerprints WHERE fingerprint = ?", [fingerprint]).fetchone()
@@ -243,7 +257,7 @@ class Ledger:
             return False  # a running server removes the oldest
         return True
 
-    def _add_requests(self, path: Path) -> None:
+    def _add_requests(self, watcher: RequestWatcher | None, path: Path) -> None:
         execute = self.database.execute
         fingerprints = {}
         forgotten = {session for (session,) in execute("SELECT session FROM forgotten")}
@@ -253,6 +267,8 @@ class Ledger:
         for one in read_records(path):
             if one.sweep:
                 raise InputError(f"{path} is a sweep, which nobody was shown; give a server's request log")
+            if watcher and not watcher.wants(one):
+                continue
             names = (one.request_id, one.caller or "", one.time_unix_s, one.replica or "")
             session = session_number(one.session_id) if one.session_id else number_of(*names)
             scope = one.scope or ""
@@ -267,7 +283,9 @@ class Ledger:
             text = None if one.query is None else scoped(scope, one.query)
             query = None if text is None else query_number(text)
             row = (*names, session, query, msgspec.msgpack.encode(shown_by(one)), scope)
-            execute(_ADD_REQUEST, row)
+            added = execute(_ADD_REQUEST, row)
+            if watcher and added.rowcount and added.lastrowid:
+                watcher.add(one, added.lastrowid, in_scope(session, scope), query)
             if query is not None:
                 execute("INSERT OR IGNORE INTO queries (query, text) VALUES (?, ?)", (query, text))
             fingerprints[one.fingerprint] = one.fingerprint_parts
