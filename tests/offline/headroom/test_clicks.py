@@ -40,7 +40,7 @@ def test_clicks_by_depth_over_every_replica(report, logs):
     # Wilson's interval for 2 of 4.
     assert clicks["by_depth"][0]["click_rate"] == approx({"mean": 0.5, "low": 0.15, "high": 0.85}, abs=1e-3)
     assert {fate: count for fate, count in clicks["fates"].items() if count} == {"counted": 5, "unknown-request": 1}
-    assert "Only the clicks are from all 2 logs" in result["notes"][0]
+    assert "Only the clicks are from all 2 logs" in result["notes"][-1]
     assert report(records=logs[0], qrels={"deep0": {"d1": 1}})["clicks"] is None
 
 

@@ -79,7 +79,7 @@ def test_degraded_replies_against_a_sweep(report, words):
         ("degraded", 1, 0.75, 0, 0),
         ("load-shed", 1, 0.75, 0, 0),
     ]
-    assert compared["skipped_count"] == 2 and "another fingerprint" in words(**inputs)
+    assert compared["skipped_count"] == 2 and "other models or another index" in words(**inputs)
 
 
 def test_full_depth_is_under_the_weights_that_the_request_had(report):
@@ -107,13 +107,20 @@ def test_records_that_cannot_be_used(report, flags, message):
 
 
 @pytest.mark.parametrize(
-    ("changed", "spans"), [({"generation": 2}, "2 generations of the index"), ({"fingerprint": "f2"}, "2 configs")]
+    ("changed", "spans"),
+    [
+        ({"generation": 2}, "2 generations of the index"),
+        ({"fingerprint": "f2"}, "2 configs"),
+        ({"plan": (0, 2)}, "2 configs"),
+        ({"prior_weight": 2.0}, "2 configs"),
+    ],
 )
-def test_a_log_that_spans_a_change_points_to_the_report_on_it(report, changed, spans):
-    before = record("q1", ["d1"], generation=1)
-    log = [before, record("q2", ["d1"], **{"generation": 1} | changed)]
+def test_a_log_that_spans_a_change_points_to_the_report_on_it(report, words, changed, spans):
+    before = record("q1", ids(5), generation=1)
+    log = [before, record("q2", ids(5), **{"generation": 1} | changed)]
     for result in (report(records=log), report(records=log, qrels=QRELS)):
         assert (
             spans in result["notes"][0] and f"rerankd traffic --records {result['input']['path']}" in result["notes"][0]
         )
-    assert not report(records=[before, before])["notes"]
+    assert "request log) This log spans" in words(records=log)
+    assert not report(records=[before, record("q2", ids(3), generation=1)])["notes"]

@@ -9,7 +9,7 @@ from typer.main import get_command
 from rerankd.cli.main import app
 from rerankd.config.loading import load_config
 from rerankd.config.settings import Config
-from tests.offline.made import fused, ids, logits, swept, weighed
+from tests.offline.made import fused, ids, logits, record, swept, weighed
 
 # Too few for `learn` to be advised.
 QUERIES = ids(28, "q")
@@ -174,3 +174,10 @@ def test_a_small_share_of_the_headroom_leads_with_the_advice_that_fits(report, c
     assert actions(result) == [action, "rerank-shallower"]
     verdict = result["verdict"]
     assert verdict["headline"].startswith("Reranking wins only 20%") and words in verdict["commands"][0]
+
+
+def test_a_log_that_was_mostly_cut_short_does_not_blame_the_model(report):
+    log = [record(name, ids(20), strong=logits(20, d15=5.0)) for name in QUERIES[:4]]
+    log += [record(name, ids(20), degradations=["load-shed"]) for name in QUERIES[4:]]
+    result = report(records=log, qrels=judged("d15"))
+    assert actions(result)[0] == "try-reranking" and "86% of these requests" in result["verdict"]["reasons"][-1]

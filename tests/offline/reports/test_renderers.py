@@ -136,3 +136,8 @@ def test_no_labels_collide_or_leave_the_picture(narrow):
     pairs = combinations((*labels, *figure.legends), 2)
     assert not [(one, other) for one, other in pairs if one.get_window_extent().overlaps(other.get_window_extent())]
     assert all(box.x0 >= 0 and box.x1 <= figure.bbox.x1 for box in boxes)
+
+
+def test_a_command_is_set_as_code_and_other_backticks_stay():
+    html = page(Report(title="", headline="Run `rerankd <b>`, for the query `sofa`."))
+    assert "</span>rerankd &lt;b&gt;<span" in html and "the query `sofa`." in html

@@ -14,6 +14,7 @@ from rerankd.inputs.queries import plain
 from rerankd.inputs.trec import read_run
 from rerankd.offline.evaluation.cases import Case, case_of
 from rerankd.offline.reports.words import counted
+from rerankd.ranking.target import STRONG_K
 from rerankd.records.queries import logged_id
 from rerankd.records.reading import read_records
 from rerankd.records.record import Record
@@ -143,9 +144,21 @@ def load_records(path: Path, judgments: Judgments | None, join_hint: str = "") -
 def _versions(record: Record) -> dict[str, object]:
     return {
         "generations of the index": record.generation,
-        "configs": (record.fingerprint, record.experiment, record.variant),
+        f"configs or sets of options for {record.call.capitalize()}": _config(record),
         "versions of what was learned": record.memory_version,
     }
+
+
+def _config(record: Record) -> object:
+    """None if the request does not show it: lacking an arm changes the weights, and few candidates cut the target."""
+    count = len(record.candidates)
+    is_cut = record.target.strong_k == count < (record.retrieve_k or STRONG_K)
+    if is_cut or not count or any("-arm-" in reason for reason in record.degradations):
+        return None
+    weights = tuple(tuple(tier.items()) for tier in (record.weights or {}).values())
+    # A depth that covers every candidate says only how many there were.
+    depths = (None if depth == count else depth for depth in (record.target.cheap_k, record.target.strong_k))
+    return record.fingerprint, record.variant, weights, tuple(record.arm_weights.items()), record.retrieve_k, *depths
 
 
 def unlike_ids(source: Answers) -> str | None:

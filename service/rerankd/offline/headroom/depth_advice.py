@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rerankd.offline.evaluation.answers import Kind
 from rerankd.offline.evaluation.statistics import Gain, paired
 from rerankd.offline.headroom import commands
 from rerankd.offline.headroom.advice import Advice, Remedy
@@ -36,9 +37,10 @@ def measured(study: Study, main: Trials, choice: BestSetting) -> Advice:
         return _depth(study, main, choice)
     best, current = choice.best, choice.current
     which = f"best of {choice.settings_tried} settings" if choice.settings_tried > 1 else "only setting measured"
+    free = "for reordering them without a model" if main.no_model else "with no model"
     reasons = [
-        f"The {which} is {best.description}. It scores {best.ndcg:.3f}, against {main.free.mean():.3f} with no"
-        f" model: {change(best.gain)}.",
+        f"The {which} is {best.description}. It scores {best.ndcg:.3f}, against {main.free.mean():.3f}"
+        f" {free}: {change(best.gain)}.",
         *_harm(main),
     ]
     if current.gain.mean >= WORTHWHILE:
@@ -68,6 +70,9 @@ def _depth(study: Study, main: Trials, choice: BestSetting) -> Advice:
         why = f"The last doubling of their number helped: {change(doubling)}."
         again = commands.sweep(study, depth=max(deeper, main.retrieve_k), strong_depth=deeper)
         return Advice(Remedy.RERANK_DEEPER, headline, [today, why], commands=again)
+    if choice.settings_tried == 1 and study.source.kind is Kind.LOG:
+        headline = "Reranking helps, so keep it. To measure other settings than were served, run `rerankd sweep`."
+        return Advice(Remedy.RERANK, headline, [today], commands=commands.sweep(study))
     headline = "Keep the settings. No other that was measured is clearly better, or surely as good in less time."
     return Advice(Remedy.RERANK, headline, [today])
 

@@ -22,7 +22,7 @@ from rerankd.offline.headroom.sections import (
     traffic,
     trust,
 )
-from rerankd.offline.headroom.study import Study
+from rerankd.offline.headroom.study import Study, changes_note
 from rerankd.offline.headroom.trials import Trials
 from rerankd.offline.headroom.verdict import decide
 from rerankd.offline.reports.report import Report, Section
@@ -34,6 +34,23 @@ _NO_JUDGMENTS = (
     "There is no verdict without judgments. Give --qrels FILE, or get your first judgments with `rerankd judge`. If"
     " your users send feedback, `rerankd learn --records LOG` needs none."
 )
+_SUBTITLES = {
+    "baseline": "what changed since the earlier report",
+    "ceiling": "how good reranking could be",
+    "reranking": "what each model wins",
+    "signals": "what each kind of evidence adds",
+    "configurations": "the ways of searching, compared",
+    "recall_by_depth": "what keeping more results finds",
+    "quality_by_depth": "what reranking more results wins",
+    "hard_negatives": "wrong results that reranking lifted",
+    "cascade": "a small model before a large one",
+    "misses": "queries with no answer among their results",
+    "trust": "how far to believe these figures",
+    "clicks": "what users did",
+    "traffic": "what requests cost, and what they got",
+    "against_full_depth": "what replies lost by being cut short",
+    "top_n": "how many results to return",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,21 +95,33 @@ def analyse(study: Study, earlier: baseline.Earlier | None, examples: int) -> He
 
     # What a flag asked for is shown, and the rest is there for those who want the evidence.
     asked = {"baseline", "against_full_depth", *(["clicks"] if options.events else [])}
-    details = [replace(one, folded=key not in asked) for key, one in sections.items() if one]
+    details = [
+        replace(one, title=f"{one.title}: {_SUBTITLES[key]}", folded=key not in asked)
+        for key, one in sections.items()
+        if one
+    ]
     details = sorted((one for one in details if one.sentences or one.tables), key=lambda one: one.folded)
     loss = baseline.conclusion(changes) if changes and changes.lost else None
     advice = [verdict, *verdict.also] if verdict else []
     lead = None if loss else verdict
+    spans = changes_note(source)
+    notes = [*filter(None, [spans]), *study.notes]
+    # With no verdict, that the log spans a change is the largest news.
+    headline, *sentences = filter(None, [loss, lead.headline if lead else None, None if verdict else spans, no_verdict])
+    if lead:
+        sentences += lead.reasons
+    elif source.kind is Kind.LOG:
+        sentences += traffic.summary(source.records)
     queries = f", {counted(len(per_query), 'judged query', 'judged queries')}" if main else ""
     report = Report(
         title="Where search loses quality",
         subject=f"{source.path} (a {source.kind.replace('-', ' ')}){queries}",
-        headline=loss or (verdict.headline if verdict else no_verdict or ""),
+        headline=headline,
         passed=False if loss else None,
-        sentences=lead.reasons if lead else traffic.summary(source.records) if source.kind is Kind.LOG else (),
+        sentences=sentences,
         commands=lead.commands if lead else (),
         plots=[ceiling.summary_plot(main)] if main and verdict else (),
-        notes=[*(verdict.cautions if verdict else ()), *study.notes],
+        notes=[note for note in (*notes, *(verdict.cautions if verdict else ())) if note != headline],
         sections=[*(_also(one) for one in advice if one is not lead), *details],
     )
     figures = {
@@ -110,7 +139,7 @@ def analyse(study: Study, earlier: baseline.Earlier | None, examples: int) -> He
             "fingerprint": record.fingerprint if record else None,
             "fingerprint_parts": parts,
         },
-        "notes": study.notes,
+        "notes": notes,
         **{key: section.figures if section else None for key, section in sections.items()},
         "per_query": per_query or None,
     }

@@ -113,7 +113,6 @@ def gather(options: StudyFlags) -> Study:
     depth, notes = _depth(source, others, options.depth)
     notes = [*source.notes, *notes, *(note for other in others for note in other.notes)]
     notes = [*filter(None, map(unlike_ids, (source, *others))), *dict.fromkeys(notes)]
-    notes = [*_changes(source), *notes]
     notes += _own_documents(source, options)
     feedback = _feedback(options, [one.path for one in (source, *others) if one.kind is not Kind.LOG])
     if len(options.records) > 1 and not options.qrels:
@@ -190,13 +189,14 @@ def _depth(source: Answers, others: Sequence[Answers], asked: int | None) -> tup
     return asked, []
 
 
-def _changes(source: Answers) -> Iterator[str]:
+def changes_note(source: Answers) -> str | None:
     if source.kind is Kind.LOG and source.versions:
         spans = " and ".join(f"{count:,} {what}" for what, count in source.versions.items())
-        yield (
+        return (
             f"This log spans {spans}, and this report does not compare them. To see what changed and when, run"
             f" `rerankd traffic --records {shlex.quote(str(source.path))}`."
         )
+    return None
 
 
 def _own_documents(source: Answers, options: StudyFlags) -> list[str]:

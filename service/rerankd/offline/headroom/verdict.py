@@ -29,6 +29,8 @@ _SMALL_SHARE = reranking.ASSUMED_RATES[0]
 _MANY_SHARING = 0.5
 # Reranking may add this much to the unjudged share of the top 10 before its score is in doubt.
 _MORE_UNJUDGED = 0.1
+# With more of a log's requests cut short, a small share says little about the model.
+_MANY_CUT_SHORT = 0.2
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -166,6 +168,10 @@ def _small_share(study: Study, main: Trials, choice: BestSetting, learning: Advi
 
     finding = f"Reranking wins {f'only {won.mean:.0%}' if won.mean >= 0.005 else 'none'} of what a perfect order would."
     reasons = [] if won.high is None else [f"Allowing for chance, that share is {interval(won, '.0%')}."]
+    if (cut_short := _cut_short_share(main)) > _MANY_CUT_SHORT:
+        reasons.append(f"{cut_short:.0%} of these requests were cut short, or were not reranked at all.")
+        headline = f"{finding} Measure what it wins with time to spare, with `rerankd sweep`."
+        return Advice(Remedy.TRY_RERANKING, headline, reasons, commands=commands.sweep(study))
     unjudged = unjudged_top_10(main)
     if unjudged[row.name] > unjudged["first stage"] + _MORE_UNJUDGED:
         reasons.append(
@@ -183,6 +189,12 @@ def _small_share(study: Study, main: Trials, choice: BestSetting, learning: Advi
     )
     headline = f"{finding} Try other reranking models, with `rerankd compare`."
     return Advice(Remedy.COMPARE_MODELS, headline, reasons, commands=commands.compare(study))
+
+
+def _cut_short_share(main: Trials) -> float:
+    logged = [case.record for case in main.cases.rows if case.record and not case.record.sweep]
+    cut_short = [one for one in logged if one.degradations or not (one.tiers.cheap_k or one.tiers.strong_k)]
+    return len(cut_short) / max(len(logged), 1)
 
 
 def _learning(study: Study, main: Trials) -> Advice | None:

@@ -18,7 +18,8 @@ from matplotlib.axis import Axis as DrawnAxis
 from matplotlib.axis import YAxis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from rerankd.offline.reports.labels import add_legend, fit_x_labels, label_marks
 from rerankd.offline.reports.plots import GREY, Axis, Panel, Plot, Series
@@ -74,7 +75,10 @@ def figure_of(plot: Plot, narrow: bool = False) -> Figure:
     first, count = plot.panels[0], len(plot.panels)
     lines = max((name.count("\n") + 1 for name in _row_names(first, narrow)), default=0)
     height = 0.9 + (0.2 + 0.18 * lines) * len(first.y.rows) if lines else 2.8 if narrow else 3.2
-    figure = Figure(figsize=(4.2, height * count) if narrow else (9, height), layout="constrained")
+    figure = Figure(
+        figsize=(4.2, height * count) if narrow else (9, height),
+        layout=ConstrainedLayoutEngine(hspace=0.08, wspace=0.05),
+    )
     shape = (count, 1) if narrow else (1, count)
     all_axes = figure.subplots(*shape, squeeze=False, sharey=bool(lines)).ravel()
     legend: dict[str, Artist] = {}
@@ -144,7 +148,7 @@ def _label(drawn: DrawnAxis, axis: Axis) -> None:
         drawn.set_major_formatter(StrMethodFormatter("{x:g}"))
         drawn.set_minor_locator(NullLocator())
     if axis.percent:
-        drawn.set_major_formatter(PercentFormatter(1))
+        drawn.set_major_formatter(lambda share, _: f"{round(100 * share, 6) + 0.0:g}%")
     if axis.time:
         locator = AutoDateLocator(UTC, minticks=3, maxticks=9)  # type: ignore[no-untyped-call]
         drawn.set_major_locator(locator)

@@ -55,7 +55,7 @@ def headline(tuning: Tuning) -> str:
     if tuning.decision == "default-wins" and replaces:
         return f"This config goes back to the defaults, with an nDCG@10 of {default} at {at}.{replaces}"
     if tuning.decision == "default-wins":
-        return f"Nothing is reliably better, so the {kept}, for no gain: nDCG@10 stays {default} at {at}."
+        return f"Nothing is reliably better, so the {kept}. nDCG@10 stays {default} at {at}."
     tuned = tuning.held_out["tuned"]
     gain = tuned.against_default
     doubt = "" if gain.significant or round(gain.mean, 3) == 0 else ", which is not significant"

@@ -58,7 +58,7 @@ def section(log: Answers, sweep: Answers) -> Section:
     if skipped:
         sentences.append(f"Requests that the sweep does not cover, and that are left out: {skipped:,}.")
     if not same_fingerprint:
-        warnings.append("The sweep has another fingerprint, so not every difference is due to depth.")
+        warnings.append("The sweep had other models or another index, so not every difference is due to depth.")
     figures = {"same_fingerprint": same_fingerprint, "skipped_count": skipped, "groups": agreements}
     return Section("Against full depth", sentences, [Table("", headings, rows, note)], warnings, figures=figures)
 

@@ -38,9 +38,9 @@ def headline(found: TrafficLearning) -> str:
     if before and before.gain and before.gain.mean:
         lead = f" Against the ranking that you had, it is {before.gain.mean:+.1%} ({interval(before.gain, '+.1%')})."
     return (
-        f"From feedback, this config {changes}: on the latest traffic, "
-        f"which was held out, a click model estimates {held.gain.mean:+.1%} successes against the default order "
-        f"(95% interval {interval(held.gain, '+.1%')}), which is an estimate from clicks and not nDCG.{lead}"
+        f"From feedback, this config {changes}. On the latest traffic, which was held out, it gets "
+        f"{held.gain.mean:+.1%} successes against the default order (95% interval {interval(held.gain, '+.1%')}). "
+        f"That is an estimate from clicks and not nDCG.{lead}"
     )
 
 
