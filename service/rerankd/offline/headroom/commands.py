@@ -38,14 +38,10 @@ def compare(study: Study) -> list[str]:
     """The recorded model is among those compared, if it is one whose full name is known."""
     record = study.source.cases[0].record
     recorded = record.fingerprint_parts.get("strong_model", "").partition("@")[0] if record else ""
-    english = [STRONG_MODEL, _LARGER_MODEL, PRESETS["quality"].strong_model]
-    multilingual = PRESETS["multilingual"].strong_model
-    if multilingual.endswith(f"/{recorded}"):
-        models = [multilingual, "OTHER_MODEL"]
-    elif not recorded or any(name.endswith(f"/{recorded}") for name in english):
-        models = english
-    else:
-        models = ["YOUR_MODEL", *english]
+    known = [*(preset.strong_model for preset in PRESETS.values()), _LARGER_MODEL]
+    used = next((name for name in known if name.endswith(f"/{recorded}")), "YOUR_MODEL" if recorded else STRONG_MODEL)
+    others = ["OTHER_MODEL"] if used == PRESETS["multilingual"].strong_model else [STRONG_MODEL, _LARGER_MODEL]
+    models = dict.fromkeys([used, *others])
     return [_command("compare", *models, **_judged_source(study), budget_ms=_budget_ms(study))]
 
 
