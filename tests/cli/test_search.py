@@ -41,7 +41,8 @@ def test_every_option_has_a_flag(service):
     flags = """--retrieve-k 50 --cheap-k 40 --strong-k 0 --top-n 5 --budget-ms 250 --prior-weight 0.5 --mode Cheap-Only
         --arms Dense,lexical,memory --min-relevance 0.2 --max-context-tokens 900 --bypass-cache --request-id r
         --boost plan=pro:2 --explain --session-id s --scored-passages 2 --returned-passages 3 --neighbours 1
-        --offset 10 --collapse sku --read-field brand --read-field colour --no-respell"""
+        --offset 10 --collapse sku --read-field brand --read-field colour --no-respell --why d"""
+    service.reply = {"why": pb.Why(id="d", cause=pb.WHY_CAUSE_NOT_FOUND)}
     run(service, *flags.split(), "--timeout-s", "900")
     options = received(service)["options"]
     assert options == {
@@ -67,6 +68,7 @@ def test_every_option_has_a_flag(service):
         "collapse": "sku",
         "read_fields": ["brand", "colour"],
         "respell": False,
+        "why": "d",
     }
     assert {*options, "max_document_tokens"} == set(pb.Options.DESCRIPTOR.fields_by_name)
     assert service.time_remaining_s == pytest.approx(900, abs=60)

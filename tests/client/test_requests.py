@@ -37,6 +37,7 @@ def test_every_option_reaches_the_server(client, service):
         "collapse": "sku",
         "read_fields": ["brand", "colour"],
         "respell": False,
+        "why": "d",
     }
     arms, boost = ["dense", Arm.LEXICAL, "memory"], Boost("views", 0.5, log=True)
     client.search("réfund 退款", **same, budget_ms=1250.5, mode="strong-only", arms=arms, boosts=boost)

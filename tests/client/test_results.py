@@ -39,6 +39,24 @@ def test_a_full_reply(client, service):
             at := {"headings": ("A",), "anchor": "a", "page": 2, "start_offset": 0, "end_offset": 9, "url": "u"}
         ),
         "other_passages": ({"number": 8, "text": "next", "citation": at, "score": 0.0, "relevance": 0.5},),
+        "pinned": True,
+    }
+    why = {
+        "id": "x",
+        "sentence": "s",
+        "setting": "top_n",
+        "value": 12,
+        "rank": 12,
+        "lexical_rank": 1,
+        "dense_rank": 2,
+        "memory_rank": None,
+        "first_stage_rank": 4,
+        "cheap_rank": 5,
+        "relevance": 0.0,
+        "missing_terms": ("red",),
+        "conditions": ("a = 1",),
+        "rival_id": "d",
+        "signal_gaps": {"logit": 0.5},
     }
     report = {
         "retrieved_count": 100,
@@ -56,10 +74,14 @@ def test_a_full_reply(client, service):
         "warnings": ("w",),
         "unknown_filter_fields": ("Brand",),
         "respelled_query": "laptop",
+        "synonyms": ("notebook",),
+        "hidden_count": 1,
+        "hidden_ids": ("h",),
     }
     timings = {"queue": ms(1), "first_stage": ms(2), "cheap": ms(30), "strong": ms(1200), "total": ms(1234)}
     service.reply = {
         "hits": [pb.Hit(**hit, stage=pb.STAGE_STRONG)],
+        "why": pb.Why(**why, cause=pb.WHY_CAUSE_OUTRANKED),
         "report": pb.Report(
             **report,
             degradations=[pb.DEGRADATION_LOAD_SHED],
@@ -71,6 +93,7 @@ def test_a_full_reply(client, service):
     result = client.search("q")
     assert asdict(result) == {
         "error": None,
+        "why": {**why, "cause": "outranked"},
         "hits": ({**hit, "stage": "strong"},),
         "report": {
             **report,

@@ -37,6 +37,14 @@ def node(script, **given):
     return done.stdout
 
 
+def test_it_can_ask_why(sample_server):
+    script = """
+    const reply = await new Client(given.at).search({ query: "refund", options: { why: "absent", topN: 1 } });
+    console.log(reply.why.cause, reply.hits[0].pinned);
+    """
+    assert node(PRELUDE + script, at=sample_server.address) == "WHY_CAUSE_NOT_FOUND false\n"
+
+
 def test_the_manuals_example_gets_what_python_gets(sample_server):
     printed = node(example("ts", "client.search").replace("127.0.0.1:50051", sample_server.address))
     hits = sample_server.client.search("how do I get a refund", filter={"category": "billing"}, top_n=3).hits

@@ -96,8 +96,12 @@ def test_rules_and_the_cut(start_server, rules, plain, ruled, sample_documents):
     assert context[:2] == ruled[:2] and not {*plain[:2]} & {*context}
 
 
-def test_rules_hold_when_an_arm_and_the_models_fail(start_faulty_server, rules, plain):
+def test_rules_hold_when_time_runs_out_and_when_an_arm_and_the_models_fail(start_faulty_server, rules, plain):
     server, faults = start_faulty_server(rules=rules, **SHALLOW)
+    gate = faults.cheap.block()
+    late = server.client.search(QUERY, budget_ms=1000)
+    assert late.report.cheap_count == 0 and ids(late)[:2] == [FAR, plain[7]] and not {*plain[:2]} & {*ids(late)}
+    gate.open()
     faults.cheap.fail()
     faults.strong.fail()
     faults.arms["dense"].fail()

@@ -1,7 +1,7 @@
 """The Python client for rerankd. The generated messages and stubs are in rerankd_client.v1."""
 
 from rerankd_client._client import DEFAULT_TARGET, AsyncClient, Client
-from rerankd_client._enums import Action, Arm, Degradation, Mode, Stage, TextFormat, Variant
+from rerankd_client._enums import Action, Arm, Degradation, Mode, Stage, TextFormat, Variant, WhyCause
 from rerankd_client._errors import RerankdError
 from rerankd_client._filters import AllOf, AnyOf, Exists, Filter, Ids, Not, Range
 from rerankd_client._info import (
@@ -16,7 +16,7 @@ from rerankd_client._info import (
     ModelInfo,
 )
 from rerankd_client._requests import Boost, Document, Event, Options, SuggestOptions
-from rerankd_client._results import Citation, Hit, Margins, Passage, Plan, Report, Result, Suggestions, Timings
+from rerankd_client._results import Citation, Hit, Margins, Passage, Plan, Report, Result, Suggestions, Timings, Why
 from rerankd_client._tls import Tls
 
 __all__ = [
@@ -62,4 +62,6 @@ __all__ = [
     "Timings",
     "Tls",
     "Variant",
+    "Why",
+    "WhyCause",
 ]

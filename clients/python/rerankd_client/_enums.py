@@ -83,6 +83,28 @@ class Degradation(StrEnum):
     UNKNOWN = "unknown"
 
 
+class WhyCause(StrEnum):
+    """Where a request lost a document."""
+
+    RETURNED = "returned"
+    NOT_FOUND = "not-found"
+    FILTERED = "filtered"
+    HIDDEN = "hidden"
+    NOT_MATCHED = "not-matched"
+    BELOW_ARM_DEPTH = "below-arm-depth"
+    BELOW_RETRIEVE_K = "below-retrieve-k"
+    NOT_SCORED = "not-scored"
+    DROPPED_BY_CHEAP_MODEL = "dropped-by-cheap-model"
+    NOT_REACHED = "not-reached"
+    COLLAPSED = "collapsed"
+    BELOW_MIN_RELEVANCE = "below-min-relevance"
+    OVER_MAX_CONTEXT_TOKENS = "over-max-context-tokens"
+    EARLIER_PAGE = "earlier-page"
+    OUTRANKED = "outranked"
+    UNDETERMINED = "undetermined"
+    UNKNOWN = "unknown"
+
+
 E = TypeVar("E", bound=StrEnum)
 _NEVER_SENT = ("UNKNOWN", "CLIENT_FALLBACK")
 

@@ -69,6 +69,7 @@ class Options(SuggestOptions, total=False):
     collapse: str | None
     read_fields: str | Sequence[str] | None
     respell: bool | None
+    why: Id | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,6 +223,8 @@ def _option_fields(name: str, value: Any) -> dict[str, Any]:
             return {"boosts": [_boost(boost) for boost in ([value] if isinstance(value, Boost) else value)]}
         case "read_fields":
             return {"read_fields": [value] if isinstance(value, str) else value}
+        case "why":
+            return {"why": str(value)}
         case _:
             return {name: value}
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rerankd_client._enums import Degradation, Stage, Variant, from_wire
+from rerankd_client._enums import Degradation, Stage, Variant, WhyCause, from_wire
 from rerankd_client._errors import RerankdError
 from rerankd_client._fields import optional, plain, seconds
 from rerankd_client.v1 import search_pb2 as pb
@@ -118,6 +118,28 @@ class Report:
     hidden_ids: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Why:
+    """Where the request lost one document, and the setting that would change that."""
+
+    id: str
+    cause: WhyCause
+    sentence: str
+    setting: str
+    value: float | None
+    rank: int | None
+    lexical_rank: int | None
+    dense_rank: int | None
+    memory_rank: int | None
+    first_stage_rank: int | None
+    cheap_rank: int | None
+    relevance: float | None
+    missing_terms: tuple[str, ...]
+    conditions: tuple[str, ...]
+    rival_id: str
+    signal_gaps: dict[str, float]
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     """The hits, best first, and the report of what ran. `error` is set only if `rerank` fell back, and says why."""
@@ -125,6 +147,7 @@ class Result:
     hits: tuple[Hit, ...]
     report: Report
     error: RerankdError | None = None
+    why: Why | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -148,7 +171,8 @@ def read_suggestions(response: pb.SuggestResponse) -> Suggestions:
 
 
 def read_result(response: pb.SearchResponse | pb.RerankResponse) -> Result:
-    return Result(tuple(_hit(hit) for hit in response.hits), _report(response.report))
+    why = _why(response.why) if response.HasField("why") else None
+    return Result(tuple(_hit(hit) for hit in response.hits), _report(response.report), why=why)
 
 
 def read_plan(plan: pb.Plan) -> Plan:
@@ -181,6 +205,29 @@ def _hit(hit: pb.Hit) -> Hit:
         citation=_citation(hit.citation) if hit.HasField("citation") else None,
         other_passages=tuple(map(_passage, hit.other_passages)),
         pinned=hit.pinned,
+    )
+
+
+def _why(why: pb.Why) -> Why:
+    value = optional(why, "value")
+    return Why(
+        id=why.id,
+        cause=from_wire(WhyCause, why.cause),
+        sentence=why.sentence,
+        setting=why.setting,
+        # So that it can be passed as the option, most of which take only an int.
+        value=int(value) if value is not None and value.is_integer() else value,
+        rank=optional(why, "rank"),
+        lexical_rank=optional(why, "lexical_rank"),
+        dense_rank=optional(why, "dense_rank"),
+        memory_rank=optional(why, "memory_rank"),
+        first_stage_rank=optional(why, "first_stage_rank"),
+        cheap_rank=optional(why, "cheap_rank"),
+        relevance=optional(why, "relevance"),
+        missing_terms=tuple(why.missing_terms),
+        conditions=tuple(why.conditions),
+        rival_id=why.rival_id,
+        signal_gaps=dict(sorted(why.signal_gaps.items())),
     )
 
 

@@ -9,6 +9,7 @@ import typer
 from rerankd.cli import connection
 from rerankd.cli.search_output import print_result
 from rerankd.cli.search_terms import BOOST_FORMS, FILTER_FORMS, parse_boost, parse_filter
+from rerankd.common.errors import InputError
 
 # With no --timeout-s, how long past the budget to wait for a server that has hung.
 _GRACE_S = 30
@@ -44,6 +45,9 @@ def search(
         bool | None, typer.Option("--respell/--no-respell", help="Correct misspelt words, or search as typed.")
     ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show what each signal added to each hit's key.")] = False,
+    why: Annotated[
+        str | None, typer.Option(metavar="ID", help="Say where this document was lost, and what would change that.")
+    ] = None,
     retrieve_k: Annotated[int | None, typer.Option(help="How many candidates the first stage hands on.")] = None,
     cheap_k: Annotated[int | None, typer.Option(help="How many the cheap model scores.")] = None,
     strong_k: Annotated[int | None, typer.Option(help="How many the strong model scores.")] = None,
@@ -111,9 +115,13 @@ def search(
             read_fields=read_fields,
             respell=respell,
             explain=explain or None,
+            why=why,
             timeout_s=_GRACE_S + max(0, budget_ms or 0) / 1000 if timeout_s is None else timeout_s,
         )
+    if why is not None and result.why is None:
+        raise InputError("--why needs a newer server than this one")
     if as_json:
-        print(json.dumps({"hits": [asdict(hit) for hit in result.hits], "report": asdict(result.report)}, indent=2))
+        reply = {"hits": [asdict(hit) for hit in result.hits], "report": asdict(result.report)}
+        print(json.dumps(reply | ({"why": asdict(result.why)} if result.why else {}), indent=2))
     else:
         print_result(query, result)

@@ -58,6 +58,9 @@ def print_result(query: str, result: Result) -> None:
     console.print()
     for line in _summary(result.report, len(result.hits)):
         console.print(line)
+    if result.why:
+        console.print()
+        console.print(Text.assemble(("Why: ", "bold"), printable(result.why.sentence)), soft_wrap=True)
 
 
 def _table(result: Result, width: int) -> Iterator[Text]:

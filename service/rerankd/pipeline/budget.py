@@ -30,11 +30,17 @@ _MAX_HOLDING_S = 0.3
 _CROWDED_SHARE = 0.1
 _SWAMPED_SHARE = 0.3
 _REFUSING_SHARE = 0.12
+_EXPLAINING_S = 5.0
 
 
 def timeout_s(waited_s: float, remaining_s: float | None) -> float | None:
     """A gRPC deadline as a time from the call's arrival, which was `waited_s` before gRPC said what remains."""
     return None if remaining_s is None else waited_s + remaining_s * _TIMEOUT_SHARE
+
+
+def explaining_by(arrived: float, timeout_s: float | None, now: float) -> float:
+    """When to give up explaining a reply. That is not out of its budget, or asking would change the hits."""
+    return min(now + _EXPLAINING_S, math.inf if timeout_s is None else arrived + timeout_s)
 
 
 def wait_s(until: float, now: float) -> float:

@@ -26,6 +26,7 @@ from rerankd.pipeline.respelling import Respellers, search_arm
 from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName, as_fused
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Target
+from rerankd.ranking.why import Why
 
 _PINS_UNREAD = "a rule's documents could not be read in time, so this reply may lack some that are pinned"
 
@@ -38,6 +39,7 @@ class FirstStage:
         self._arms = {name: FirstStagePart(f"{name} arm", on, config, threads) for name, on in backends.items()}
         self._store = FirstStagePart("passage store", None if config.embedded_store else "OpenSearch", config, threads)
         self._filters = FirstStagePart("filter", None, config, threads)
+        self._questions = FirstStagePart("search behind a why", None, config, threads)
         self.respellers = Respellers(config.engine_threads if opensearch else threads)
         self.queue = ArmQueue(self._arms, threads, config.engine_threads)
         self.cache = FirstStageCache(config.score_cache_size, self.queue.is_remote)
@@ -202,9 +204,19 @@ class FirstStage:
             self._store.log_failure(error)
             return None
 
+    async def why(self, find: Callable[[], Why], until: float) -> Why | None:
+        """On threads of its own, since it may search far deeper than a request does. None if it is late or fails."""
+        try:
+            return await result_by(self._questions.start(find, until), until)
+        except TimeoutError:
+            return None
+        except UnavailableError as error:
+            self._questions.log_failure(error)
+            return None
+
     def close(self) -> None:
         self.respellers.close()
-        for part in (*self._arms.values(), self._store, self._filters):
+        for part in (*self._arms.values(), self._store, self._filters, self._questions):
             part.pool.shutdown(wait=False, cancel_futures=True)
 
     async def _evaluate(self, store: PassageStore, where: Filter, turn: Turn) -> None:

@@ -22,6 +22,7 @@ from rerankd.ranking.ranker import Ranker, Stage
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.rules import Ruling, relevance_to_cut
 from rerankd.ranking.target import Target
+from rerankd.ranking.why import Why
 from rerankd.records.fingerprint import Fingerprint
 from rerankd.scoring.cache import Scored
 
@@ -315,6 +316,9 @@ class Outcome:
     warnings: Sequence[str] = ()
     # Its name, even if it is the default one.
     collection: str | None = None
+    why: Why | None = None
+    # For each hit, if they are not those of its own ranking.
+    contributions: Sequence[Mapping[str, float]] = ()
 
     def hit(self, candidate: int) -> Candidate:
         """At its best passage, with any neighbours that were joined to that."""

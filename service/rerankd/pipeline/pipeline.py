@@ -5,15 +5,15 @@ import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
-from rerankd.common.errors import NotConfiguredError
+from rerankd.common.errors import NotConfiguredError, RerankdError
 from rerankd.common.throttle import Throttle
 from rerankd.config.settings import Config
 from rerankd.index.embedded.opening import Index
 from rerankd.index.memory.memory import Memory
 from rerankd.index.synonyms import Synonyms
-from rerankd.pipeline.budget import Budget
+from rerankd.pipeline.budget import Budget, explaining_by
 from rerankd.pipeline.cascade import Admitted, Cascade
 from rerankd.pipeline.cutting import cut_page, with_time_to_cut
 from rerankd.pipeline.drift import without_stale
@@ -28,6 +28,8 @@ from rerankd.pipeline.rerankers import unread
 from rerankd.pipeline.rulebook import Rulebook, rulebook_of, synonyms_of
 from rerankd.pipeline.signals import learned_signals
 from rerankd.pipeline.sources import RequestSource, RerankSource, SearchSource, language_of
+from rerankd.pipeline.why.asking import undetermined, why_in_rerank, why_in_search
+from rerankd.pipeline.why.unfiltered import explained_by, without_ids
 from rerankd.ranking.experiment import Experiment, Variant
 from rerankd.ranking.order import Ranking
 from rerankd.ranking.ranker import Ranker
@@ -140,7 +142,7 @@ class Pipeline:
             page = await cut_page(source, retrieved, scoring, request.options, cascade.strong, budget)
 
         reasons = retrieved.degradations | scoring.degradations | page.degradations
-        return Outcome(
+        outcome = Outcome(
             request=request,
             target=target,
             budget_s=budget.total_s,
@@ -167,6 +169,31 @@ class Pipeline:
             experiment=self.experiment,
             variant=self.variant,
         )
+        if request.options.why:
+            outcome = await self._with_why(outcome, request.options.why)
+        if request.options.explain and outcome.page and (whole := without_ids(request)):
+            outcome = explained_by(outcome, await self._run_after(whole))
+        return outcome
+
+    async def _with_why(self, outcome: Outcome, doc_id: str) -> Outcome:
+        request = outcome.request
+        if self.index and request.method == "search":
+            find = partial(why_in_search, outcome, doc_id, self.index, self.config)
+        else:
+            find = partial(why_in_rerank, outcome, doc_id)
+        why = await self.first_stage.why(find, explaining_by(request.arrived, request.timeout_s, time.monotonic()))
+        return replace(outcome, why=why or undetermined(doc_id))
+
+    async def _run_after(self, request: Request) -> Outcome | None:
+        """With a budget of its own, in what is left of the caller's deadline. None if it is refused."""
+        now = time.monotonic()
+        timeout_s = None if request.timeout_s is None else request.arrived + request.timeout_s - now
+        if timeout_s is not None and timeout_s <= 0:
+            return None
+        try:
+            return await self.run(replace(request, arrived=now, timeout_s=timeout_s, backlog_s=0.0))
+        except RerankdError:
+            return None
 
     async def _scored(
         self, admitted: Admitted, source: RequestSource, retrieved: Retrieved, ranking: Ranking

@@ -17,6 +17,7 @@ from rerankd.ranking.boosts import MAX_BOOSTS
 from rerankd.ranking.target import MAX_DOCUMENT_TOKENS, MAX_PASSAGES, MAX_READ_FIELDS, Mode, Options
 
 MAX_REQUEST_ID_CHARS = 256
+MAX_ID_CHARS = 2048
 # A query's cost in the arms grows with its length, and no model reads this far.
 MAX_READ_QUERY_CHARS = 4096
 # Work on a request this large would hold up the event loop, and is done on a thread.
@@ -170,6 +171,8 @@ def check(request: Request, config: Config) -> None:
     check_range("max_document_tokens", options.max_document_tokens, MAX_DOCUMENT_TOKENS, least=1)
     check_range("offset", options.offset, config.max_documents)
     check_id("collapse", options.collapse or "")
+    if options.why is not None and not 0 < len(options.why) <= MAX_ID_CHARS:
+        raise InputError(f"why must be a document's id, of 1 to {MAX_ID_CHARS} characters")
     check_boost_count(len(options.boosts))
     _check_read_fields(options.read_fields)
     check_range("min_relevance", options.min_relevance, 1)

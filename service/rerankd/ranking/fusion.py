@@ -15,7 +15,7 @@ Places = NDArray[np.int64]
 
 RRF_CONSTANT = 60
 # The most candidates that the memory may bring in. Its other votes still count, for those that the arms found.
-_MAX_REMEMBERED = 10
+MAX_REMEMBERED = 10
 # For an id, a passage's number and a score.
 _COLUMN_BYTES_A_HIT = 24
 _LIST_BYTES_A_HIT = 120
@@ -156,7 +156,7 @@ def fuse_columns(
 
     best = _best(places, _votes(found, weights, fusion), len(documents), depth)
     if ArmName.MEMORY in found:
-        room = depth if len(used) == 1 else min(_MAX_REMEMBERED, (depth + 3) // 5)
+        room = depth if len(used) == 1 else min(MAX_REMEMBERED, (depth + 3) // 5)
         best = np.array(_joined(best.tolist(), places[ArmName.MEMORY][:room].tolist(), depth), np.intp)
 
     ranks = {}

@@ -62,6 +62,8 @@ class Options:
     collapse: str | None = None
     read_fields: tuple[str, ...] = ()
     respell: bool | None = None
+    # The id of a document whose fate the reply is to give.
+    why: str | None = None
     # For the tiers that have them. A request that has any sets aside the configured weights and boosts.
     weights: Mapping[Stage, Weights] = field(default_factory=dict)
     # The rest go with the weights. These are the terms of the `fields` signal, and the time that its dates count from.

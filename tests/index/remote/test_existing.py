@@ -42,6 +42,15 @@ def test_it_is_served_by_its_own_fields(existing, serve, opened):
     assert index.arms["lexical"].search("valve " + "".join(map(chr, range(0x5000, 0x5FF0))), 5, ()).doc_ids == ["2"]
 
 
+def test_it_takes_synonyms_and_rules_and_says_why(existing, serve):
+    rules = [{"query": "zorb", "pin": ["deleted", "2"]}]
+    client = serve({**existing, "synonyms": [["zorb", "prime"]], "rules": rules}).client
+    assert [hit.id for hit in client.search("zorb").hits] == ["2", "a/1"]
+    why = client.search("zorb", why="3").why
+    assert (why.cause, why.missing_terms) == ("not-matched", ("zorb",)) and "as typed" in why.sentence
+    assert client.search("zorb", why="2", filter={"year": 2020}).why.conditions == ("year = 2020",)
+
+
 def test_it_has_scores_and_a_memory_but_no_vectors(existing, serve, load_embedder, tmp_path):
     memory = remember(tmp_path, {"prime": {"deleted": 1.0, "3": 1.0}}, load_embedder(defaults.EMBEDDING_MODEL))
     result = serve({**existing, "mode": "cascade", "memory": memory}).client.search("prime", explain=True)

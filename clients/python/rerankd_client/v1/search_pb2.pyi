@@ -181,6 +181,86 @@ DEGRADATION_MEMORY_ARM_LATE: Degradation.ValueType  # 14
 """The same for the memory."""
 Global___Degradation: _TypeAlias = Degradation  # noqa: Y015
 
+class _WhyCause:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WhyCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WhyCause.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WHY_CAUSE_UNSPECIFIED: _WhyCause.ValueType  # 0
+    """Never sent."""
+    WHY_CAUSE_RETURNED: _WhyCause.ValueType  # 1
+    """It is a hit."""
+    WHY_CAUSE_NOT_FOUND: _WhyCause.ValueType  # 2
+    """It is not in the index, the key cannot see it, or a Rerank was not sent it."""
+    WHY_CAUSE_FILTERED: _WhyCause.ValueType  # 3
+    """It fails the request's filter."""
+    WHY_CAUSE_HIDDEN: _WhyCause.ValueType  # 4
+    """A rule hides it."""
+    WHY_CAUSE_NOT_MATCHED: _WhyCause.ValueType  # 5
+    """No arm that ran matches it at any depth."""
+    WHY_CAUSE_BELOW_ARM_DEPTH: _WhyCause.ValueType  # 6
+    """Each arm ranks it below arm_depth."""
+    WHY_CAUSE_BELOW_RETRIEVE_K: _WhyCause.ValueType  # 7
+    """It is below retrieve_k after fusion, or in a Rerank's documents."""
+    WHY_CAUSE_NOT_SCORED: _WhyCause.ValueType  # 8
+    """It is a candidate past the first model's depth, or a model failed on it."""
+    WHY_CAUSE_DROPPED_BY_CHEAP_MODEL: _WhyCause.ValueType  # 9
+    """The cheap model left it off the shortlist."""
+    WHY_CAUSE_NOT_REACHED: _WhyCause.ValueType  # 10
+    """An arm or a model had no time for it."""
+    WHY_CAUSE_COLLAPSED: _WhyCause.ValueType  # 11
+    """A better candidate has the same value in the field."""
+    WHY_CAUSE_BELOW_MIN_RELEVANCE: _WhyCause.ValueType  # 12
+    """Its relevance is too low."""
+    WHY_CAUSE_OVER_MAX_CONTEXT_TOKENS: _WhyCause.ValueType  # 13
+    """It ranks well enough, and does not fit."""
+    WHY_CAUSE_EARLIER_PAGE: _WhyCause.ValueType  # 14
+    """It comes before this page."""
+    WHY_CAUSE_OUTRANKED: _WhyCause.ValueType  # 15
+    """It went through every stage, and comes after this page."""
+    WHY_CAUSE_UNDETERMINED: _WhyCause.ValueType  # 16
+    """An arm or a back end failed, or did not answer in time."""
+
+class WhyCause(_WhyCause, metaclass=_WhyCauseEnumTypeWrapper):
+    """Where a request lost a document."""
+
+WHY_CAUSE_UNSPECIFIED: WhyCause.ValueType  # 0
+"""Never sent."""
+WHY_CAUSE_RETURNED: WhyCause.ValueType  # 1
+"""It is a hit."""
+WHY_CAUSE_NOT_FOUND: WhyCause.ValueType  # 2
+"""It is not in the index, the key cannot see it, or a Rerank was not sent it."""
+WHY_CAUSE_FILTERED: WhyCause.ValueType  # 3
+"""It fails the request's filter."""
+WHY_CAUSE_HIDDEN: WhyCause.ValueType  # 4
+"""A rule hides it."""
+WHY_CAUSE_NOT_MATCHED: WhyCause.ValueType  # 5
+"""No arm that ran matches it at any depth."""
+WHY_CAUSE_BELOW_ARM_DEPTH: WhyCause.ValueType  # 6
+"""Each arm ranks it below arm_depth."""
+WHY_CAUSE_BELOW_RETRIEVE_K: WhyCause.ValueType  # 7
+"""It is below retrieve_k after fusion, or in a Rerank's documents."""
+WHY_CAUSE_NOT_SCORED: WhyCause.ValueType  # 8
+"""It is a candidate past the first model's depth, or a model failed on it."""
+WHY_CAUSE_DROPPED_BY_CHEAP_MODEL: WhyCause.ValueType  # 9
+"""The cheap model left it off the shortlist."""
+WHY_CAUSE_NOT_REACHED: WhyCause.ValueType  # 10
+"""An arm or a model had no time for it."""
+WHY_CAUSE_COLLAPSED: WhyCause.ValueType  # 11
+"""A better candidate has the same value in the field."""
+WHY_CAUSE_BELOW_MIN_RELEVANCE: WhyCause.ValueType  # 12
+"""Its relevance is too low."""
+WHY_CAUSE_OVER_MAX_CONTEXT_TOKENS: WhyCause.ValueType  # 13
+"""It ranks well enough, and does not fit."""
+WHY_CAUSE_EARLIER_PAGE: WhyCause.ValueType  # 14
+"""It comes before this page."""
+WHY_CAUSE_OUTRANKED: WhyCause.ValueType  # 15
+"""It went through every stage, and comes after this page."""
+WHY_CAUSE_UNDETERMINED: WhyCause.ValueType  # 16
+"""An arm or a back end failed, or did not answer in time."""
+Global___WhyCause: _TypeAlias = WhyCause  # noqa: Y015
+
 class _Variant:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -315,6 +395,7 @@ class SearchResponse(_message.Message):
 
     HITS_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
+    WHY_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hit]:
         """Best first. There may be fewer than top_n."""
@@ -323,15 +404,20 @@ class SearchResponse(_message.Message):
     def report(self) -> Global___Report:
         """What ran, and why."""
 
+    @_builtins.property
+    def why(self) -> Global___Why:
+        """Set if the options ask for it."""
+
     def __init__(
         self,
         *,
         hits: _abc.Iterable[Global___Hit] | None = ...,
         report: Global___Report | None = ...,
+        why: Global___Why | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report", "why", b"why"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hits", b"hits", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hits", b"hits", "report", b"report", "why", b"why"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -387,6 +473,7 @@ class RerankResponse(_message.Message):
 
     HITS_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
+    WHY_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hit]:
         """Best first. There may be fewer than top_n."""
@@ -395,15 +482,20 @@ class RerankResponse(_message.Message):
     def report(self) -> Global___Report:
         """What ran, and why."""
 
+    @_builtins.property
+    def why(self) -> Global___Why:
+        """Set if the options ask for it."""
+
     def __init__(
         self,
         *,
         hits: _abc.Iterable[Global___Hit] | None = ...,
         report: Global___Report | None = ...,
+        why: Global___Why | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report", "why", b"why"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hits", b"hits", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hits", b"hits", "report", b"report", "why", b"why"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -566,6 +658,7 @@ class Options(_message.Message):
     COLLAPSE_FIELD_NUMBER: _builtins.int
     READ_FIELDS_FIELD_NUMBER: _builtins.int
     RESPELL_FIELD_NUMBER: _builtins.int
+    WHY_FIELD_NUMBER: _builtins.int
     retrieve_k: _builtins.int
     """How many candidates the first stage hands on. Default: 100; for Rerank, all the documents given."""
     strong_k: _builtins.int
@@ -624,6 +717,10 @@ class Options(_message.Message):
     """Corrects, joins and splits the query's misspelt words, from the words of the collection or of a Rerank's documents.
     Default: true.
     """
+    why: _builtins.str
+    """A document's id. The reply then says where that document was lost. The hits are the same, and the answer may take
+    up to 5 s beyond the budget, within the gRPC deadline. Default: none.
+    """
     @_builtins.property
     def budget(self) -> _duration_pb2.Duration:
         """The time allowed for the reply. A shorter gRPC deadline replaces it. Default: 400 ms."""
@@ -668,10 +765,11 @@ class Options(_message.Message):
         collapse: _builtins.str | None = ...,
         read_fields: _abc.Iterable[_builtins.str] | None = ...,
         respell: _builtins.bool | None = ...,
+        why: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_collapse", b"_collapse", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_offset", b"_offset", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_respell", b"_respell", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "collapse", b"collapse", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "offset", b"offset", "prior_weight", b"prior_weight", "request_id", b"request_id", "respell", b"respell", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_collapse", b"_collapse", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_offset", b"_offset", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_respell", b"_respell", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "_why", b"_why", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "collapse", b"collapse", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "offset", b"offset", "prior_weight", b"prior_weight", "request_id", b"request_id", "respell", b"respell", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n", "why", b"why"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_collapse", b"_collapse", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_offset", b"_offset", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_respell", b"_respell", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "collapse", b"collapse", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "offset", b"offset", "prior_weight", b"prior_weight", "read_fields", b"read_fields", "request_id", b"request_id", "respell", b"respell", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache", "_cheap_k", b"_cheap_k", "_collapse", b"_collapse", "_explain", b"_explain", "_max_context_tokens", b"_max_context_tokens", "_max_document_tokens", b"_max_document_tokens", "_min_relevance", b"_min_relevance", "_mode", b"_mode", "_neighbours", b"_neighbours", "_offset", b"_offset", "_prior_weight", b"_prior_weight", "_request_id", b"_request_id", "_respell", b"_respell", "_retrieve_k", b"_retrieve_k", "_returned_passages", b"_returned_passages", "_scored_passages", b"_scored_passages", "_session_id", b"_session_id", "_strong_k", b"_strong_k", "_top_n", b"_top_n", "_why", b"_why", "arms", b"arms", "boosts", b"boosts", "budget", b"budget", "bypass_cache", b"bypass_cache", "cheap_k", b"cheap_k", "collapse", b"collapse", "explain", b"explain", "max_context_tokens", b"max_context_tokens", "max_document_tokens", b"max_document_tokens", "min_relevance", b"min_relevance", "mode", b"mode", "neighbours", b"neighbours", "offset", b"offset", "prior_weight", b"prior_weight", "read_fields", b"read_fields", "request_id", b"request_id", "respell", b"respell", "retrieve_k", b"retrieve_k", "returned_passages", b"returned_passages", "scored_passages", b"scored_passages", "session_id", b"session_id", "strong_k", b"strong_k", "top_n", b"top_n", "why", b"why"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bypass_cache: _TypeAlias = _typing.Literal["bypass_cache"]  # noqa: Y015
     _WhichOneofArgType__bypass_cache: _TypeAlias = _typing.Literal["_bypass_cache", b"_bypass_cache"]  # noqa: Y015
@@ -711,6 +809,8 @@ class Options(_message.Message):
     _WhichOneofArgType__strong_k: _TypeAlias = _typing.Literal["_strong_k", b"_strong_k"]  # noqa: Y015
     _WhichOneofReturnType__top_n: _TypeAlias = _typing.Literal["top_n"]  # noqa: Y015
     _WhichOneofArgType__top_n: _TypeAlias = _typing.Literal["_top_n", b"_top_n"]  # noqa: Y015
+    _WhichOneofReturnType__why: _TypeAlias = _typing.Literal["why"]  # noqa: Y015
+    _WhichOneofArgType__why: _TypeAlias = _typing.Literal["_why", b"_why"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__bypass_cache) -> _WhichOneofReturnType__bypass_cache | None: ...
     @_typing.overload
@@ -749,6 +849,8 @@ class Options(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__strong_k) -> _WhichOneofReturnType__strong_k | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__top_n) -> _WhichOneofReturnType__top_n | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__why) -> _WhichOneofReturnType__why | None: ...
 
 Global___Options: _TypeAlias = Options  # noqa: Y015
 
@@ -1083,7 +1185,8 @@ class Hit(_message.Message):
     def contributions(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """With `explain`: what each signal added to the key that placed it in its tier. The names are "logit", "rank",
         "lexical", "dense", "given_score", "agreement", "memory", "repeat", "popularity", "spelling", "fields", "adapter",
-        and "boost:" followed by a field's name.
+        and "boost:" followed by a field's name. If the filter names 10 ids or fewer, they are those of the same Search
+        without that condition, and "tier" is what puts the key below those of the tiers above it.
         """
 
     @_builtins.property
@@ -1515,6 +1618,145 @@ class Report(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Report: _TypeAlias = Report  # noqa: Y015
+
+@_typing.final
+class Why(_message.Message):
+    """What became of one document. Ranks count from 1, among the documents that the key can see and the filter passes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SignalGapsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    SENTENCE_FIELD_NUMBER: _builtins.int
+    SETTING_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    LEXICAL_RANK_FIELD_NUMBER: _builtins.int
+    DENSE_RANK_FIELD_NUMBER: _builtins.int
+    MEMORY_RANK_FIELD_NUMBER: _builtins.int
+    FIRST_STAGE_RANK_FIELD_NUMBER: _builtins.int
+    CHEAP_RANK_FIELD_NUMBER: _builtins.int
+    RELEVANCE_FIELD_NUMBER: _builtins.int
+    MISSING_TERMS_FIELD_NUMBER: _builtins.int
+    CONDITIONS_FIELD_NUMBER: _builtins.int
+    RIVAL_ID_FIELD_NUMBER: _builtins.int
+    SIGNAL_GAPS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The id that was asked about."""
+    cause: Global___WhyCause.ValueType
+    """Where it was lost."""
+    sentence: _builtins.str
+    """For people: the cause, and what to change."""
+    setting: _builtins.str
+    """The option or config key that would get it past that step. A later step may still lose it. Empty if there is none."""
+    value: _builtins.float
+    """A value of the setting that would, if it is a number and is known."""
+    rank: _builtins.int
+    """Its rank among the hits of all pages. Unset if it is on none."""
+    lexical_rank: _builtins.int
+    """Unset if the arm did not find it. For a document that is no candidate, the arms are searched to a depth of 10,000."""
+    dense_rank: _builtins.int
+    """As lexical_rank."""
+    memory_rank: _builtins.int
+    """Unset if no similar past query points to it."""
+    first_stage_rank: _builtins.int
+    """Its rank after fusion, or in the Rerank request."""
+    cheap_rank: _builtins.int
+    """Unset if the cheap model did not score it."""
+    relevance: _builtins.float
+    """As a hit's."""
+    rival_id: _builtins.str
+    """The document that it was collapsed into, or the last hit that outranked it."""
+    @_builtins.property
+    def missing_terms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a Search: the words of the query that the document lacks."""
+
+    @_builtins.property
+    def conditions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The conditions of the filter that it fails."""
+
+    @_builtins.property
+    def signal_gaps(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """If it was outranked: by signal, the rival's contribution less its own."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        cause: Global___WhyCause.ValueType = ...,
+        sentence: _builtins.str = ...,
+        setting: _builtins.str = ...,
+        value: _builtins.float | None = ...,
+        rank: _builtins.int | None = ...,
+        lexical_rank: _builtins.int | None = ...,
+        dense_rank: _builtins.int | None = ...,
+        memory_rank: _builtins.int | None = ...,
+        first_stage_rank: _builtins.int | None = ...,
+        cheap_rank: _builtins.int | None = ...,
+        relevance: _builtins.float | None = ...,
+        missing_terms: _abc.Iterable[_builtins.str] | None = ...,
+        conditions: _abc.Iterable[_builtins.str] | None = ...,
+        rival_id: _builtins.str = ...,
+        signal_gaps: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_first_stage_rank", b"_first_stage_rank", "_lexical_rank", b"_lexical_rank", "_memory_rank", b"_memory_rank", "_rank", b"_rank", "_relevance", b"_relevance", "_value", b"_value", "cheap_rank", b"cheap_rank", "dense_rank", b"dense_rank", "first_stage_rank", b"first_stage_rank", "lexical_rank", b"lexical_rank", "memory_rank", b"memory_rank", "rank", b"rank", "relevance", b"relevance", "value", b"value"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cheap_rank", b"_cheap_rank", "_dense_rank", b"_dense_rank", "_first_stage_rank", b"_first_stage_rank", "_lexical_rank", b"_lexical_rank", "_memory_rank", b"_memory_rank", "_rank", b"_rank", "_relevance", b"_relevance", "_value", b"_value", "cause", b"cause", "cheap_rank", b"cheap_rank", "conditions", b"conditions", "dense_rank", b"dense_rank", "first_stage_rank", b"first_stage_rank", "id", b"id", "lexical_rank", b"lexical_rank", "memory_rank", b"memory_rank", "missing_terms", b"missing_terms", "rank", b"rank", "relevance", b"relevance", "rival_id", b"rival_id", "sentence", b"sentence", "setting", b"setting", "signal_gaps", b"signal_gaps", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cheap_rank: _TypeAlias = _typing.Literal["cheap_rank"]  # noqa: Y015
+    _WhichOneofArgType__cheap_rank: _TypeAlias = _typing.Literal["_cheap_rank", b"_cheap_rank"]  # noqa: Y015
+    _WhichOneofReturnType__dense_rank: _TypeAlias = _typing.Literal["dense_rank"]  # noqa: Y015
+    _WhichOneofArgType__dense_rank: _TypeAlias = _typing.Literal["_dense_rank", b"_dense_rank"]  # noqa: Y015
+    _WhichOneofReturnType__first_stage_rank: _TypeAlias = _typing.Literal["first_stage_rank"]  # noqa: Y015
+    _WhichOneofArgType__first_stage_rank: _TypeAlias = _typing.Literal["_first_stage_rank", b"_first_stage_rank"]  # noqa: Y015
+    _WhichOneofReturnType__lexical_rank: _TypeAlias = _typing.Literal["lexical_rank"]  # noqa: Y015
+    _WhichOneofArgType__lexical_rank: _TypeAlias = _typing.Literal["_lexical_rank", b"_lexical_rank"]  # noqa: Y015
+    _WhichOneofReturnType__memory_rank: _TypeAlias = _typing.Literal["memory_rank"]  # noqa: Y015
+    _WhichOneofArgType__memory_rank: _TypeAlias = _typing.Literal["_memory_rank", b"_memory_rank"]  # noqa: Y015
+    _WhichOneofReturnType__rank: _TypeAlias = _typing.Literal["rank"]  # noqa: Y015
+    _WhichOneofArgType__rank: _TypeAlias = _typing.Literal["_rank", b"_rank"]  # noqa: Y015
+    _WhichOneofReturnType__relevance: _TypeAlias = _typing.Literal["relevance"]  # noqa: Y015
+    _WhichOneofArgType__relevance: _TypeAlias = _typing.Literal["_relevance", b"_relevance"]  # noqa: Y015
+    _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
+    _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cheap_rank) -> _WhichOneofReturnType__cheap_rank | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__dense_rank) -> _WhichOneofReturnType__dense_rank | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__first_stage_rank) -> _WhichOneofReturnType__first_stage_rank | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__lexical_rank) -> _WhichOneofReturnType__lexical_rank | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_rank) -> _WhichOneofReturnType__memory_rank | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rank) -> _WhichOneofReturnType__rank | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__relevance) -> _WhichOneofReturnType__relevance | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__value) -> _WhichOneofReturnType__value | None: ...
+
+Global___Why: _TypeAlias = Why  # noqa: Y015
 
 @_typing.final
 class FeedbackRequest(_message.Message):

@@ -23,6 +23,7 @@ from rerankd.ranking.fusion import ArmName
 from rerankd.ranking.ranker import Stage
 from rerankd.ranking.reasons import Degradation
 from rerankd.ranking.target import Mode, Options
+from rerankd.ranking.why import Why, WhyCause
 from rerankd.records.feedback import Action, EventRecord
 from rerankd_client.v1 import search_pb2 as pb
 
@@ -42,6 +43,7 @@ _ACTIONS = _numbers(Action, "ACTION")
 _VARIANTS = _numbers(Variant, "VARIANT")
 _STAGES = _numbers(Stage, "STAGE")
 _DEGRADATIONS = _numbers(Degradation, "DEGRADATION")
+_CAUSES = _numbers(WhyCause, "WHY_CAUSE")
 
 
 def _member(numbers: dict[Member, Any], number: int, field: str, prefix: str) -> Member:
@@ -71,6 +73,8 @@ def read_options(message: pb.Options) -> Options:
         given["boosts"] = tuple(map(_boost, given["boosts"]))
     if "read_fields" in given:
         given["read_fields"] = tuple(given["read_fields"])
+    if "why" in given:
+        given["why"] = given["why"].strip()
     prior_weight = given.pop("prior_weight", None)
     check_range("prior_weight", prior_weight, _MAX_PRIOR_WEIGHT)
     return with_prior_weight(Options(**given), prior_weight)
@@ -231,7 +235,9 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
     ranking = outcome.scoring.ranking
     given = outcome.request.documents
     lexical = outcome.retrieved.arms.get(ArmName.LEXICAL)
-    explained = ranking.contributions(outcome.page) if outcome.request.options.explain else [None] * len(outcome.page)
+    explained: Sequence[Mapping[str, float] | None] = [None] * len(outcome.page)
+    if outcome.request.options.explain:
+        explained = outcome.contributions or ranking.contributions(outcome.page)
     cheap_ranks = dict(zip(ranking.cheap.order, count(1))) if ranking.cheap.keys else {}
     sent = list(outcome.context) or outcome.page
     scores = dict(zip(sent, ranking.scores(sent), strict=True))
@@ -276,6 +282,29 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
         elif candidate.metadata:
             hit.metadata.update(exact(candidate.metadata))
     _write_report(reply.report, outcome)
+    if outcome.why:
+        reply.why.CopyFrom(_why(outcome.why))
+
+
+def _why(why: Why) -> pb.Why:
+    return pb.Why(
+        id=why.id,
+        cause=_CAUSES[why.cause],
+        sentence=why.sentence,
+        setting=why.setting,
+        value=why.value,
+        rank=why.rank,
+        lexical_rank=why.arm_ranks.get(ArmName.LEXICAL),
+        dense_rank=why.arm_ranks.get(ArmName.DENSE),
+        memory_rank=why.arm_ranks.get(ArmName.MEMORY),
+        first_stage_rank=why.first_stage_rank,
+        cheap_rank=why.cheap_rank,
+        relevance=why.relevance,
+        missing_terms=why.missing_terms,
+        conditions=why.conditions,
+        rival_id=why.rival_id,
+        signal_gaps=why.signal_gaps,
+    )
 
 
 def _write_citation(citation: pb.Citation, place: Place) -> None:

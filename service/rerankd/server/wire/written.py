@@ -18,10 +18,9 @@ from rerankd.inputs.fields import FieldRules
 from rerankd.inputs.html_cells import read_as_html
 from rerankd.inputs.lines import format_of
 from rerankd.inputs.values import BadValueError, as_id
-from rerankd.pipeline.request import check_document_count
+from rerankd.pipeline.request import MAX_ID_CHARS, check_document_count
 from rerankd_client.v1 import search_pb2 as pb
 
-MAX_ID_CHARS = 2048
 MAX_DOCUMENT_CHARS = 1_000_000
 # Each passage stores its own copy of these.
 MAX_LINK_CHARS = 8192
