@@ -1,35 +1,37 @@
 """One request at a time: latency at the client, and the depth that each budget buys."""
 
 import time
-from itertools import islice
+from contextlib import suppress
 
 import numpy as np
 
-from rerankd_client import Client, Degradation
+from rerankd_client import Client, Degradation, RerankdError
 from rerankd_loadtest.bench.data import DL19, SCIFACT
+from rerankd_loadtest.bench.load import Scenario
 from rerankd_loadtest.bench.servers import running_server
 from rerankd_loadtest.bench.table import header, row
 
 
 def budgets(queries: int = 43) -> None:
     """Latency and depth at 50, 100, 200 and 400 ms."""
-    header("collection", "call", "budget ms", "p95 ms", "most ms", "cheap depth", "strong depth", "cut short")
+    header("case", "budget ms", "p95 ms", "most ms", "median depths", "cut short", "failed")
     for collection in (DL19, SCIFACT):
-        candidates = collection.candidates
         with running_server(index=collection.index()) as server, Client(server.address) as client:
-            client.info()
-            for call in ("Search", "Rerank"):
+            for case in (Scenario(collection, "Search", queries), Scenario(collection, "Rerank", queries)):
+                # The first call connects, and reads the candidates.
+                case.send(client, next(iter(case.queries)))
                 for budget_ms in (50, 100, 200, 400):
-                    times_ms, reports = [], []
-                    for name, text in islice(collection.queries.items(), queries):
-                        start = time.monotonic()
-                        if call == "Search":
-                            result = client.search(text, budget_ms=budget_ms)
-                        else:
-                            result = client.rerank(text, candidates[name], ranked=True, budget_ms=budget_ms)
-                        times_ms.append((time.monotonic() - start) * 1000)
-                        reports.append(result.report)
-                    depths = np.median([(report.cheap_count, report.strong_count) for report in reports], axis=0)
-                    cut = np.mean([Degradation.DEADLINE_REACHED in report.degradations for report in reports])
-                    figures = (np.percentile(times_ms, 95), max(times_ms), *depths)
-                    row(collection.title, call, budget_ms, *(f"{figure:.0f}" for figure in figures), f"{cut:.0%}")
+                    row(case, budget_ms, *_figures(case, client, budget_ms))
+
+
+def _figures(case: Scenario, client: Client, budget_ms: int) -> list[object]:
+    times_ms, reports = [], []
+    for name in case.queries:
+        start = time.monotonic()
+        with suppress(RerankdError):
+            reports.append(case.send(client, name, budget_ms=budget_ms).report)
+        times_ms.append((time.monotonic() - start) * 1000)
+    cheap, strong = np.median([(one.cheap_count, one.strong_count) for one in reports] or [(0, 0)], axis=0)
+    cut = sum(Degradation.DEADLINE_REACHED in one.degradations for one in reports)
+    latencies = [f"{ms:.0f}" for ms in np.percentile(times_ms, [95, 100])]
+    return [*latencies, f"{cheap:.0f} → {strong:.0f}", cut, len(times_ms) - len(reports)]

@@ -2,10 +2,12 @@
 
 import random
 import shutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
+import grpc
 import numpy as np
 from scipy.special import expit
 from typer import Argument, Option
@@ -13,7 +15,7 @@ from typer import Argument, Option
 from rerankd.inputs.lines import write_lines
 from rerankd.offline.tuning.calibrating import reliability
 from rerankd.offline.tuning.validation import FOLDS
-from rerankd_client import Client, Hit
+from rerankd_client import Client, Hit, RerankdError
 from rerankd_loadtest.bench.data import COSQA, CRANFIELD, DL19, DOC2DIAL, SCIFACT, WORK, Collection
 from rerankd_loadtest.bench.servers import run_command, running_server
 from rerankd_loadtest.bench.table import header, row
@@ -62,7 +64,18 @@ def searched(client: Client, queries: Mapping[str, str], **options: Any) -> Run:
 def served(collection: Collection, queries: Mapping[str, str], learned: Path | None, **settings: object) -> Pages:
     flags = ["--config", str(learned / "rerankd.toml")] if learned else []
     with running_server({}, flags, index=collection.index(), **settings) as server, Client(server.address) as client:
-        return {name: [*client.search(text).hits] for name, text in queries.items()}
+        return {name: _hits(client, text) for name, text in queries.items()}
+
+
+def _hits(client: Client, query: str) -> list[Hit]:
+    """On a short budget, one stall of the machine can fail a Search. That scores 0, and does not end the run."""
+    try:
+        return [*client.search(query).hits]
+    except RerankdError as error:
+        if error.code is not grpc.StatusCode.DEADLINE_EXCEEDED:
+            raise
+        print(f"A query scores 0: {error}", file=sys.stderr)
+        return []
 
 
 def ndcg_of(collection: Collection, pages: Pages) -> float:
