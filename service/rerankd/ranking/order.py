@@ -145,8 +145,9 @@ class Ranking:
         scores: list[float] = []
         shift = 0.0
         previous = None
+        count = self.count
         for candidate in page:
-            stage = self.stage(candidate) if candidate < self.count else None
+            stage = self.stage(candidate) if candidate < count else None
             key = self.tier(stage).keys[candidate] if stage else -math.log(candidate + 1)
             if scores and stage is not previous:
                 shift = min(0.0, scores[-1] - 1 - key)

@@ -94,6 +94,7 @@ def test_rank_takes_every_field_of_a_rerank_and_gives_what_grpc_gives(web_server
         "collapse": "brand",
         "read_fields": ["brand"],
         "respell": False,
+        "why": "Adidas",
         "boosts": [{"field": "stars", "weight": 0.5, "linear": True}],
     }
     body = {"query": "nike shoe", "documents": documents, "ranked": True, "options": options, "collection": ""}
@@ -101,6 +102,7 @@ def test_rank_takes_every_field_of_a_rerank_and_gives_what_grpc_gives(web_server
         assert set(sent) == set(kind.DESCRIPTOR.fields_by_name)
     _, reply = call(web_server, "/v1/rank", body)
     assert [(hit["id"], hit["contributions"]["boost:stars"]) for hit in reply["hits"]] == [("Nike", 1.5), ("Adidas", 2)]
+    assert (reply["why"]["cause"], reply["why"]["rank"]) == ("WHY_CAUSE_RETURNED", 2)
     over_grpc = web_server.stub.Rerank(json_format.ParseDict(body, pb.RerankRequest()))
     assert json_format.ParseDict(reply, pb.RerankResponse()).hits == over_grpc.hits
 

@@ -83,7 +83,7 @@ def _difference(record: Record, queries: Mapping[str, str], sweeper: Sweeper) ->
             if was != weight:
                 return f"its {stage} tier's weight for {signal} was {was:g} and is now {weight:g}"
     return (
-        None if record.sweep.source == sweeper.digest else "the index, the run, the boosts or the synonyms have changed"
+        None if record.sweep.source == sweeper.digest else "the index, the run, the synonyms or the boosts have changed"
     )
 
 

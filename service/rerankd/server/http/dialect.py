@@ -16,7 +16,7 @@ OWN_FIELDS = {
     *("options", "ranked", "collection", "filter", "budget", "budget_ms", "retrieve_k", "cheap_k", "strong_k"),
     *("prior_weight", "mode", "arms", "min_relevance", "max_context_tokens", "bypass_cache", "boosts", "explain"),
     *("scored_passages", "returned_passages", "neighbours", "max_document_tokens", "offset", "collapse"),
-    *("read_fields", "respell"),
+    *("read_fields", "respell", "why"),
 }
 # Nearly every client sends these, and the docs say what is done in their place.
 _EXPECTED_FIELDS = ("model", "truncate")

@@ -270,7 +270,7 @@ def write_reply(reply: pb.SearchResponse | pb.RerankResponse, outcome: Outcome) 
         )
         if number in pinned:
             hit.pinned = True
-        if outcome.request.method == "search" or candidate.place.end:
+        if given is None or candidate.place.end:
             _write_citation(hit.citation, candidate.place)
         for other in outcome.other_passages.get(number, ()):
             passage = hit.other_passages.add(number=other.passage, text=other.text)
