@@ -264,3 +264,23 @@ def test_killed_at_any_step_it_leaves_a_whole_index_and_can_be_run_again(path, t
             roll_back(copy)
         assert ([*held(copy)], current_generation(copy)) == (["good"], 3)
     assert outcomes == {"good", "bad"}
+
+
+@pytest.mark.parametrize("damage", [lambda text: text[:20], lambda _: "{}", lambda text: text.replace("true", "false")])
+def test_a_damaged_lineage_never_brings_the_bad_build_back(path, damage):
+    roll_back(path)
+    file = generation_folder(path, 3) / "lineage.json"
+    file.write_text(damage(file.read_text()))
+    with pytest.raises(InputError, match=r"lineage\.json.* damaged"):
+        roll_back(path)
+    assert [*held(path)] == ["good"]
+
+
+def test_a_damaged_lineage_stops_no_write_compaction_or_backup(path, tmp_path):
+    write(path, "a", compacts=True)
+    (generation_folder(path, 3) / "lineage.json").write_text("!")
+    back_up(path, tmp_path / "backup")
+    write(path, "b", compacts=True)
+    with pytest.raises(InputError, match=r"lineage\.json.* damaged"):
+        roll_back(path, "--discard-writes")
+    assert (sorted(held(path)), sorted(held(tmp_path / "backup"))) == (["a", "b", "bad"], ["a", "bad"])

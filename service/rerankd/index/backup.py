@@ -75,7 +75,7 @@ def _copy_current(source: Path, copy: Path) -> Copied:
             # The journal of a generation that is being removed would have looked empty.
             if current_generation(source) != generation:
                 continue
-            lineage = read_lineage(folder) or Lineage()
+            lineage = read_lineage(folder)
             copy_generation(folder, copy, shutil.copyfile)
         except (OSError, BadIndexError):
             if current_generation(source) == generation:

@@ -76,7 +76,8 @@ def prune(path: Path, spared: Sequence[Manifest] = ()) -> None:
     """Removes old generations, except the builds that are `spared`, and the one that a rollback would go back to."""
     generations = list_generations(path)
     kept = {*generations[:_KEPT], *(generation_with(path, manifest) for manifest in spared)}
-    if (lineage := read_lineage(generation_folder(path, generations[0]))) and lineage.keeps_earlier:
+    lineage = read_lineage(generation_folder(path, generations[0]))
+    if lineage.keeps_earlier:
         kept.add(lineage.earlier(generations[0]))
     # A server keeps its files open or mapped, so they outlive their names.
     for old in generations:

@@ -23,7 +23,7 @@ from rerankd.index.generations import (
     writing,
 )
 from rerankd.index.journal import WritesError, append, journal_size, read_journal
-from rerankd.index.lineage import Lineage, lineage_of, read_lineage, write_lineage
+from rerankd.index.lineage import LINEAGE_FILE, Lineage, read_lineage, write_lineage
 from rerankd.index.manifest import Manifest, NewerFormatError, read_manifest
 from rerankd.index.protocols import LoadEmbedder
 from rerankd.index.publishing import connected_backends, earlier_edition, place_of
@@ -75,7 +75,12 @@ def _choose(path: Path, discard_writes: bool) -> tuple[int, int]:
     """The current generation, and the one to go back to."""
     current = current_generation(path)
     folder = generation_folder(path, current)
-    lineage = lineage_of(folder, _manifest_if_whole(folder))
+    lineage = read_lineage(folder, _manifest_if_whole(folder))
+    if lineage.is_damaged:
+        raise InputError(
+            f"the {LINEAGE_FILE} of index {path} has been damaged, so the build before this one is not known, and "
+            f"nothing was changed; {_REBUILD}"
+        )
     if (earlier := lineage.earlier(current)) is None:
         raise InputError(f"index {path} has been rolled back already, and keeps no build before this one; {_REBUILD}")
     if not generation_folder(path, earlier).is_dir():
@@ -89,7 +94,7 @@ def _choose(path: Path, discard_writes: bool) -> tuple[int, int]:
 def _spare_folders_writes(path: Path) -> None:
     folder = generation_folder(path, current_generation(path))
     manifest = _manifest_if_whole(folder)
-    compacted_count = (read_lineage(folder) or Lineage()).compacted_write_count
+    compacted_count = read_lineage(folder).compacted_write_count
     try:
         count = compacted_count + len(read_journal(folder)[0])
     except NewerFormatError:
@@ -109,7 +114,7 @@ def _republish(path: Path, earlier: int) -> tuple[int, int]:
         copy_generation(folder, draft.folder, _link)
         if writes := read_journal(folder)[0]:
             append(draft.folder, 0, writes)
-        compacted_count = (read_lineage(folder) or Lineage()).compacted_write_count
+        compacted_count = read_lineage(folder).compacted_write_count
         write_lineage(draft.folder, Lineage(compacted_write_count=compacted_count, is_rollback=True))
         # Back ends may be serving any of the others, so pruning is left to the next build.
         draft.make_current()
@@ -208,6 +213,7 @@ def _would_lose_documents(followed: Backend, place: str) -> WritesError:
 
 def _would_lose(writes: str, place: str) -> WritesError:
     return WritesError(
-        f"a rollback would lose {writes} {place}, made by Upsert or Delete since the build; if you can send them "
-        "again, add --discard-writes, or else mend the corpus, put those changes in it, and build from that"
+        f"a rollback would lose {writes} {place}, made by Upsert or Delete since the build, and deleted documents "
+        "could come back; if you can send the writes again, add --discard-writes, or else mend the corpus, put those "
+        "changes in it, and build from that"
     )

@@ -18,7 +18,7 @@ from rerankd.index.embedded.neighbours import DENSE_FILE, EXACT_MAX_PASSAGES, sc
 from rerankd.index.embedded.store import STORE_FILE, scan_documents
 from rerankd.index.generations import Draft, generation_folder
 from rerankd.index.journal import acknowledged_writes, last_writes
-from rerankd.index.lineage import lineage_of, write_lineage
+from rerankd.index.lineage import read_lineage, write_lineage
 from rerankd.index.manifest import FORMAT_VERSION, Manifest, read_manifest, verified
 from rerankd.index.progress import no_progress
 from rerankd.index.protocols import Written
@@ -41,7 +41,7 @@ def compact(draft: Draft, journal_bytes: int) -> None:
     with draft.vectors.open("wb") as file:
         manifest = write_store(_saving_vectors(_documents(folder, before, writes), file), draft, manifest)
     write_arms(draft, manifest, EXACT_MAX_PASSAGES, workers=1, progress=no_progress)
-    write_lineage(draft.folder, lineage_of(folder, before).compacted(len(writes)))
+    write_lineage(draft.folder, read_lineage(folder, before).compacted(len(writes)))
 
 
 def _documents(folder: Path, manifest: Manifest, writes: list[Written]) -> Iterator[Written]:

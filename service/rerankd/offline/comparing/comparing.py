@@ -53,7 +53,7 @@ class ModelTrial:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ModelComparison:
     trials: Sequence[ModelTrial]
     # Those that every trial answered. No other counts in any trial, so that the trials stay comparable.
     query_count: int
@@ -80,7 +80,7 @@ class _Served:
     warnings: set[str] = field(default_factory=set)
 
 
-def compare_models(config: Config, source: CandidateSource, names: Sequence[str], judgments: Judgments) -> Comparison:
+def compare_models(config: Config, source: CandidateSource, names: Sequence[str], judgments: Judgments) -> ModelComparison:
     """Each model runs after the cheap one, and then alone. All are loaded first, so that a wrong name fails early."""
     config = for_index(config, source.index).without("min_relevance", "max_context_tokens")
     cheap, *models = load_rerankers(config, config.cheap_model, *names)
@@ -96,7 +96,7 @@ def compare_models(config: Config, source: CandidateSource, names: Sequence[str]
             [(cause, _)] = Counter(served.unanswered.values()).most_common(1)
             raise InputError(f"no query got a reply from every model, so there is nothing to compare: {cause}")
     baseline = _measured(passes[0], common, judgments)
-    return Comparison([_trial(one, common, judgments, baseline) for one in passes], len(common))
+    return ModelComparison([_trial(one, common, judgments, baseline) for one in passes], len(common))
 
 
 async def _serve(

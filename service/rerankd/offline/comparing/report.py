@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from rerankd.offline.comparing.comparing import Comparison, ModelTrial
+from rerankd.offline.comparing.comparing import ModelComparison, ModelTrial
 from rerankd.offline.evaluation.answers import Judgments
 from rerankd.offline.reports.report import Report, Section, Table
 from rerankd.offline.reports.words import bracketed, change, counted, ms, score
 from rerankd.ranking.target import Mode
 
 
-def report(comparison: Comparison, budget_ms: float, judgments: Judgments) -> Report:
+def report(comparison: ModelComparison, budget_ms: float, judgments: Judgments) -> Report:
     trials = comparison.trials
     best = max(trials, key=lambda trial: trial.ndcg)
     within = f"Within {budget_ms:g} ms, on {counted(comparison.query_count, 'judged query', 'judged queries')},"
@@ -58,7 +58,7 @@ def _change(best: ModelTrial) -> list[str]:
     return [f'To serve it, set `strong_model = {model}` and `mode = "{best.mode}"`.']
 
 
-def _gaps(comparison: Comparison, asked: int) -> Iterator[str]:
+def _gaps(comparison: ModelComparison, asked: int) -> Iterator[str]:
     if left_out := asked - comparison.query_count:
         yield (
             f"Left out of every row, so that all are measured on the same queries: {left_out:,} of the {asked:,}, for"

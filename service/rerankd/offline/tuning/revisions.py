@@ -17,6 +17,7 @@ from rerankd.inputs.lines import write_lines
 from rerankd.offline.tuning.config_file import REPLACED_KEYS, near, opening_of
 
 SUFFIX = ".revisions.json"
+_FORMAT_VERSION = 1
 _KEPT = 30
 
 
@@ -44,6 +45,11 @@ class Revisions(msgspec.Struct, frozen=True):
     revisions: tuple[Revision, ...] = ()
     # When a rollback stopped `learn` from changing the ranking, if it has not been resumed.
     paused_unix_s: float | None = None
+    format_version: int = _FORMAT_VERSION
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
 
 
 def revisions_file(config: Path) -> Path:
@@ -51,13 +57,18 @@ def revisions_file(config: Path) -> Path:
 
 
 def read_revisions(config: Path) -> Revisions:
+    path = revisions_file(config)
     try:
-        return msgspec.json.decode(revisions_file(config).read_bytes(), type=Revisions)
+        content = path.read_bytes()
+        if msgspec.json.decode(content, type=_Versioned).format_version > _FORMAT_VERSION:
+            raise InputError(f"{path} has a format that is newer than this release reads; upgrade rerankd")
+        return msgspec.json.decode(content, type=Revisions)
     except FileNotFoundError:
         return Revisions()
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(
-            f"{revisions_file(config)} is damaged ({error}); remove it, which gives up the rankings to go back to"
+            f"{path} is damaged ({error}); restore it, or remove it, which gives up the rankings to go back to and "
+            "ends any pause in learning"
         ) from None
 
 
