@@ -5,4 +5,4 @@ resources: [config.yaml, deployment.yaml, service.yaml, scaling.yaml]
 images:
   - name: rerankd
     newName: registry.example.com/rerankd
-    newTag: 0.2.0
+    newTag: 0.3.0
