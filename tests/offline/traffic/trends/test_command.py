@@ -78,6 +78,17 @@ def test_a_bad_generation_is_named_until_it_is_rolled_back(log):
     assert "generation 3." in log.serve(200).serve(200, success=0.25, generation=3).run()["headline"]
 
 
+def test_a_fall_that_is_half_mended_still_fails(log):
+    log.serve(800, success=0.7).serve(400, success=0.2, generation=2).serve(600, success=0.45, generation=3)
+    result = log.run()
+    assert result["is_worse"] and "Since 2026-01-11 00:00 UTC it has been 4" in " ".join(result["sentences"])
+    assert "--rollback" not in " ".join(result["sentences"])
+
+
+def test_old_feedback_that_came_late_does_not_hide_a_new_fall(log):
+    assert log.serve(400, delay_s=2 * DAY_S).serve(200, success=0.2, generation=2).run()["is_worse"]
+
+
 def test_since_and_until_choose_the_days_in_a_zone(log):
     log.serve(600).serve(400, success=0.25, generation=2)
     assert not log.run("--until", "7 Jan 2026")["is_worse"]

@@ -13,6 +13,8 @@ from rerankd.offline.traffic.trends.marks import TrafficMark
 _LONG_RUN = 20
 _NEARBY_RUNS = 20
 _LEAST_REPEATS = 5
+# Feedback that took longer was sent in a batch, which says nothing of how soon the next will come.
+_BATCH_DELAY_S = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +75,7 @@ def _is_earned(rows: Rows, marks: Sequence[TrafficMark], start: int, end: int) -
 
 def _first_waiting(rows: Rows) -> int:
     """The place of the first request that is nearer to the last feedback than feedback often takes to come."""
-    timed = rows[rows["feedback_delay_s"] > 0]
+    timed = rows[(rows["feedback_delay_s"] > 0) & (rows["feedback_delay_s"] < _BATCH_DELAY_S)]
     if not len(timed):
         return len(rows)
     delays_s = timed["feedback_delay_s"].astype(np.float64)

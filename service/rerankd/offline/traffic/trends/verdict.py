@@ -37,7 +37,7 @@ def headline(result: TrafficTrends) -> str:
     if result.shifts and result.shifts[0].is_fall:
         return f"{_told(result, result.shifts[0])}."
     if len(rows) < 2 * LEAST_REQUESTS:
-        return f"Too few requests to tell whether anything changed: there are {len(rows)}."
+        return f"Too few requests to tell whether anything changed: only {len(rows)}."
     span = f"from {result.when(0)} to {result.when(len(rows))}"
     if not rows["has_event"].any():
         return f"Empty replies, latency, depth and degradations got no worse {span}, and there is no feedback."
@@ -59,7 +59,7 @@ def sentences(result: TrafficTrends) -> list[str]:
         )
     if falls:
         found += [*_evidence(result, falls[0]), *(_advice(result, falls[0]) if falls[0].is_alarm else ())]
-    elif marks := result.timeline.marks:
+    elif not result.shifts and (marks := result.timeline.marks):
         rows, last = result.timeline.rows, marks[-1]
         found.append(f"The latest change was {described(last)}, at {result.when(last.start)}.")
         found += _new_first_hits(rows[marks[-2].start if len(marks) > 1 else 0 : last.start], rows[last.start :])
@@ -82,7 +82,7 @@ def _moved(shift: Shift) -> str:
 
 
 def _told(result: TrafficTrends, shift: Shift, first: Shift | None = None) -> str:
-    if first and shift.causes and first.causes and shift.causes[0] is first.causes[0]:
+    if first and shift.causes[:1] == first.causes[:1] and abs(shift.start - first.start) <= LEAST_REQUESTS:
         words = f"{_moved(shift)} at the same time"
         if shift.is_alarm == first.is_alarm:
             return words
@@ -103,6 +103,8 @@ def _causes(marks: Sequence[TrafficMark]) -> str:
 
 def _evidence(result: TrafficTrends, fall: Shift) -> Iterator[str]:
     rows = result.timeline.rows
+    if fall.is_alarm and (latest := result.timeline.summary(fall.measure, fall.end, len(rows))) is not None:
+        yield f"Since {result.when(fall.end)} it has been {written(fall.measure.name, latest)}."
     if fall.measure.is_bursty:
         for reason, count in list(result.shift_degradations.items())[:1]:
             yield f"The commonest degradation after it is {reason}, in {counted(count, 'reply', 'replies')}."
@@ -132,7 +134,7 @@ def _advice(result: TrafficTrends, fall: Shift) -> Iterator[str]:
         cause = next(one for one in fall.causes if one.kind is kind)
         if replaced := [one for one in later if one.kind is kind]:
             last = replaced[-1]
-            yield f"Since {result.when(last.start)} there is {last.label}, and no recovery is clear yet."
+            yield f"Then came {last.label}, at {result.when(last.start)}, but no full recovery is clear yet."
         if kind is MarkKind.GENERATION and replaced:
             yield "Check the source and the recent writes, and run `rerankd index` again."
         elif kind is MarkKind.GENERATION:
