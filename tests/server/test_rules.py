@@ -13,6 +13,7 @@ from rerankd.records.reading import read_records
 from rerankd.records.replay import replay
 from rerankd.server.reloading import ConfigFile
 from rerankd_client import Client, Document
+from rerankd_client.v1 import search_pb2 as pb
 from tests.support.memories import remember_clicks
 from tests.support.servers import LONG_BUDGET_MS, ThreadServer
 from tests.support.waiting import wait_until
@@ -108,6 +109,32 @@ def test_rules_hold_when_time_runs_out_and_when_an_arm_and_the_models_fail(start
     result = server.client.search(QUERY)
     assert len(result.report.degradations) == 3
     assert ids(result)[:2] == [FAR, plain[7]] and not {*plain[:2]} & {*ids(result)}
+
+
+def test_rules_hold_while_the_server_sheds_load(start_faulty_server, rules, plain):
+    server, faults = start_faulty_server(rules=rules, workers=1, **SHALLOW)
+    gate = faults.strong.block("otter")
+    held = server.stub.Rerank.future(pb.RerankRequest(query="otter", documents=[pb.Document(text="otter")]))
+    gate.wait_until_reached()
+    result = server.client.search(QUERY, budget_ms=1000)
+    gate.open()
+    held.result()
+    assert "load-shed" in result.report.degradations
+    assert ids(result)[:2] == [FAR, plain[7]] and not {*plain[:2]} & {*ids(result)}
+
+
+def test_a_scoped_key_s_rerank_shows_no_rule_on_a_document_that_it_cannot_see(start_server, sample_documents):
+    own = [one.id for one in sample_documents.values() if one.metadata["category"] == "billing"]
+    rules = [{"query": "pin", "pin": [FAR, own[0]]}, {"query": "hide", "hide": [FAR, own[0]]}]
+    grant = json.dumps({"name": "tenant", "filter": {"category": "billing"}})
+    with Client(start_server(rules=rules, api_keys=[f"tenant {grant}"]).address, api_key="tenant") as client:
+
+        def ruled(query, doc_id):
+            result = client.rerank(query, [Document(doc_id, "Otters sleep.")])
+            return any(hit.pinned for hit in result.hits), result.report.hidden_count
+
+        assert ruled("pin", FAR) == ruled("hide", FAR) == ruled("pin", "absent") == (False, 0)
+        assert (ruled("pin", own[0]), ruled("hide", own[0])) == ((True, 0), (False, 1))
 
 
 def test_a_pin_gets_past_no_filter_no_scope_and_no_deletion(start_server, sample_index_path, tmp_path, rules):

@@ -125,6 +125,17 @@ def test_a_short_budget_and_a_failed_arm(start_faulty_server, order):
     assert why.cause == "undetermined" and "the dense arm" in why.sentence
 
 
+def test_a_why_that_hangs_leaves_the_hits_and_blames_no_budget(start_faulty_server, order):
+    server, faults = start_faulty_server(arm_depth=5, score_cache_size=100_000, **SHALLOW)
+    hits = server.client.search(QUERY).hits
+    # The first stage is now cached, so only the deeper search reaches the arm.
+    faults.arms["dense"].block()
+    result = server.client.search(QUERY, why=order[100], timeout_s=3)
+    faults.release()
+    assert (result.hits, result.why.cause, result.why.setting) == (hits, "undetermined", "")
+    assert "deadline" in result.why.sentence
+
+
 def test_a_scoped_key_learns_nothing_of_what_it_cannot_see(start_server, sample_documents):
     grant = json.dumps({"name": "tenant", "filter": {"category": "billing"}})
     rules = [{"contains": "refund", "hide": "change-password"}]

@@ -33,13 +33,17 @@ class FoundPhrase(NamedTuple):
 class Stemming:
     """Safe to call from several threads."""
 
-    def __init__(self, language: str) -> None:
+    def __init__(self, language: str, verbatim: frozenset[str]) -> None:
+        """Each word of `verbatim` is its own stem, so it differs from the same letters in another case."""
         self._analyser = Analyser(analyser_spec(language))
+        self._verbatim = verbatim
 
     def words(self, text: str, start: int = 0) -> Iterator[Word]:
         # Left to itself, regex lets go of the interpreter's lock for each match.
         for match in _WORD.finditer(text, start, concurrent=False):
-            if len(match[0]) > 1 or not _POSSESSIVE.match(text, match.start(), concurrent=False):
+            if match[0] in self._verbatim:
+                yield Word(match[0], *match.span())
+            elif len(match[0]) > 1 or not _POSSESSIVE.match(text, match.start(), concurrent=False):
                 yield Word("".join(self._analyser.terms(match[1], stopwords=True)) + (match[2] or ""), *match.span())
 
     def stems(self, phrase: str) -> Stems:
@@ -48,14 +52,14 @@ class Stemming:
     def start_pattern(self, phrase: str) -> str:
         """Where any inflection of the phrase may begin."""
         word = next(self.words(phrase))
-        letters = zip(phrase[word.start : word.end].lower(), word.stem, strict=False)
+        letters = zip(phrase[word.start : word.end].lower(), word.stem.lower(), strict=False)
         start = regex.escape("".join(letter for letter, _ in takewhile(lambda pair: pair[0] == pair[1], letters)))
         return "(?<![a-z0-9])" + (start or r"[^\W_]") if start.isascii() else start
 
 
 @cache
-def stemming(language: str) -> Stemming:
-    return Stemming(language)
+def stemming(language: str, verbatim: frozenset[str] = frozenset()) -> Stemming:
+    return Stemming(language, verbatim)
 
 
 class Phrases:

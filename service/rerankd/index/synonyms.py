@@ -6,6 +6,9 @@ from functools import cached_property, lru_cache
 from itertools import combinations, islice, product
 from typing import NamedTuple
 
+from bm25s.stopwords import STOPWORDS_EN_PLUS
+
+from rerankd.index.analyser import analyser_spec
 from rerankd.index.phrases import Phrases, Stemming, Stems, stemming
 
 # Each is one more search of each arm.
@@ -92,7 +95,7 @@ class Synonyms:
     """Safe to call from several threads. Groups that share a word are not joined into one."""
 
     def __init__(self, groups: Sequence[Sequence[str]], language: str) -> None:
-        self._stemming = stemming(language)
+        self._stemming = stemming(language, _acronyms(groups, language))
         self._groups: dict[Stems, list[dict[Stems, str]]] = {}
         for group in groups:
             members = {stems: phrase for phrase in group if (stems := self._stemming.stems(phrase))}
@@ -113,3 +116,9 @@ class Synonyms:
             if others and (not matches or matches[-1].end <= start):
                 matches.append(Match(start, end, stems, others))
         return Matches(query, matches[:_MAX_MATCHES], self._stemming) if matches else None
+
+
+def _acronyms(groups: Sequence[Sequence[str]], language: str) -> frozenset[str]:
+    """Those, such as IT and US, that in lower case are words which any query may have."""
+    common = {*STOPWORDS_EN_PLUS, "us"} if language == "english" else set(analyser_spec(language).stopwords)
+    return frozenset(phrase for group in groups for phrase in group if phrase.isupper() and phrase.lower() in common)

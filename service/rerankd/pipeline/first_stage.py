@@ -25,6 +25,7 @@ from rerankd.pipeline.request import LARGE_FILTER_VALUES, MAX_READ_QUERY_CHARS, 
 from rerankd.pipeline.respelling import Respellers, search_arm
 from rerankd.ranking.fusion import INDEX_ARMS, ArmHits, ArmName, as_fused
 from rerankd.ranking.reasons import Degradation
+from rerankd.ranking.rules import Ruling
 from rerankd.ranking.target import Target
 from rerankd.ranking.why import Why
 
@@ -39,7 +40,8 @@ class FirstStage:
         self._arms = {name: FirstStagePart(f"{name} arm", on, config, threads) for name, on in backends.items()}
         self._store = FirstStagePart("passage store", None if config.embedded_store else "OpenSearch", config, threads)
         self._filters = FirstStagePart("filter", None, config, threads)
-        self._questions = FirstStagePart("search behind a why", None, config, threads)
+        # No plan allows for this work, so however many ask, it takes one core at most.
+        self._questions = FirstStagePart("search behind a why", None, config, threads=1)
         self.respellers = Respellers(config.engine_threads if opensearch else threads)
         self.queue = ArmQueue(self._arms, threads, config.engine_threads)
         self.cache = FirstStageCache(config.score_cache_size, self.queue.is_remote)
@@ -116,6 +118,14 @@ class FirstStage:
         """Reads their passages, so that nothing has to on the event loop."""
         reading = self._store.start(partial(candidates.read, positions), turn.budget.reading_by)
         await self._store.required(reading, turn)
+
+    async def visible(self, ruling: Ruling, store: PassageStore, where: Filter, turn: Turn) -> Ruling:
+        """What it says of the documents that are in the index and pass the filter."""
+        checking = self._store.start(
+            partial(store.passing, [*ruling.pins, *ruling.hides], where), turn.budget.reading_by
+        )
+        ids = await self._store.required(checking, turn)
+        return Ruling([one for one in ruling.pins if one in ids], {one for one in ruling.hides if one in ids})
 
     async def with_pinned(
         self, found: Retrieved, pins: Sequence[str], store: PassageStore, where: Filter, turn: Turn
@@ -205,7 +215,7 @@ class FirstStage:
             return None
 
     async def why(self, find: Callable[[], Why], until: float) -> Why | None:
-        """On threads of its own, since it may search far deeper than a request does. None if it is late or fails."""
+        """On a thread of its own, since it may search far deeper than a request does. None if it is late or fails."""
         try:
             return await result_by(self._questions.start(find, until), until)
         except TimeoutError:

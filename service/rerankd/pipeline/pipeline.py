@@ -209,11 +209,10 @@ class Pipeline:
         if self.synonyms:
             request = replace(request, synonyms=self.synonyms)
         if request.method == "rerank":
-            language = language_of(self.index)
             # A visitor's documents are not those that the rules name.
             rulebook = None if request.access.visiting else self.rulebook
             return RerankSource(
-                request, self.config, self.memory, self.first_stage, self.cascade, self.load, language, rulebook
+                request, self.config, self.memory, self.first_stage, self.cascade, self.load, self.index, rulebook
             )
         if self.index is None:
             raise NotConfiguredError("this server has no index, so it offers Rerank alone; start it with --index")

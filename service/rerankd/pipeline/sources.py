@@ -214,7 +214,7 @@ class RerankSource(RequestSource):
     first_stage: FirstStage
     cascade: Cascade
     load: Load
-    language: str
+    index: Index | None
     rulebook: Rulebook | None
 
     def __post_init__(self) -> None:
@@ -234,7 +234,7 @@ class RerankSource(RequestSource):
         candidates = await asyncio.to_thread(self._read) if request.size_bytes > LARGE_BYTES else self._read()
         given = Retrieved(candidates, Span(start, time.monotonic()))
         if target.respell:
-            vocabulary = GivenVocabulary(candidates, self.language, request.query)
+            vocabulary = GivenVocabulary(candidates, language_of(self.index), request.query)
             request = await self.first_stage.respellers.respelled(request, vocabulary, self.memory, turn.budget)
             self.request = request
         if self.memory and target.remembers and any(one.id for one in candidates):
@@ -242,6 +242,9 @@ class RerankSource(RequestSource):
             arm = MemoryArm(self.memory, None, False, scope, target.weighs("repeat"), request.respelled_query)
             given = await self.first_stage.recall(arm, request.typed_query, given, turn)
         if ruling := self.rulebook and self.rulebook.ruling(request.typed_query, request.query):
+            if self.index and request.access.scope.id:
+                # Otherwise a key could send any id, and see whether a rule names it.
+                ruling = await self.first_stage.visible(ruling, self.index.store, request.access.scope.where, turn)
             given = replace(given, ruling=ruling)
         if not target.plan.depth:
             return given, target

@@ -56,8 +56,8 @@ def why_in_search(outcome: Outcome, doc_id: str, index: Index, config: Config) -
 
 
 def undetermined(doc_id: str) -> Why:
-    sentence = f"The index did not answer in time about {doc_id}; ask again with a larger budget_ms and deadline."
-    return Why(doc_id, WhyCause.UNDETERMINED, sentence, "budget_ms")
+    sentence = f"There was no answer in time about {doc_id}; ask again, with a longer deadline if you set one."
+    return Why(doc_id, WhyCause.UNDETERMINED, sentence)
 
 
 def _unreachable(request: Request, doc_id: str, index: Index) -> Why | None:

@@ -17,6 +17,11 @@ from rerankd.ranking.why import Why, WhyCause, listed
 
 # OpenSearch's result window.
 _DEEPEST = 10_000
+_ARMS = {
+    ArmName.LEXICAL: "the lexical arm (by words)",
+    ArmName.DENSE: "the dense arm (by meaning)",
+    ArmName.MEMORY: "the memory",
+}
 
 
 class MissedFate:
@@ -73,12 +78,12 @@ class MissedFate:
             self._unranked[name] = f"it is not among the {len(hits.doc_ids):,} that the {name} arm can list"
         else:
             self._unmatched.add(name)
-            self._unranked[name] = f"the {name} arm does not match it"
+            self._unranked[name] = f"{_ARMS[name]} does not match it"
 
     @property
     def _by_arms(self) -> str:
-        ranked = [f"the {name} arm ranks it {self._ranks[name]}" for name in ArmName if name in self._ranks]
-        return listed([*ranked, *self._unranked.values(), *filter(None, [self._lacks])])
+        ranked = [f"{_ARMS[name]} ranks it {self._ranks[name]}" for name in ArmName if name in self._ranks]
+        return ", ".join(filter(None, [self._lacks, *ranked, *self._unranked.values()]))
 
     def _fused_ids(self, depth: int) -> list[str]:
         found = self._outcome.retrieved
@@ -104,7 +109,10 @@ class MissedFate:
         if needed <= retrieve_k:
             sentence = f"{self._id} was found by the first stage, but the back end did not return its text; ask again."
             return self._why(WhyCause.UNDETERMINED, sentence, first_stage_rank=rank)
-        opening = f"{self._id} is at rank {rank} after fusion, and only {retrieve_k} are candidates: {self._by_arms}"
+        opening = (
+            f"{self._id} was not a candidate, since the first stage put it at rank {rank} and hands on only "
+            f"{retrieve_k}: {self._by_arms}"
+        )
         why = partial(self._why, WhyCause.BELOW_RETRIEVE_K, first_stage_rank=rank)
         if needed > self._config.max_documents:
             return why(f"{opening}; retrieve_k cannot go that deep, so pin it with one of the config's rules.", "rules")
@@ -117,12 +125,12 @@ class MissedFate:
         if ranks := [self._ranks[name] for name in searched if name in self._ranks]:
             # An approximate search can find at a greater depth what it missed at a lesser one.
             needed = min(ranks) if min(ranks) > depth else max(_DEEPEST, depth)
-            sentence = f"{opening}; set the config's arm_depth to {needed} or more."
+            sentence = f"{opening}; set the config's arm_depth to {needed} or more, or pin it with a rule."
             return self._why(WhyCause.BELOW_ARM_DEPTH, sentence, "arm_depth", needed)
         if not self._unmatched.issuperset(searched):
             return self._why(WhyCause.BELOW_ARM_DEPTH, f"{opening}; pin it with one of the config's rules.", "rules")
         opening = f"{self._id} was found by no arm" + (f": {self._by_arms}" if self._by_arms else "")
         if unused := [name for name in self._index.arms if name not in searched]:
             return self._why(WhyCause.NOT_MATCHED, f"{opening}; add {listed(unused)} to arms.", "arms")
-        sentence = f"{opening}; give one of its words to the config's synonyms for a word of the query."
+        sentence = f"{opening}; in the config's synonyms, group a word of the query with one that it has."
         return self._why(WhyCause.NOT_MATCHED, sentence, "synonyms")

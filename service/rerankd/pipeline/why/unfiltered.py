@@ -13,7 +13,10 @@ from rerankd.ranking.fusion import as_fused
 
 # A longer list is a real restriction, such as what one user may see, and its own keys are the ones to explain.
 _MAX_IDS = 10
-_NOTE = "the contributions are those of the same search without the filter on ids"
+_NOTE = (
+    "the contributions are those of the same search without the filter on ids, but the ranks are among these ids "
+    "alone; the option why gives a document's real ranks"
+)
 _NO_TIME = "the contributions are left out, since the search without the filter on ids could not be run in time"
 
 
