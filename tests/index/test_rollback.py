@@ -284,3 +284,21 @@ def test_a_damaged_lineage_stops_no_write_compaction_or_backup(path, tmp_path):
     with pytest.raises(InputError, match=r"lineage\.json.* damaged"):
         roll_back(path, "--discard-writes")
     assert (sorted(held(path)), sorted(held(tmp_path / "backup"))) == (["a", "b", "bad"], ["a", "bad"])
+
+
+def test_two_builds_and_two_backups_erase_a_document(tmp_path, make):
+    path, backup = tmp_path / "index", tmp_path / "backup"
+
+    def copies():
+        return [file for file in tmp_path.glob("*/generations/**/*.*") if b"zzyzx" in file.read_bytes()]
+
+    make(path, "kept", "zzyzx")
+    back_up(path, backup)
+    make(path, "kept")
+    assert copies()
+    make(path, "kept")
+    for _ in range(2):
+        back_up(path, backup)
+    assert not copies()
+    roll_back(path)
+    assert [*held(path)] == ["kept"]

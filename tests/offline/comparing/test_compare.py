@@ -49,3 +49,15 @@ def test_a_late_query_is_left_out_of_every_row_and_reported(tmp_path, monkeypatc
     late.add("q1")
     with pytest.raises(InputError, match="nothing to compare: it was late"):
         compare()
+
+
+def test_models_that_had_no_time_are_not_blamed(tmp_path):
+    run, queries, qrels = (tmp_path / name for name in ("run.trec", "queries.tsv", "qrels.txt"))
+    queries.write_text("q1\thow do I reset my password\n")
+    write_run(run, {"q1": ["invite-guests", "reset-password"]}, "theirs")
+    qrels.write_text("q1 0 reset-password 1\n")
+    (config := tmp_path / "rerankd.toml").write_text("reply_reserve_ms = 5000\n")
+    command = ["compare", CHEAP_MODEL, "--run", run, "--corpus", sample.FOLDER, "--budget-ms", 5000.001]
+    command += ["--queries", queries, "--qrels", qrels, "--config", config]
+    words = " ".join(CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False).stdout.split())
+    assert "no model beats the first stage" in words and "Raise --budget-ms." in words

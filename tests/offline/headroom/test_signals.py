@@ -78,6 +78,8 @@ def test_a_model_gets_no_credit_for_what_the_other_signals_do(report):
     assert verdict(0.0)["action"] == "rerank"
     assert verdict(1.0)["action"] == "do-not-rerank"
     assert "against 1.000 for reordering them without a model" in verdict(1.0)["reasons"][1]
+    assert "(1.000 if it is reordered without a model)" in verdict(1.0)["reasons"][0]
+    assert "without a model" not in verdict(0.0)["reasons"][0]
 
 
 def test_a_log_in_which_no_model_ran_counts_as_it_was_served(report):

@@ -141,6 +141,13 @@ def test_a_gain_that_could_be_chance_is_not_claimed(report):
     assert result["ndcg_reranked"] > result["ndcg_now"] + 0.01 and actions(result)[-1] == "judge-more"
 
 
+def test_turning_the_models_off_promises_no_rise_that_could_be_chance(report):
+    qrels = judged("d1")
+    records = sweep(qrels, lambda n, relevant: {relevant: -5.0} if n < 2 else {})
+    verdict = report(records=records, qrels=qrels)["verdict"]
+    assert verdict["action"] == "do-not-rerank" and verdict["headline"].endswith("loses nothing.")
+
+
 def test_a_shorter_shortlist_is_one_setting_with_what_it_saves(report):
     qrels = judged("d5", "d15")
     records = [

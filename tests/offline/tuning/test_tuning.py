@@ -342,7 +342,7 @@ def test_calibration_beats_the_sigmoid_and_the_base_rate_and_is_on_the_page(tune
     assert config.strong_calibration.slope == pytest.approx(8 / 9, abs=0.25)
     hits = [one["hits_a_query"] for one in check["thresholds"]]
     assert hits == sorted(hits, reverse=True) and hits[0] > hits[-1]
-    assert (tmp_path / "page.html").read_text().count("data:image/svg+xml") == 2
+    assert (tmp_path / "page.html").read_text().count("<img ") == 2
 
 
 def test_the_fit_recovers_a_known_line_and_never_falls():

@@ -80,7 +80,9 @@ class _Served:
     warnings: set[str] = field(default_factory=set)
 
 
-def compare_models(config: Config, source: CandidateSource, names: Sequence[str], judgments: Judgments) -> ModelComparison:
+def compare_models(
+    config: Config, source: CandidateSource, names: Sequence[str], judgments: Judgments
+) -> ModelComparison:
     """Each model runs after the cheap one, and then alone. All are loaded first, so that a wrong name fails early."""
     config = for_index(config, source.index).without("min_relevance", "max_context_tokens")
     cheap, *models = load_rerankers(config, config.cheap_model, *names)

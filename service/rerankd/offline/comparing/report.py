@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from rerankd.offline.comparing.comparing import ModelComparison, ModelTrial
@@ -41,13 +41,15 @@ def report(comparison: ModelComparison, budget_ms: float, judgments: Judgments) 
     return Report(
         title="Reranking models compared",
         headline=headline,
-        sentences=_change(best),
+        sentences=_change(best, trials),
         notes=[*_gaps(comparison, len(judgments.texts)), *judgments.notes],
         sections=[section],
     )
 
 
-def _change(best: ModelTrial) -> list[str]:
+def _change(best: ModelTrial, trials: Sequence[ModelTrial]) -> list[str]:
+    if not any(trial.strong_depth for trial in trials):
+        return ["That says nothing about the models, since most queries left them no time to read. Raise --budget-ms."]
     if best.gain and not best.strong_depth:
         return [
             "That is not the model's doing, since most queries left it no time to read anything. Raise --budget-ms."

@@ -48,7 +48,9 @@ def measured(study: Study, main: Trials, choice: BestSetting) -> Advice:
         headline = f"Keep the settings, and judge more queries. The models seem to help, but {queries} cannot show it."
         return Advice(Remedy.JUDGE_MORE, headline, reasons, commands=commands.judge(study))
     settings = settings_for(main, Plan(0, 0), main.ranker)
-    effect = _effect(-current.gain.mean, current.cost_ms and -current.cost_ms)
+    # A rise that could be chance is not promised.
+    gain = -current.gain.mean if current.gain.significant else min(-current.gain.mean, 0)
+    effect = _effect(gain, current.cost_ms and -current.cost_ms)
     headline = f"The reranking models do not clearly help. {in_words(settings)} {effect}"
     return Advice(Remedy.DO_NOT_RERANK, headline, [*reasons, *_doubt(current.gain)], settings)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rerankd.offline.headroom import commands, depth_advice
 from rerankd.offline.headroom.advice import Advice, Remedy
-from rerankd.offline.headroom.choice import BestSetting, Option, better_arm, choose, is_real
+from rerankd.offline.headroom.choice import WORTHWHILE, BestSetting, Option, better_arm, choose, is_real
 from rerankd.offline.headroom.sections import reranking
 from rerankd.offline.headroom.sections.memory import has_memory, own_entry_count, sharing_count
 from rerankd.offline.headroom.sections.misses import Cause, Misses
@@ -65,6 +65,9 @@ def _standing(main: Trials) -> str:
     after = f", and {row.ndcg:.3f} after it" if row else ""
     share_won = row.share_won.mean if row and row.share_won else 0.0
     won = f", so reranking wins {share_won:.0%} of the gap" if 0 < share_won <= 1 else ""
+    # Without this, a large gain here would seem to contradict a verdict that the models add little.
+    if row and main.no_model and main.free.mean() - main.now.mean() >= WORTHWHILE:
+        after += f" ({main.free.mean():.3f} if it is reordered without a model)"
     return (
         f"The top 10 scores {main.now.mean():.3f} out of 1 (nDCG@10) before reranking{after}. A perfect order of the"
         f" first {counted(main.depth, 'result')} would score {main.oracle.mean():.3f}{won}."
