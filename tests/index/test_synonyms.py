@@ -10,7 +10,7 @@ GROUPS = [
     ["city", "town"],
     ["IT", "tech support"],
     ["US", "USA"],
-    ["café", "über-bar"],
+    ["café", "über-bar", "éclair"],
     ["沙发", "长椅"],
     ["софа", "диван"],
 ]
@@ -46,6 +46,7 @@ def test_the_other_wordings_of_a_query(query, wordings):
         ("sofa", "A couch is a sofa", "A couch is a sofa"),
         ("pto", "Paid time\noff is paid time.", "pto is paid time."),
         ("tech support", "It is for IT to fix it.", "It is for tech support to fix it."),
+        ("cafe", "An ÉCLAIR, an eclair", "An cafe, an cafe"),
         ("town", "Two cities.", "Two town."),
         ("cafe", "Die Über-Bar", "Die cafe"),
         ("софа", "Диван, недиван", "софа, недиван"),

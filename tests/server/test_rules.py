@@ -189,6 +189,14 @@ def test_the_models_of_a_rerank_read_a_synonym_as_the_query_s_word(start_server,
     assert top.strong_logit == sample_server.client.rerank("grey sofa", ["Grey sofa."]).hits[0].strong_logit
 
 
+def test_rewording_stops_when_its_time_is_up_and_the_reply_says_so(start_server, sample_server, monkeypatch):
+    client = start_server(synonyms=[["sofa", "zorb"]]).client
+    [plain] = sample_server.client.rerank("grey sofa", ["Grey zorbs."]).hits
+    monkeypatch.setattr("rerankd.pipeline.budget._SIGNAL_SHARE", 0.0)
+    result = client.rerank("grey sofa", ["Grey zorbs."], respell=False)
+    assert (result.hits[0].strong_logit, result.report.degradations) == (plain.strong_logit, ("deadline-reached",))
+
+
 def test_a_reload_reaches_a_remembered_first_stage_and_a_bad_one_changes_nothing(sample_index_path, tmp_path, caplog):
     path = tmp_path / "rerankd.toml"
     path.write_text("")

@@ -52,9 +52,12 @@ class Stemming:
     def start_pattern(self, phrase: str) -> str:
         """Where any inflection of the phrase may begin."""
         word = next(self.words(phrase))
-        letters = zip(phrase[word.start : word.end].lower(), word.stem.lower(), strict=False)
+        written = phrase[word.start : word.end].lower()
+        letters = zip(written, word.stem.lower(), strict=False)
         start = regex.escape("".join(letter for letter, _ in takewhile(lambda pair: pair[0] == pair[1], letters)))
-        return "(?<![a-z0-9])" + (start or r"[^\W_]") if start.isascii() else start
+        if not start:  # the stem has lost an accent
+            return f"(?<![a-z0-9])[{regex.escape(written[0] + word.stem[:1])}]"
+        return "(?<![a-z0-9])" + start if start.isascii() else start
 
 
 @cache

@@ -76,19 +76,24 @@ class Cascade:
         self, admitted: Admitted, candidates: Sequence[Candidate], ranking: Ranking, idle_first_stage_s: float
     ) -> Scoring:
         """`ranking` is the order before any model has run. The models take the candidates in that order."""
-        _, target, claim, budget, _ = admitted
+        request, target, claim, budget, _ = admitted
         ladder = target.ladder(ranking.count)
         if budget.scoring_s(time.monotonic()) <= 0 and self._load.contended(claim):
             # Even planning takes time that the next request needs.
             return self._shed(admitted, ranking, ladder, idle_first_stage_s)
         head = ranking.head(max(plan.depth for plan in ladder))
-        texts = await self._texts(admitted, [candidates[one] for one in head], self._window)
+        rewording_by = budget.signal_by(time.monotonic())
+        texts = await self._texts(admitted, [candidates[one] for one in head], self._window, rewording_by)
+        lacks_synonyms = request.matches and time.monotonic() >= rewording_by
 
         planned = self._plan(admitted, ladder, texts)
         while await self._leaders.follow(texts, planned.choice, time.monotonic(), budget):
             planned = self._plan(admitted, ladder, texts)
         with self._leaders.leading(texts, planned.choice, time.monotonic(), budget):
-            return await self._score(admitted, ranking, head, planned, idle_first_stage_s)
+            scoring = await self._score(admitted, ranking, head, planned, idle_first_stage_s)
+        if lacks_synonyms and scoring.reached.depth:
+            return replace(scoring, degradations=scoring.degradations | {Degradation.DEADLINE_REACHED})
+        return scoring
 
     def _plan(self, admitted: Admitted, ladder: Sequence[Plan], texts: Texts) -> _Planned:
         now = time.monotonic()
@@ -204,20 +209,22 @@ class Cascade:
         _, target, claim, budget, _ = admitted
         if not (passages := passages[: target.further_k]):
             return []
-        texts = await self._texts(admitted, passages, self.strong.cost.max_tokens)
+        texts = await self._texts(admitted, passages, self.strong.cost.max_tokens, budget.signal_by(time.monotonic()))
         now = time.monotonic()
         pairs = Pairs(self.strong, texts, len(passages), now)
         depths = default_ladder(Plan(0, len(passages)))
         choice = choose(depths, Costs(), pairs.costs(), self._load.capacity(claim, budget, now))
         return await self._scheduler.score(pairs, range(choice.plan.strong_k), claim, budget.scoring_by)
 
-    async def _texts(self, admitted: Admitted, passages: Sequence[Candidate], window: int) -> Texts:
+    async def _texts(
+        self, admitted: Admitted, passages: Sequence[Candidate], window: int, rewording_by: float
+    ) -> Texts:
         request, target, _, budget, _ = admitted
         caches = None if request.options.bypass_cache else self._caches
         matches = request.matches
 
         def prepare() -> Texts:
-            texts = model_texts(passages, target, matches, self.max_chars)
+            texts = model_texts(passages, target, matches, self.max_chars, rewording_by)
             hash_until = budget.hashing_by(time.monotonic())
             return Texts(request.query, texts, window, caches, hash_until, request.cache_scope)
 

@@ -1,6 +1,7 @@
 """The text that the rerankers read for a candidate, in serving and offline."""
 
 import math
+import time
 from collections.abc import Sequence
 
 from rerankd.common.field_paths import field_value
@@ -19,11 +20,20 @@ def model_text(candidate: Candidate, target: Target) -> str:
 
 
 def model_texts(
-    candidates: Sequence[Candidate], target: Target, matches: Matches | None, max_chars: int | None = None
+    candidates: Sequence[Candidate],
+    target: Target,
+    matches: Matches | None,
+    max_chars: int | None = None,
+    until: float = math.inf,
 ) -> list[str]:
-    """With the query's own words in place of their synonyms. No model reads past `max_chars`."""
+    """With the query's own words in place of their synonyms, in those that are reached by `until`.
+
+    No model reads past `max_chars`.
+    """
     texts = [model_text(one, target) for one in candidates]
-    return [matches.reworded(text[:max_chars]) for text in texts] if matches else texts
+    if matches is None:
+        return texts
+    return [matches.reworded(text[:max_chars]) if time.monotonic() < until else text for text in texts]
 
 
 def model_title(candidate: Candidate, target: Target) -> str:
