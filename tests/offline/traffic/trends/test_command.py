@@ -129,6 +129,12 @@ def test_a_log_with_no_feedback_still_shows_a_fall(log, change, start):
     assert result["is_worse"] and result["headline"].startswith(start) and result["days"][0]["success"] is None
 
 
+@pytest.mark.parametrize(("latency_ms", "is_worse"), [(180.0, False), (400.0, True)])
+def test_in_a_minute_latency_must_rise_by_more_than_a_busy_machine_explains(tmp_path, latency_ms, is_worse):
+    log = MadeLog(tmp_path, gap_s=0.3).serve(100).serve(100, generation=2, timings_ms={"total": latency_ms})
+    assert log.run()["is_worse"] == is_worse
+
+
 def test_feedback_that_stops_is_no_fall_even_at_a_mark(log):
     result = log.serve(600).serve(200, success=0, generation=2).run()
     assert not result["is_worse"] and result["headline"].startswith("Feedback stopped arriving at 2026-01-07 23:")

@@ -99,7 +99,7 @@ def shifts_in(timeline: Timeline, measure: Watched, by_query: bool = True) -> It
         is_fall = badness[last] > badness[number - 1]
         usual = np.quantile(badness[:number], 0.5, weights=np.diff(edges)[:number], method="inverted_cdf")
         ends_a_good_spell = number > 1 and badness[last] - usual < _MENDED_SHARE * (badness[last] - badness[number - 1])
-        if is_fall and ends_a_good_spell and not causes:
+        if is_fall and ends_a_good_spell and (measure.is_bursty or not causes):
             continue
         mended = _mended(segments, badness, number - 1, last) if is_fall else None
         baseline = onsets[number - 1][0] if number > 1 else edges[0]

@@ -23,6 +23,9 @@ _WEEKLY = {0: 0.6, 0.8: 0.35, 2.5: 0.05}
 _SIZES = np.array(list(product(_DAILY, _HOURLY, _WEEKLY))) ** 2
 _LOG_PRIOR = np.log([np.prod(one) for one in product(_DAILY.values(), _HOURLY.values(), _WEEKLY.values())])
 _DRIFT_S = 3 * 3600
+# Another process can slow a server for some minutes, which a longer log averages out and a shorter one cannot.
+_BURST_S = 1800
+_BURST_SIZE = 1.8
 # Each side of a step needs this many requests.
 LEAST_REQUESTS = 10
 _MOST_STEPS = 8
@@ -49,6 +52,8 @@ def segment(levels: Levels, periods: Periods, measure: Watched) -> LevelSegments
     count = len(levels.means)
     swings = np.tensordot(_SIZES, _correlations(periods, levels.periods, measure.is_bursty), 1)
     covariances = levels.covariance + measure.large_swing**2 * swings
+    if measure.is_bursty:
+        covariances += (_BURST_SIZE * measure.large_swing) ** 2 * _bursts(periods.times_unix_s[levels.periods])
     precisions = np.linalg.inv(covariances)
     log_weights = _LOG_PRIOR - np.linalg.slogdet(covariances)[1] / 2
     steps = [0]
@@ -85,6 +90,13 @@ def _correlations(periods: Periods, kept: Places, is_bursty: bool) -> Values:
     is_weekend = periods.weekdays[kept] >= 5
     weekly = np.outer(is_weekend, is_weekend) + (gaps(periods.weekdays) == 0) / 16
     return np.array([gaps(periods.days) == 0, hourly, weekly], np.float64)
+
+
+def _bursts(times_unix_s: Values) -> Values:
+    span_s = max(float(np.ptp(times_unix_s)), 1e-3)
+    gaps_s = np.abs(np.subtract.outer(times_unix_s, times_unix_s))
+    correlations = np.exp(-3 * gaps_s / span_s) + np.eye(len(gaps_s)) / 3
+    return np.asarray(correlations * min(_BURST_S / span_s, 1) ** 2, np.float64)
 
 
 def _next_steps(
