@@ -30,6 +30,7 @@ from rerankd_loadtest.bench.scale_build import scale_build
 from rerankd_loadtest.bench.service_cost import service_cost
 from rerankd_loadtest.bench.shocks import shocks
 from rerankd_loadtest.bench.speed import speed
+from rerankd_loadtest.bench.traffic import traffic
 from rerankd_loadtest.bench.weights import weights
 from rerankd_loadtest.bench.writes import writes
 
@@ -54,6 +55,7 @@ for command in (
     large_history,
     clicks,
     large_log,
+    traffic,
     ranker,
     judging,
     indexing,

@@ -22,7 +22,7 @@ _RECORDS_A_FILE = 10_000
 def large_log(records: int = 1_000_000, queries: int = 200) -> None:
     """Repeats some real requests, with new simulated clicks. The last row learns again with nothing new to read."""
     names = [*SCIFACT_TRAIN.queries][:queries]
-    real = [_page_only(one) for one in read_records(traffic(SCIFACT_TRAIN, names, "large"))]
+    real = [page_only(one) for one in read_records(traffic(SCIFACT_TRAIN, names, "large"))]
     header("records", "different queries", "seconds", "peak MB", "against the smallest", "ledger MB")
     with tempfile.TemporaryDirectory() as scratch:
         log, files, first_mb = Path(scratch, "log"), count(), 0.0
@@ -41,7 +41,7 @@ def large_log(records: int = 1_000_000, queries: int = 200) -> None:
             row(f"{size:,}", len(real), *figures)
 
 
-def _page_only(record: Record) -> Record:
+def page_only(record: Record) -> Record:
     """Without the candidates that were not shown, which would make a million records 20 GB."""
     hits = [record.candidates[rank - 1] for rank in record.hits]
     return replace(record, candidates=hits, hits=[*range(1, len(hits) + 1)], tiers=PlanRecord(0, 0))

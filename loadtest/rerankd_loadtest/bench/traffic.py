@@ -15,7 +15,7 @@ from rerankd.records.reading import read_records
 from rerankd.records.record import Record, encode
 from rerankd_loadtest.bench import clicks
 from rerankd_loadtest.bench.data import SCIFACT_TRAIN
-from rerankd_loadtest.bench.large_log import _page_only
+from rerankd_loadtest.bench.large_log import page_only
 from rerankd_loadtest.bench.servers import run_command
 from rerankd_loadtest.bench.simulated_traffic import TrafficScenario, simulate
 from rerankd_loadtest.bench.table import header, row
@@ -61,7 +61,7 @@ def _rates(scenario: TrafficScenario, runs: int) -> list[str]:
 def _cost(records: int) -> None:
     """The records are real ones, at simulated times. Half have a query that no other has, which costs most memory."""
     names = [*SCIFACT_TRAIN.queries][:50]
-    real = [_page_only(one) for one in read_records(clicks.traffic(SCIFACT_TRAIN, names, "traffic"))]
+    real = [page_only(one) for one in read_records(clicks.traffic(SCIFACT_TRAIN, names, "traffic"))]
     header("records", "log MB", "seconds", "CPU seconds", "peak MB", "headline")
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch)
