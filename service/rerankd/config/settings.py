@@ -1,5 +1,8 @@
 """All the settings together. Files and variables name each by its key alone, whatever its group."""
 
+import hashlib
+import json
+from functools import cached_property
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -15,6 +18,11 @@ from rerankd.ranking.target import Mode
 FORMAT_VERSION = 1
 PREFIX = "RERANKD_"
 _MAX_REMOTE_DEPTH = 10_000  # OpenSearch's result window
+# What can change a reply, and is the same on every replica. The models are left out, since a name may be a path.
+_DIGESTED_KEYS = (RankingSettings.model_fields.keys() - {"memory"}) | {
+    *("instruction", "max_pair_tokens", "precision", "adaptive", "max_documents", "max_query_chars", "max_budget_ms"),
+    *("opensearch_text_fields", "opensearch_title_field", "opensearch_metadata_fields"),
+}
 
 
 class Config(
@@ -52,6 +60,16 @@ class Config(
         """A preset with one reranker has no cascade to run."""
         alone = self.models != "english" and self.cheap_model == self.strong_model
         return self.mode or (Mode.STRONG_ONLY if alone and not (self.ladder or self.cheap_k) else None)
+
+    def digest(self, *model_weights: str) -> str:
+        """Names the settings that can change a reply, when they are served with models that have these weights."""
+        return hashlib.sha256(" ".join((self._settings_digest, *model_weights)).encode()).hexdigest()[:8]
+
+    @cached_property
+    def _settings_digest(self) -> str:
+        """Kept, since each write makes a new pipeline. Without defaults, so that a release can add a setting."""
+        settings = self.model_dump(mode="json", include=_DIGESTED_KEYS, exclude_defaults=True)
+        return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
     def changed(self, **values: Any) -> "Config":
         """With these values, which must be valid already, whatever the environment says."""

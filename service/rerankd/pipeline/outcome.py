@@ -306,6 +306,7 @@ class Outcome:
     degradations: list[Degradation]
     span: Span
     generation: int | None = None
+    config_digest: str | None = None
     experiment: Experiment | None = None
     variant: Variant | None = None
     unknown_filter_fields: Sequence[str] = ()

@@ -77,6 +77,11 @@ class Pipeline:
         return fingerprint_of(self.index, {"cheap": self.cascade.cheap, "strong": self.cascade.strong})
 
     @cached_property
+    def config_digest(self) -> str:
+        """Of the config as it was written, since a new generation can set some of it aside."""
+        return self.written.digest(*(model.weights_digest for model in self.cascade.models))
+
+    @cached_property
     def drift(self) -> list[Drift]:
         return self.fingerprint.drift_from(self.written.tuned_fingerprint)
 
@@ -154,6 +159,7 @@ class Pipeline:
             degradations=[reason for reason in Degradation if reason in reasons],
             span=Span(request.arrived, time.monotonic()),
             generation=source.generation,
+            config_digest=self.config_digest,
             unknown_filter_fields=unused.unknown_fields,
             other_passages=page.other_passages,
             context=page.context,

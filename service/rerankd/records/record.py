@@ -169,6 +169,8 @@ class Record(Struct, frozen=True, kw_only=True):
     hidden: list[str] = []
     # How many of the last candidates are there only because they are pinned. They were not ranked.
     brought_in: int = 0
+    # Of the settings that served it, whatever its own options were. None in a sweep and in older logs.
+    config_digest: str | None = None
 
     def __post_init__(self) -> None:
         """Earlier releases wrote no weights if the order was by `prior_weight`."""

@@ -75,6 +75,7 @@ def record_of(
         caller=request.caller,
         replica=replica,
         generation=outcome.generation,
+        config_digest=outcome.config_digest,
         experiment=outcome.experiment.id if outcome.experiment else None,
         variant=outcome.variant,
         collection=outcome.collection,

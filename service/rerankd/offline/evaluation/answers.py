@@ -99,11 +99,13 @@ def load_records(path: Path, judgments: Judgments | None, join_hint: str = "") -
     count = 0
     fingerprints = set()
     kinds = set()
+    digests = set()
     seen: dict[str, set[object]] = defaultdict(set)
     for record in read_records(path):
         count += 1
         recent.append(record)
         fingerprints.add(record.fingerprint)
+        digests.add(record.config_digest)
         for what, version in _versions(record).items():
             if version is not None:
                 seen[what].add(version)
@@ -130,6 +132,8 @@ def load_records(path: Path, judgments: Judgments | None, join_hint: str = "") -
         notes.append(f"Figures that need no judgments are from the last {len(recent):,} of {count:,} records.")
     records = [record for record in recent if record.fingerprint == newest]
     versions = {what: len(found) for what, found in seen.items() if len(found) > 1}
+    if None not in digests:
+        versions = _by_digest(versions, len(digests))
     if judgments is None:
         return Answers(path, kind, (), records, notes, versions=versions)
     cases = [
@@ -147,6 +151,13 @@ def _versions(record: Record) -> dict[str, object]:
         f"configs or sets of options for {record.call.capitalize()}": _config(record),
         "versions of what was learned": record.memory_version,
     }
+
+
+def _by_digest(versions: Mapping[str, int], config_count: int) -> dict[str, int]:
+    """With one config, what differs is the callers' options. With several, the options follow the configs."""
+    if config_count == 1:
+        return {what.removeprefix("configs or "): count for what, count in versions.items()}
+    return {what: count for what, count in versions.items() if "configs or " not in what} | {"configs": config_count}
 
 
 def _config(record: Record) -> object:

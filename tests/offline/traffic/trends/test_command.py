@@ -200,6 +200,31 @@ def test_a_change_of_rules_or_synonyms_is_one_new_config(log, field, name):
     assert "learn" not in result["sentences"][-1]
 
 
+def test_with_digests_a_config_is_told_from_callers_options(log):
+    log.serve(200).serve(200, config_digest="aaaa").serve(200, config_digest="bbbb")
+    log.serve(200, config_digest="cccc", top_n=5).serve(200, config_digest="cccc", top_n=5, prior_weight=2.0)
+    result = log.serve(200, success=0.2, config_digest="cccc", top_n=3).run()
+    options = "a change in callers' options (top_n from 5 to 3)"
+    assert marks_of(result) == ["config bbbb", "config cccc (top_n from 10 to 5)", options]
+    assert result["headline"].endswith(f"{options}.") and "config did not change" in result["sentences"][-1]
+
+
+def test_a_rule_that_shows_late_belongs_to_the_config_that_brought_it(log):
+    log.serve(400, config_digest="aaaa").serve(100, config_digest="bbbb", query="other")
+    [mark] = log.serve(200, config_digest="bbbb", hidden=["d3"]).run()["marks"]
+    assert (mark["description"], mark["time"][:16]) == ("config bbbb (rules changed)", "2026-01-07T00:00")
+
+
+@pytest.mark.parametrize(("replica_count", "count"), [(1, 20), (3, 300)])
+def test_a_brief_trial_or_a_canary_that_is_undone_has_its_end_marked(log, replica_count, count):
+    def digest(number):
+        return "bbbb" if 300 <= number < 300 + count and number % replica_count == 0 else "aaaa"
+
+    result = log.serve(900, replica=lambda number: f"host{number % replica_count}", config_digest=digest).run()
+    assert marks_of(result) == ["config bbbb", "config aaaa"]
+    assert all(one["time"] == one["complete_time"] for one in result["marks"])
+
+
 def test_a_config_stands_out_among_compactions(log):
     compacting = {"generation": lambda number: number // 8}
     result = log.serve(800, **compacting).serve(200, success=0.2, prior_weight=2.0, **compacting).run()

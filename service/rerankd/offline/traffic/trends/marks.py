@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rerankd.offline.traffic.trends.columns import LoggedRequests
+from rerankd.offline.traffic.trends.columns import Categories, LoggedRequests
 from rerankd.offline.traffic.trends.settings import FACETS, NONE, MarkKind
 
 # A value that this many requests in a row did not have has gone.
@@ -32,11 +32,13 @@ class TrafficMark:
 
     @property
     def value(self) -> object:
-        """The generation's number, the memory's version or the experiment's id, if that changed."""
+        """The generation's number, the config's digest, the memory's version or the experiment's id, if it is new."""
         return self.changes.get(self.kind, (None, None))[1]
 
     @property
     def label(self) -> str:
+        if self.kind is MarkKind.OPTIONS:
+            return "a change in callers' options"
         if self.value == NONE:
             return "no memory" if self.kind is MarkKind.MEMORY else "the experiment's end"
         return f"a new {self.kind}" if self.value is None else f"{self.kind} {self.value}"
@@ -59,6 +61,8 @@ class _Switch(NamedTuple):
 
 
 class _Change(NamedTuple):
+    # It came after this place, and showed at `start`.
+    earliest: int
     start: int
     complete: int
     kind: MarkKind
@@ -69,9 +73,36 @@ class _Change(NamedTuple):
 def find_marks(requests: LoggedRequests) -> list[TrafficMark]:
     """From the earliest. What changed together, and is of one kind, is one mark."""
     found = sorted([*_facet_changes(requests), *_ruling_changes(requests)], key=lambda one: one.start)
+    if "config" not in requests.categories:
+        return _merged(found)
+    digests = [one for one in found if one.name == "config"]
+    configs = [TrafficMark(one.kind, one.start, one.complete, {one.name: one.values}) for one in digests]
+    has_digest = _known(requests.categories["config"])
+    first_digest = np.argmax(has_digest)
+    others = []
+    for one in found:
+        if one.name == "config":
+            continue
+        if one.kind is not MarkKind.CONFIG or not has_digest[one.start] or one.earliest < first_digest:
+            others.append(one)
+        elif near := [mark for mark in configs if one.earliest < mark.complete and mark.start <= one.complete]:
+            # A query that is seldom asked cannot tell which of several configs changed its rules.
+            if one.name in FACETS or len(near) == 1:
+                near[-1].changes.setdefault(one.name, one.values)
+        elif (facet := FACETS.get(one.name)) and facet.varies and facet.is_readable:
+            # Not the weights and the arms, which a memory or a generation can change too.
+            others.append(one._replace(kind=MarkKind.OPTIONS))
+    return sorted([*configs, *_merged(others)], key=lambda one: one.start)
+
+
+def _known(column: Categories) -> NDArray[np.bool_]:
+    return np.array([value is not None for value in column.values])[column.codes]
+
+
+def _merged(changes: list[_Change]) -> list[TrafficMark]:
     marks: list[TrafficMark] = []
     latest: dict[MarkKind, TrafficMark] = {}
-    for start, complete, kind, name, values in found:
+    for _, start, complete, kind, name, values in changes:
         mark = latest.get(kind)
         is_part = mark and start <= mark.complete + _LEAST_REQUESTS and mark.changes.get(name, values) == values
         if mark is None or not is_part:
@@ -96,7 +127,7 @@ def _ruling_changes(requests: LoggedRequests) -> Iterator[_Change]:
             # Unless the change that was last found would explain it too.
             if before >= latest:
                 latest = after
-                yield _Change(after, after, MarkKind.CONFIG, name, (None, None))
+                yield _Change(before, after, after, MarkKind.CONFIG, name, (None, None))
 
 
 def _facet_changes(requests: LoggedRequests) -> Iterator[_Change]:
@@ -106,7 +137,7 @@ def _facet_changes(requests: LoggedRequests) -> Iterator[_Change]:
     for name, column in requests.categories.items():
         if name not in FACETS or len(column.values) < 2:
             continue
-        known = np.array([value is not None for value in column.values])[column.codes]
+        known = _known(column)
         facet = FACETS[name]
         for kept in (known & is_search, known & ~is_search) if facet.varies else (known,):
             if not len(places := np.flatnonzero(kept)):
@@ -121,6 +152,7 @@ def _facet_changes(requests: LoggedRequests) -> Iterator[_Change]:
                 values = (column.values[one.old], column.values[one.new])
                 if name != "memory in use" or NONE in values:
                     yield _Change(
+                        int(places[max(one.start - (_LEAST_REQUESTS if facet.varies else 1), 0)]),
                         int(places[one.start]),
                         int(places[one.complete]),
                         facet.kind,
@@ -154,7 +186,12 @@ def _arrivals(codes: NDArray[np.int32], times: NDArray[np.float64], replicas: ND
         if new not in last_seen or (before[start] != new and last_seen[new] < last_seen[old]):
             after_old = int(last_seen[old]) + 1
             is_rollout = start < after_old < len(codes) - _GAP and times[after_old] - times[start] < _ROLLOUT_S
-            yield _Switch(start, after_old if is_rollout else start, old, new)
+            # A trial on some replicas, or a brief one, can be undone while the old value has never gone.
+            later = slice(spell[-1] + 1, after_old)
+            back = spell[-1] + 1 + np.flatnonzero((before[later] == new) & (codes[later] == old))
+            yield _Switch(start, after_old if is_rollout and not len(back) else start, old, new)
+            if len(back):
+                yield _Switch(int(back[0]), int(back[0]), new, old)
         last_seen[new] = spell[-1]
 
 

@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 _MOST_MARKS = 20
 _MOST_DRAWN_MARKS = 60
 _ID_CHARS = 30
+_PLURALS = {MarkKind.MEMORY: "memories", MarkKind.OPTIONS: "changes of options"}
 _LOST = {"success": "success", "empty": "empty replies", "reciprocal_rank": "reciprocal rank"}
 # Each one's caption, its axis, whether that is a share, and its lines.
 _PLOTS = (
@@ -143,14 +144,14 @@ def _stretch_table(result: TrafficTrends, stretches: Sequence[Stretch], title: s
 def _new_in(marks: Sequence[TrafficMark]) -> str:
     kinds = {kind: [one for one in marks if one.kind is kind] for kind in MarkKind}
     return ", ".join(
-        _short_label(own[0]) if len(own) == 1 else counted(len(own), kind, "memories" if kind == "memory" else "")
+        _short_label(own[0]) if len(own) == 1 else counted(len(own), kind, _PLURALS.get(kind, ""))
         for kind, own in kinds.items()
         if own
     )
 
 
 def _short_label(mark: TrafficMark) -> str:
-    return shortened(mark.label.removeprefix("a new "), _ID_CHARS)
+    return shortened(mark.label.removeprefix("a new ").removeprefix("a change in "), _ID_CHARS)
 
 
 def _degradation_table(result: TrafficTrends) -> Table:
@@ -244,8 +245,8 @@ def _plots(result: TrafficTrends, stretches: Sequence[Stretch]) -> list[Plot]:
         Mark(_short_label(one), wall_clock_s(one.start), RED if one in blamed else GREY)
         for one in _chosen_marks(result, _MOST_DRAWN_MARKS)
     ]
-    # Each is flat from its first request to its last, so that no line seems to fall before its mark.
-    times = [wall_clock_s(place) for one in stretches for place in (one.start, one.end - 1)]
+    # Each is flat until the next begins, so that no line seems to fall before its mark.
+    times = [wall_clock_s(place) for one in stretches for place in (one.start, one.end)]
 
     x = Axis(str(result.window.zone), time=True)
     plots = []

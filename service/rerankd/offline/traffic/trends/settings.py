@@ -14,6 +14,7 @@ class MarkKind(StrEnum):
 
     EXPERIMENT = "experiment"
     CONFIG = "config"
+    OPTIONS = "options"
     MEMORY = "memory"
     GENERATION = "generation"
 
@@ -53,6 +54,8 @@ FACETS = {
     "memory": Facet(MarkKind.MEMORY, lambda record: record.memory_version),
     # A memory has no say in some requests, so only many of them show that it has come or gone.
     "memory in use": Facet(MarkKind.MEMORY, lambda record: record.memory_version or NONE, varies=True),
+    "config": Facet(MarkKind.CONFIG, lambda record: record.config_digest),
+    # These say what differs in a new config. In a log with no digests, they are all that shows one.
     "cheap_model": Facet(MarkKind.CONFIG, _part("cheap_model")),
     "strong_model": Facet(MarkKind.CONFIG, _part("strong_model")),
     "weights": Facet(MarkKind.CONFIG, _weights, varies=True, is_readable=False),

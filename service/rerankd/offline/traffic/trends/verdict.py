@@ -26,6 +26,8 @@ _MOST_CAUSES = 3
 _MOST_TOLD = 6
 _FEW_REQUESTS = 200
 _MANY_A_DAY = 5
+# A log with no digests cannot tell the two apart.
+_OR_OPTIONS = ", or in the caller's options"
 
 
 def written(measure: str, value: float) -> str:
@@ -124,7 +126,7 @@ def _advice(result: TrafficTrends, fall: Shift) -> Iterator[str]:
         if fall.measure.is_bursty:
             yield "Look at the load, the machines and the back ends at that time."
         else:
-            yield "Look at writes to the index, callers' filters, and the page that shows hits and sends feedback."
+            yield "Look at writes to the index, callers' options, and the page that shows hits and sends feedback."
         return
     generations = sum(one.kind is MarkKind.GENERATION for one in result.timeline.marks)
     if fall.causes[0].kind is MarkKind.GENERATION and generations > _MANY_A_DAY * len(result.days):
@@ -141,12 +143,14 @@ def _advice(result: TrafficTrends, fall: Shift) -> Iterator[str]:
             yield "To publish the generation before it, run `rerankd index --rollback --out DIR`."
         elif kind is MarkKind.EXPERIMENT and cause.value != NONE:
             yield "To see whether the candidate is to blame, run `rerankd experiment --records LOG`."
-        elif not replaced and cause.changes.keys() <= {"synonyms", "rules"}:
+        elif kind is MarkKind.OPTIONS:
+            yield "The server's config did not change then, so look at what the callers send."
+        elif not replaced and cause.details and cause.changes.keys() <= {"config", "synonyms", "rules"}:
             yield "Undo that change in the config. `rerankd search QUERY --explain` shows what it does to a query."
         elif not replaced and kind is not MarkKind.EXPERIMENT:
             yield (
                 "If `rerankd learn` made the change, `rerankd learn --rollback --out DIR` restores the config and "
-                "memory before it. Otherwise undo it in the config, or in the caller's options."
+                f"memory before it. Otherwise undo it in the config{'' if cause.value else _OR_OPTIONS}."
             )
 
 
