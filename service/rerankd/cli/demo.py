@@ -65,7 +65,7 @@ def demo() -> None:
     print(f"   and on {len(held_out)} held-out queries:             {_change(before, after, qrels)}")
     print("   Clicks help a new query only if it leads to the same articles as a past one.")
     print(f"\nThe full report, on model-labelled judgments: {out / 'report.html'}")
-    print("Next: docs/tutorial.md, or `rerankd index CORPUS --out DIR` with your own documents.")
+    print("Next: docs/tutorial.md in the repository, or `rerankd index CORPUS --out DIR` on your documents.")
 
 
 def _show_search(result: "Result") -> None:

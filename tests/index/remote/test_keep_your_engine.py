@@ -6,11 +6,13 @@ import os
 import random
 import re
 import shlex
+import socket
 import subprocess
 import sys
 from contextlib import chdir, closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -95,11 +97,12 @@ def server(shop):
         yield started.wait()
 
 
-def example(number, server, index="products"):
-    """Runs one of the Python blocks, with only its addresses, index and timeout changed, and returns its names."""
+def example(number, server, index="products", query="wellies"):
+    """Runs one of the Python blocks, with other addresses, index, query and timeout, and returns its names."""
     code = blocks("python")[number]
     replacements = {
         'index="products"': f'index="{index}"',
+        'search("wellies"': f'search("{query}"',
         "127.0.0.1:50051": server.address,
         "127.0.0.1:8080": server.http_address,
         "timeout_s=2": f"timeout_s={PATIENCE_S}",
@@ -149,6 +152,8 @@ def logging_a_click(shop):
     """The block must add one click on a first hit to the server's log."""
 
     def count():
+        if not any((shop / "logs").rglob("*.jsonl")):
+            return 0
         impressions, _ = joined(shop / "logs")
         return sum(one.clicks == [0] for one in impressions)
 
@@ -179,6 +184,18 @@ def test_postgresql(server, shop, postgresql_url, monkeypatch):
         check_search(engine, search, server)
         assert FAVOURITE in search("'boots'; %")
     assert names["result"].hits[0].metadata == {"rating": 4.5}
+
+
+def test_the_postgresql_example_outlives_an_outage(postgresql_url, monkeypatch, capsys):
+    monkeypatch.setenv("DATABASE_URL", postgresql_url)
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{not_listening.getsockname()[1]}"
+        names = example(0, SimpleNamespace(address=address, http_address=address), query="boots")
+    with names["database"] as database, names["client"]:
+        own_order = [row["id"] for row in database.execute(names["MATCHING"], {"query": "boots"})]
+    assert [hit.id for hit in names["result"].hits] == own_order != []
+    assert "The click was not recorded" in capsys.readouterr().out
 
 
 def test_opensearch(server, shop, opensearch_url, products_index, monkeypatch):
