@@ -157,6 +157,7 @@ def learn(
     )
 
     with learning_folder(out, config, index) as folder:
+        config_before = folder.config.read_bytes() if folder.config.exists() else None
         if tunes or run:
             check_source(index, run, corpus, folder.settings.searches)
         elif corpus and folder.settings.searches:
@@ -175,7 +176,11 @@ def learn(
         return
     index_flag = ["--index", str(index)] if index else []
     serve = ["rerankd", "serve", *index_flag, "--config", str(folder.config)]
-    print(f"Wrote {folder.config} and {out / REPORT_FILE}. Serve it with: {shlex.join(serve)}", file=sys.stderr)
+    if folder.config.read_bytes() == config_before:
+        written = f"Wrote {out / REPORT_FILE}, and left {folder.config} as it was"
+    else:
+        written = f"Wrote {folder.config} and {out / REPORT_FILE}"
+    print(f"{written}. Serve it with: {shlex.join(serve)}", file=sys.stderr)
 
 
 def _roll_back(out: Path, index: Path | None, as_json: bool) -> None:

@@ -57,7 +57,8 @@ def nights(learn, tmp_path):
 
 def test_it_goes_back_one_change_at_a_time_and_runs_that_changed_nothing_do_not_count(nights, learn, tmp_path):
     learn(nights.log, budget_ms=500)
-    run("learn", "--prune", out=nights.out, records=nights.log.path, budget_ms=500)
+    unchanged = run("learn", "--prune", out=nights.out, records=nights.log.path, budget_ms=500)
+    assert f"left {nights.config} as it was" in unchanged.stderr
     out = shutil.move(nights.out, tmp_path / "moved")
     said = roll_back(out)
     assert nights.first.memory.name in said and "Restored budget_ms" in said and "1 earlier change" in said
