@@ -68,7 +68,7 @@ def _one_write(folder: Path, texts: Sequence[str]) -> tuple[float, float]:
 
 def _under_writes(folder: Path, queries: Sequence[str], texts: Sequence[str], seconds: int) -> None:
     """The writes reach the threshold for compaction after `seconds`, and go on until it has ended."""
-    done, failures, searches = threading.Event(), list[RerankdError](), list[tuple[float, float]]()
+    done, failures, searches = threading.Event(), list[str](), list[tuple[float, float]]()
     with tempfile.TemporaryDirectory() as scratch:
         index = shutil.copytree(folder / "index", Path(scratch, "index"))
         settings: dict[str, Any] = {
@@ -85,7 +85,7 @@ def _under_writes(folder: Path, queries: Sequence[str], texts: Sequence[str], se
                     try:
                         call(number)
                     except RerankdError as error:
-                        failures.append(error)
+                        failures.append(f"a {call.__name__} at {time.monotonic() - began:.0f} s: {error}")
 
             def search(number: int) -> None:
                 searches.append((time.monotonic() - began, _timed(client.search, queries[number % len(queries)])))
@@ -115,6 +115,7 @@ def _under_writes(folder: Path, queries: Sequence[str], texts: Sequence[str], se
             f"{np.percentile(times, 95):.0f} and {max(times):.0f}",
         )
     row("requests that failed", len(failures))
+    print("", *failures, sep="\n")
 
 
 def _quality() -> str:

@@ -26,7 +26,7 @@ _LASTING_SHARE = 0.03
 _HALF_STRENGTH_EVENTS = 0.5
 _LEAST_EVENTS = 0.001
 _PLACES = 4
-# A memory of this many takes about 120 MB to serve, and a learning of it stays under 1 GB.
+# A memory of this many takes about 100 MB to serve, and a learning of it stays under 1 GB.
 MAX_QUERIES = 100_000
 _MAX_TESTED_EVENTS = 100_000
 # In mean reciprocal rank, for another half-life than the default.
