@@ -1,10 +1,8 @@
-"""Indexing against sentence-transformers: how fast passages are embedded, and what the speed costs in quality."""
+"""Indexing against sentence-transformers: how fast passages are embedded."""
 
 import random
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +12,14 @@ from rerankd.common.cores import usable_cores
 from rerankd.index.manifest import Settings
 from rerankd.index.protocols import Embedder
 from rerankd.index.splitting.passages import with_title
-from rerankd.index.vectors import Vectors, for_similarity
 from rerankd.inputs.corpus import Document, read_corpus
 from rerankd.models.defaults import EMBEDDING_MODEL
-from rerankd_loadtest.bench.data import CRANFIELD, DL19, SCIFACT
+from rerankd_loadtest.bench.data import DL19, SCIFACT
 from rerankd_loadtest.bench.table import header, row
 
 
-def indexing(passages: int = 128, rounds: int = 3, quality: bool = False) -> None:
-    """Against SentenceTransformer.encode at its defaults. --quality also embeds all of Cranfield with each."""
+def indexing(passages: int = 128, rounds: int = 3) -> None:
+    """Against SentenceTransformer.encode at its defaults."""
     from sentence_transformers import SentenceTransformer
 
     from rerankd.models.loading import load_embedder
@@ -35,10 +32,6 @@ def indexing(passages: int = 128, rounds: int = 3, quality: bool = False) -> Non
         _times_s(peer, embedder, sample[:8])
         theirs, *ours = np.median([_times_s(peer, embedder, sample) for _ in range(rounds)], axis=0) * 1000 / passages
         row(collection.title, f"{theirs:.1f}", *(cell for ms in ours for cell in (f"{ms:.1f}", f"{theirs / ms:.1f}×")))
-    if quality:
-        header("exact search of whole documents", "nDCG@10 in fp32", "rerankd", "difference")
-        exact, found = _dense_ndcg(peer.encode), _dense_ndcg(partial(embedder.embed, workers=usable_cores()))
-        row(CRANFIELD.title, f"{exact:.4f}", f"{found:.4f}", f"{found - exact:+.4f}")
 
 
 def _times_s(peer: Any, embedder: Embedder, documents: list[Document]) -> list[float]:
@@ -59,10 +52,3 @@ def _build(documents: list[Document], path: Path, embedder: Embedder) -> None:
     from rerankd.models.loading import load_window
 
     build_index(documents, path, Settings(chunking=False), lambda name: embedder, load_window, workers=usable_cores())
-
-
-def _dense_ndcg(embed: Callable[[list[str]], Vectors]) -> float:
-    texts = {document.id: with_title(document.title, document.text) for document in read_corpus(CRANFIELD.folder)}
-    queries, documents = (for_similarity(embed([*one.values()]), "cosine") for one in (CRANFIELD.queries, texts))
-    heads = np.array([*texts])[np.argsort(-queries @ documents.T)[:, :10]]
-    return CRANFIELD.measure("nDCG@10", dict(zip(CRANFIELD.queries, heads.tolist(), strict=True)))
