@@ -121,9 +121,13 @@ def serve(cheap_model, strong_model, opened):
 
 @pytest.fixture(scope="session")
 def writable_servers(cheap_model, strong_model, load_embedder):
-    """A context that gives a function that starts a server, and stops them all at its end."""
+    """A context that gives a function that starts a server, and stops them all at its end.
+
+    A server stays on its generation unless it is given a reload_interval_s, so no test depends on when a poll falls.
+    """
 
     def start(stack, settings):
+        settings = {"reload_interval_s": 0, **settings}
         config = Config(port=0, mode="first-stage", budget_ms=LONG_BUDGET_MS, writable=True, **settings)
         with opening(config, load_embedder) as opened:
             stack.callback(opened[0].close)

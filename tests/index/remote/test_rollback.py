@@ -14,6 +14,7 @@ from tests.index.remote.proxies import OpenSearchProxy
 from tests.index.remote.test_publishing import held
 from tests.index.remote.test_races import INDICES, outcome, stalled
 from tests.support import indexing
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -83,6 +84,17 @@ def test_writes_are_counted_and_those_that_a_build_discarded_come_back(both, bui
     assert outcome(client, "c", "short") == "acknowledged"
     with pytest.raises(InputError, match="discard-writes"):
         build(animals("v4"), both)
+
+
+def test_a_server_that_took_up_the_bad_build_takes_writes_once_it_is_back(lexical, build, writable, roll_back):
+    build(animals("v1"), lexical)
+    client = writable(lexical | {"reload_interval_s": 0.1}).client
+    assert outcome(client, "a", "short") == "acknowledged"
+    publish(Config(**lexical), build(animals("v2"), {}), discard_writes=True)
+    wait_until(lambda: client.search("otter").hits[0].id == "v2-otter")
+    roll_back(lexical)
+    wait_until(lambda: outcome(client, "b", "short") == "acknowledged")
+    assert {hit.id for hit in client.search("otter").hits} == {"v1-otter", "a", "b"}
 
 
 def test_a_write_that_races_with_the_switch_stops_it_unless_told(both, build, writable, roll_back):
