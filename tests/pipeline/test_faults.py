@@ -106,6 +106,10 @@ def test_an_arm_that_is_only_short_of_time_has_not_failed_and_is_no_sign_of_load
     assert server.client.search(QUERY, budget_ms=1500).report.degradations == ("dense-arm-failed",)
 
     faults.arms["lexical"].block()
+    monkeypatch.setattr("rerankd.pipeline.pace._STUCK_S", 60)
+    # It has answered in far less than this, so the budget is not blamed.
+    with pytest.raises(RerankdError, match=r"lexical arm did not answer within the budget of 1500 ms$"):
+        server.client.search(QUERY, budget_ms=1500)
     with pytest.raises(
         RerankdError, match=r"lexical arm did not answer within the budget of 1 ms, which is too short"
     ) as caught:

@@ -81,9 +81,14 @@ class Stopwatch:
 
     def lateness(self, turn: Turn, given_up: float) -> Lateness:
         """Only LOAD is a reason to add replicas, which would make neither a budget longer nor a back end quicker."""
-        durations_s = list(self._durations_s) or [0.0]
         running_s = given_up - min(self._running.copy().values(), default=given_up)
-        if running_s > max(_STUCK_S, _STUCK_RATIO * statistics.median(durations_s)):
+        if running_s > max(_STUCK_S, _STUCK_RATIO * statistics.median(self._recent_s())):
             return Lateness.STUCK
-        fits_if_idle = min(durations_s) < turn.budget.arms_by(turn.budget.arrived) - turn.budget.arrived
-        return Lateness.LOAD if turn.contended and fits_if_idle and not self.remote else Lateness.BUDGET
+        is_load = turn.contended and self.fits_if_idle(turn.budget) and not self.remote
+        return Lateness.LOAD if is_load else Lateness.BUDGET
+
+    def fits_if_idle(self, budget: Budget) -> bool:
+        return min(self._recent_s()) < budget.arms_by(budget.arrived) - budget.arrived
+
+    def _recent_s(self) -> list[float]:
+        return list(self._durations_s) or [0.0]

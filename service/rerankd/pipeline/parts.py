@@ -96,7 +96,7 @@ class FirstStagePart:
         match self.watch.lateness(turn, time.monotonic()):
             case Lateness.LOAD:
                 return OverloadedError(f"{late}, since the server is busy", Refusal.FIRST_STAGE_LATE)
-            case Lateness.BUDGET if not self.watch.remote:
+            case Lateness.BUDGET if not (self.watch.remote or self.watch.fits_if_idle(turn.budget)):
                 return LateError(f"{late}, which is too short for it even on an idle server")
         return LateError(late)
 
