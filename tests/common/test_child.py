@@ -24,6 +24,13 @@ def test_one_process_answers_every_call_whatever_it_prints_or_raises(child):
     assert child.call(os.getpid) == pid != os.getpid()
 
 
+def test_it_is_spared_ctrl_c_and_stays_in_the_session_where_its_niceness_counts():
+    with closing(ChildProcess(niceness=3)) as child:
+        assert child.call(os.nice, 0) == min(os.nice(0) + 3, 19)
+        assert child.call(os.getpgrp) != os.getpgrp()
+        assert child.call(os.getsid, 0) == os.getsid(0)
+
+
 @pytest.mark.parametrize(
     ("end", "number", "cause"), [(os._exit, 3, "exit status 3"), (signal.raise_signal, signal.SIGTERM, "signal 15")]
 )

@@ -72,14 +72,15 @@ class ChildProcess:
         """With the process comes a pipe that is never written to. The child ends when it closes."""
         watched, lifeline = os.pipe()
         try:
-            # In a session of its own, so that Ctrl-C leaves it to finish while a server drains.
+            # In a group of its own, so that Ctrl-C leaves it to finish while a server drains. Not in a session of its
+            # own, since Linux can share the cores equally between sessions, whatever their niceness.
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(self._niceness), str(watched)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 pass_fds=[watched],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-                start_new_session=True,
+                process_group=0,
             )
         except BaseException:
             os.close(lifeline)
@@ -106,6 +107,7 @@ def _answer_one(answers: BinaryIO) -> None:
 
 def _main(niceness: int, watched: int) -> None:
     os.nice(niceness)
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # a terminal can be set to stop a background group that prints
     threading.Thread(target=_end_with_parent, args=[watched], daemon=True).start()
     with suppress(EOFError, BrokenPipeError), open(os.dup(1), "wb") as answers:
         os.dup2(2, 1)  # what a library prints must not be taken for an answer

@@ -24,6 +24,9 @@ from rerankd.index.progress import no_progress
 from rerankd.index.protocols import Written
 from rerankd.index.vectors import STORED
 
+# It leaves a tenth of a busy core. At 19 it would hardly move on a server that is never idle, and writes would stop.
+_NICENESS = 10
+
 
 def compact(draft: Draft, journal_bytes: int) -> None:
     """The written documents come last, as they do among the segments, so that ties keep their order."""
@@ -67,7 +70,7 @@ def _end_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    os.nice(19)
+    os.nice(_NICENESS)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     path, generation, folder, scratch, journal_bytes = sys.argv[1:]
     compact(Draft(Path(path), int(generation), Path(folder), Path(scratch)), int(journal_bytes))

@@ -59,8 +59,9 @@ class FolderWriter:
             words = (self._path, draft.generation, draft.folder, draft.scratch, index.journal_bytes)
             command = [sys.executable, "-P", "-m", "rerankd.index.live.compaction", *map(str, words)]
             variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+            # A group and not a session of its own, as for ChildProcess.
             with subprocess.Popen(
-                command, stdin=subprocess.PIPE, stderr=errors, env=variables, start_new_session=True
+                command, stdin=subprocess.PIPE, stderr=errors, env=variables, process_group=0
             ) as self._compacting:
                 if code := self._compacting.wait():
                     errors.seek(0)
