@@ -253,13 +253,15 @@ def test_a_threshold_cuts_as_the_server_does(cheap, plan, target_depth, hits, lo
 
 @pytest.mark.parametrize("out", ["tuned.toml", "."])
 def test_a_tuning_is_rolled_back_with_the_keys_that_it_added(tune, tmp_path, out):
-    (config := tmp_path / "tuned.toml").write_text("top_n = 3\nstrong_k = 1\ncheap_k = 1")
+    own = 'synonyms = [["sofa", "couch"]]\n[[rules]]\nquery = "gym"\npin = ["d3"]'
+    (config := tmp_path / "tuned.toml").write_text(f"top_n = 3\nstrong_k = 1\ncheap_k = 1\n{own}")
     before = load_config(config)
     records, qrels = world(anywhere, 5, 30)
     records = [replace(one, sweep=replace(one.sweep, reply_reserve_ms=9)) for one in records]
     for _ in range(2):
         tuned = tune(records, qrels, 400, "--overwrite")[1]
     assert tuned.ladder and tuned.reply_reserve_ms == 9
+    assert (tuned.synonyms, tuned.rules) == (before.synonyms, before.rules) and tuned.synonyms and tuned.rules
     said = CliRunner().invoke(app, ["learn", "--rollback", "--out", str(tmp_path / out)], catch_exceptions=False).stdout
     assert "Undid the `rerankd tune`" in said and load_config(config) == before
 
