@@ -49,7 +49,9 @@ class Words:
         self._title_weight = self._weights.pop("title", 1)
         self._language = spec.analyser.language
         self._ordinary = ordinary_words(self._language) if spec.splits_compounds else None
-        self._cached = lru_cache(_CACHED_TOKENS)(self._with_parts if self._ordinary else self._analyse)
+        analyse = self._with_parts if self._ordinary else self._analyse
+        # Tuples, since every full garbage collection would visit this many lists.
+        self._cached = lru_cache(_CACHED_TOKENS)(lambda token: tuple(analyse(token)))
         self.stems = self._analyser.stems
 
     def of_passage(self, passage: Passage) -> list[str]:
@@ -79,7 +81,7 @@ class Words:
     def _of_text(self, text: str) -> list[str]:
         if "A" in text:
             text = _OPENING_A.sub(r"\1a", text)
-        terms = []
+        terms: list[str] = []
         for token in text.split():
             terms += self._cached(token) if len(token) <= _MAX_CACHED_CHARS else self._analyse(token)
         return terms

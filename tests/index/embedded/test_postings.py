@@ -33,6 +33,15 @@ def test_the_merge_keeps_every_count_and_length(tmp_path, block_postings):
         assert list(zip(*postings.of(term), strict=True)) == expected
 
 
+def test_a_large_vocabulary_comes_back_whole_even_where_its_terms_look_like_json(tmp_path):
+    rng = random.Random(0)
+    terms = [*{"".join(rng.choices('":1,\\{}é\x01', k=rng.randint(1, 8))): None for _ in range(12_000)}]
+    write_postings(tmp_path / "lexical", tmp_path, Split(), (Passage(term, 0, "", term, {}) for term in terms))
+    postings = read_postings(tmp_path / "lexical")
+    assert list(postings.terms) == terms and len(terms) > 6000
+    assert [postings.of(term)[0].item() for term in terms] == list(range(len(terms)))
+
+
 @pytest.mark.parametrize("depth", [3, 2000])
 def test_the_scores_are_those_of_bm25s(indexed, depth):
     ids = [f"d{number}" for number in range(2000)]

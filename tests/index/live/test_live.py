@@ -1,6 +1,7 @@
 """A folder's journal, segments and compaction, against a plain dictionary and a fresh build."""
 
 import errno
+import gc
 import os
 import random
 import shutil
@@ -13,13 +14,13 @@ from hypothesis import given, settings
 
 from rerankd.common.errors import BadIndexError, ExhaustedError, InputError
 from rerankd.index.build.build import build_index
-from rerankd.index.embedded.opening import open_index, with_journal
+from rerankd.index.embedded.opening import open_index, with_journal, with_writes
 from rerankd.index.generations import generation_folder
 from rerankd.index.journal import JOURNAL_FILE, append, read_journal
 from rerankd.index.live.preparing import prepared
 from rerankd.index.live.writer import FolderWriter
 from rerankd.index.manifest import NewerFormatError, Settings
-from rerankd.index.protocols import Written
+from rerankd.index.protocols import NOWHERE, Written
 from rerankd.index.scopes import EVERYTHING, Scope
 from rerankd.index.splitting.passages import chunker_for
 from rerankd.inputs.corpus import Document
@@ -83,6 +84,18 @@ def test_any_run_of_writes_equals_a_fresh_build_and_earlier_views_do_not_change(
                 assert results(index.base) == results(fresh)
                 assert [list(scores) for scores in results(index).values()] == in_order
                 assert all(index.store.passages_of(one) == fresh.store.passages_of(one) for one in "abcdefghijkl")
+
+
+def test_written_words_and_keys_give_the_garbage_collector_nothing_more_to_visit(tmp_path, load, load_window):
+    build_index((), tmp_path, Settings(dense=False, chunking=False), load, load_window, may_be_empty=True)
+    index, codes = open_index(tmp_path, load), [f"zq{number}" for number in range(20_000)]
+    batch = [Written("a", metadata={"codes": codes}, texts=[(" ".join(codes), NOWHERE)])]
+    gc.collect()
+    before = len(gc.get_objects())
+    index = with_writes(index, batch, 0)
+    gc.collect()
+    assert len(gc.get_objects()) - before < len(codes) / 4
+    assert index.arms[ArmName.LEXICAL].search("zq19999", 5, ()).doc_ids == ["a"]
 
 
 def test_filters_mean_the_same_for_written_documents(tmp_path, load, load_window):

@@ -3,9 +3,10 @@
 While it writes, memory holds the vocabulary, each passage's length, and one block of postings.
 """
 
+import re
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, pairwise
 from pathlib import Path
@@ -25,6 +26,8 @@ VOCABULARY_FILE = "vocabulary.json"
 
 _POSTING = np.dtype([("term", np.int32), ("row", np.int32), ("count", np.int32)])
 _BLOCK_POSTINGS = 1_000_000
+# Up to 2,000 of the vocabulary's entries, each a JSON string and its number.
+_ENTRIES = re.compile(rb'(?:"(?:[^"\\]++|\\.)*+":\d+,?){1,2000}')
 
 Numbers = NDArray[np.int32]
 
@@ -39,7 +42,7 @@ class Postings:
     blank: NDArray[np.bool_]
     # These two are for respelling, and may have terms that no row holds.
     terms: Container[str] = ()
-    terms_by_prefix: Mapping[str, list[str]] = field(default_factory=dict)
+    terms_by_prefix: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def empty(cls, row_count: int) -> "Postings":
@@ -48,7 +51,7 @@ class Postings:
 
 
 def read_postings(folder: Path) -> Postings:
-    vocabulary: dict[str, int] = msgspec.json.decode((folder / VOCABULARY_FILE).read_bytes())
+    vocabulary = _read_vocabulary(folder / VOCABULARY_FILE)
     starts, rows, counts, lengths, blank = (
         np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
         for name in ("starts", "rows", "counts", "lengths", "blank")
@@ -61,7 +64,16 @@ def read_postings(folder: Path) -> Postings:
 
     by_prefix: dict[str, list[str]] = {}
     group_by_prefix(vocabulary, by_prefix)
-    return Postings(of, lengths, blank, vocabulary, by_prefix)
+    # The garbage collector stops visiting a tuple of strings, and never a list.
+    return Postings(of, lengths, blank, vocabulary, {prefix: tuple(terms) for prefix, terms in by_prefix.items()})
+
+
+def _read_vocabulary(path: Path) -> dict[str, int]:
+    """In pieces, since decoding two million terms at once holds the interpreter's lock for a second."""
+    vocabulary: dict[str, int] = {}
+    for entries in _ENTRIES.finditer(path.read_bytes()):
+        vocabulary.update(msgspec.json.decode(b"{%s}" % entries[0].removesuffix(b",")))
+    return vocabulary
 
 
 def group_by_prefix(terms: Iterable[str], by_prefix: dict[str, list[str]]) -> None:

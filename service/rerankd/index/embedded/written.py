@@ -1,6 +1,8 @@
 """Holds the documents that were written since a generation, in memory, and makes segments of them."""
 
 import operator
+import struct
+import time
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +24,7 @@ from rerankd.index.words import Words
 if TYPE_CHECKING:
     from rerankd.index.embedded.neighbours import GrowingVectors
 
+_PAUSE_S = 50e-6
 _COMPARISONS = {"gte": operator.ge, "gt": operator.gt, "lte": operator.le, "lt": operator.lt}
 
 
@@ -48,11 +51,12 @@ class WriteBuffer:
         self._alive = np.zeros(0, np.bool_)
         self._lengths = array("i")
         self._blank = bytearray()
-        # Each term's rows and counts, in turn.
-        self._postings = defaultdict[str, "array[int]"](partial(array, "i"))
+        # Each term's rows and counts, in turn, as int32. The garbage collector skips a bytearray, but visits every
+        # array and list, and a few hundred thousand of those would stop the server for over 100 ms each time.
+        self._postings: dict[str, bytearray] = {}
         self._terms_by_prefix: dict[str, list[str]] = {}
-        # By field and kind, and then by key, the documents' positions.
-        self._keys = defaultdict[tuple[str, str], dict[Any, list[int]]](dict)
+        # By field and kind, and then by key, the documents' positions, held likewise.
+        self._keys = defaultdict[tuple[str, str], dict[Any, bytearray]](dict)
 
     def add(self, batch: Mapping[str, Written]) -> Segments:
         """The batch is by id. Returns what is left of the generation, and a segment of all that has been added."""
@@ -61,6 +65,9 @@ class WriteBuffer:
         passage_counts = self._rows.passage_counts.tolist()
         alive = self._alive.copy()
         for document in batch.values():
+            # NumPy and regex drop the interpreter's lock and take it straight back. That restarts the wait of a thread
+            # which wants it, so a long batch would starve searches if it did not make way.
+            time.sleep(_PAUSE_S)
             alive[self._rows.span(document.id)] = False
             if document.texts:
                 self._append(document)
@@ -89,30 +96,31 @@ class WriteBuffer:
             terms = self.words.of_passage(passage)
             group_by_prefix({term for term in terms if term not in self._postings}, self._terms_by_prefix)
             for term, count in Counter(terms).items():
-                self._postings[term].extend((row, count))
+                self._postings.setdefault(term, bytearray()).extend(struct.pack("ii", row, count))
             self._lengths.append(len(terms))
             self._blank.append(passage.is_blank)
+        position = struct.pack("i", len(self._documents))
         for field, held in all_fields(document.metadata).items():
             for kind, key in keys_of(held):
-                self._keys[field, kind].setdefault(key, []).append(len(self._documents))
+                self._keys[field, kind].setdefault(key, bytearray()).extend(position)
         if self._vectors:
             self._vectors.append(document.vectors)
         self._documents.append(document)
 
     def _postings_of(self, row_count: int, term: str) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-        pairs = np.frombuffer(self._postings.get(term, array("i"))[:], np.int32).reshape(-1, 2)
+        pairs = np.frombuffer(bytes(self._postings.get(term, b"")), np.int32).reshape(-1, 2)
         rows, counts = pairs[: np.searchsorted(pairs[:, 0], row_count)].T
         return rows, counts
 
     def _mark(self, passing: Passing, wanted: Among | Between) -> None:
         if isinstance(wanted, Among):
             held = {kind: self._keys.get((wanted.field, kind), {}) for kind in wanted.keys}
-            found = [one for kind, keys in wanted.keys.items() for key in keys for one in held[kind].get(key, ())]
+            found = [held[kind].get(key, b"") for kind, keys in wanted.keys.items() for key in keys]
         else:
             of_kind = self._keys.get((wanted.field, wanted.kind), {})
             keys = list(of_kind)
             for name, bound in wanted.bounds.items():
                 keys = [key for key in keys if _COMPARISONS[name](key, bound)]
-            found = [one for key in keys for one in of_kind[key]]
-        positions = np.array(found, np.intp)
+            found = [of_kind[key] for key in keys]
+        positions = np.frombuffer(b"".join(found), np.int32)
         passing[positions[positions < len(passing)]] = True
