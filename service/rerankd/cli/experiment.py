@@ -7,7 +7,15 @@ from typing import Annotated
 from typer import Option
 
 from rerankd.cli.outputs import check_outputs, present
-from rerankd.cli.reading_flags import Actions, Encoding, EventColumns, LogCollection, Worksheets
+from rerankd.cli.reading_flags import (
+    Actions,
+    Encoding,
+    EventColumns,
+    EventFiles,
+    LogCollection,
+    RequestLogs,
+    Worksheets,
+)
 
 
 class Measure(StrEnum):
@@ -17,10 +25,8 @@ class Measure(StrEnum):
 
 
 def experiment(
-    records: Annotated[list[Path], Option(help="A request log. Repeat it for each replica.", metavar="LOG")],
-    events: Annotated[
-        list[Path] | None, Option(help="A table of clicks or other events. It can be repeated.", metavar="FILE")
-    ] = None,
+    records: RequestLogs,
+    events: EventFiles = None,
     wanted: Annotated[
         str | None, Option("--experiment", help="Which one to report on.", metavar="ID", show_default="the newest")
     ] = None,

@@ -1,10 +1,12 @@
-"""Flags that several commands share, and that act inside the readers of files, such as --encoding.
+"""Flags for reading files, which several commands share.
 
-A command only declares them. Each holds from when it is parsed until the command ends.
+Those with a callback, such as --encoding, act inside the readers, so a command only declares them. Each holds from when
+it is parsed until the command ends.
 """
 
 import math
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from typer import Context, Option
@@ -102,6 +104,13 @@ NamedGrades = Annotated[
         metavar="NAME=NUMBER",
         callback=_use_grades,
     ),
+]
+RequestLogs = Annotated[
+    list[Path], Option("--records", help="A request log. Repeat it for each replica.", metavar="LOG")
+]
+EventFiles = Annotated[
+    list[Path] | None,
+    Option("--events", help="A table of clicks or other events. It can be repeated.", metavar="FILE"),
 ]
 Actions = Annotated[
     list[str] | None,

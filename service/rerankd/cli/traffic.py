@@ -6,14 +6,22 @@ from typing import Annotated
 from typer import Exit, Option
 
 from rerankd.cli.outputs import check_outputs, present
-from rerankd.cli.reading_flags import Actions, Encoding, EventColumns, LogCollection, Worksheets
+from rerankd.cli.reading_flags import (
+    Actions,
+    Encoding,
+    EventColumns,
+    EventFiles,
+    LogCollection,
+    RequestLogs,
+    Worksheets,
+)
 
 # An error is 1, and a mistake in the flags 2.
 _WORSE_EXIT_CODE = 3
 
 
 def traffic(
-    records: Annotated[list[Path], Option(help="A request log. Repeat it for each replica.", metavar="LOG")],
+    records: RequestLogs,
     since: Annotated[
         str | None,
         Option(help="Where to start: a date, a time, yesterday, or a span before now, such as 7d.", metavar="WHEN"),
@@ -24,9 +32,7 @@ def traffic(
     timezone: Annotated[
         str, Option(help="The time zone of days and times, such as Europe/Berlin.", metavar="ZONE")
     ] = "UTC",
-    events: Annotated[
-        list[Path] | None, Option(help="A table of clicks or other events. It can be repeated.", metavar="FILE")
-    ] = None,
+    events: EventFiles = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
     html: Annotated[Path | None, Option(help="Also write a page with plots.", metavar="FILE")] = None,
     actions: Actions = None,
