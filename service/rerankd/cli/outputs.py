@@ -36,10 +36,14 @@ def present(report: "Report", figures: object, as_json: bool, html: Path | None 
 
     from rerankd.offline.reports.terminal import show
 
-    if as_json:
-        print(json.dumps(msgspec.to_builtins(figures), indent=2, allow_nan=False))
-    else:
-        show(report, unfold)
+    try:
+        if as_json:
+            print(json.dumps(msgspec.to_builtins(figures), indent=2, allow_nan=False), flush=True)
+        else:
+            show(report, unfold)
+    except BrokenPipeError:
+        # A reader such as `head` has left, and the command still has files to write and an exit code to give.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if html:
         write_page(report, html)
 

@@ -16,9 +16,15 @@ _HEADLINE_STYLES = {None: "bold", True: "bold green", False: "bold red"}
 _SCREENFUL = 3
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would end the program."""
+        raise BrokenPipeError
+
+
 def show(report: Report, unfold: bool = False) -> None:
     """A command whose report has folded sections takes --all, for `unfold`."""
-    console = Console()
+    console = _Console()
     console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
     headline = _text(report.headline, _HEADLINE_STYLES[report.passed])
     if report.subject:
