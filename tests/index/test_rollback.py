@@ -2,9 +2,9 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from contextlib import closing, suppress
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -12,7 +12,7 @@ import pytest
 from rerankd import Engine
 from rerankd.common.errors import BadIndexError, InputError
 from rerankd.config.backends import BackendSettings
-from rerankd.index import generations, rollback
+from rerankd.index import rollback
 from rerankd.index.backup import back_up
 from rerankd.index.embedded.opening import open_index
 from rerankd.index.generations import current_generation, generation_folder, list_generations, writing
@@ -21,6 +21,7 @@ from rerankd.index.live.writer import FolderWriter
 from rerankd.index.protocols import NOWHERE, Written
 from rerankd.records.reading import read_records
 from rerankd_client import RerankdError
+from tests.index import killed_rollbacks
 from tests.support.indexing import build as index_words
 from tests.support.indexing import command, held, kept_settings, saved
 from tests.support.waiting import wait_until
@@ -232,33 +233,10 @@ def test_where_there_are_no_hard_links_it_copies(path, monkeypatch):
     assert [*held(path)] == ["good"]
 
 
-def killed_at(line_number, path):
-    """Whether a rollback in a fork got as far as that line, of those that it runs in these files."""
-    lines = count()
-
-    def trace(frame, event, argument):
-        if frame.f_code.co_filename not in (rollback.__file__, generations.__file__):
-            return None
-        is_step = event == "line" and frame.f_code.co_name in ("_republish", "_link", "make_current")
-        if is_step and next(lines) == line_number:
-            os._exit(9)
-        return trace
-
-    if not (child := os.fork()):
-        try:
-            sys.settrace(trace)
-            rollback.roll_back(BackendSettings(index=path), None)
-        finally:
-            os._exit(0)
-    return bool(os.waitpid(child, 0)[1])
-
-
-@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 def test_killed_at_any_step_it_leaves_a_whole_index_and_can_be_run_again(path, tmp_path):
+    subprocess.run([sys.executable, "-P", killed_rollbacks.__file__, path, tmp_path / "copies"], check=True)
     outcomes = set()
-    for step in count():
-        if not killed_at(step, copy := shutil.copytree(path, tmp_path / str(step))):
-            break
+    for copy in sorted((tmp_path / "copies").iterdir(), key=lambda one: int(one.name))[:-1]:
         outcomes.update(held(copy))
         with suppress(InputError):
             roll_back(copy)

@@ -8,6 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from rerankd.cli.main import app
+from rerankd.inputs.lines import write_lines
 from rerankd.pipeline.runtime import Runtime
 from rerankd.records.reading import read_records
 from rerankd.records.replay import replay
@@ -213,6 +214,6 @@ def test_a_reload_reaches_a_remembered_first_stage_and_a_bad_one_changes_nothing
         wait_until(found)
         served = found()
         assert served[0] == FAR and len(served) > 2
-        path.write_text('rules = [{ query = "zorb" }]')
+        write_lines(path, ['rules = [{ query = "zorb" }]'])  # in one step, or a poll could find it empty
         wait_until(lambda: "a rule needs pin or hide" in caplog.text)
         assert found() == served

@@ -1,11 +1,13 @@
 """A real server takes up new configs, and its log shows which served each request."""
 
 from contextlib import closing
+from operator import attrgetter
 
 import pytest
 
 from rerankd import sample
 from rerankd.config.settings import Config
+from rerankd.inputs.lines import write_lines
 from rerankd.inputs.queries import read_queries
 from rerankd.offline.evaluation.answers import load_records
 from rerankd.pipeline.runtime import Runtime
@@ -24,7 +26,7 @@ def test_each_reloaded_config_is_marked_and_nothing_else_is_taken_for_one(sample
     path.write_text("")
     flags = {"index": sample_index_path, "request_log": log, "port": 0, "reload_interval_s": 0.02}
     file = ConfigFile(path, flags | {"budget_ms": LONG_BUDGET_MS, "cheap_k": 0, "strong_k": 0})
-    runtimes = []
+    runtimes, edited = [], attrgetter("synonyms", "rules", "top_n", "memory")
 
     def open_runtime(config):
         runtimes.append(Runtime.open(config))
@@ -32,9 +34,9 @@ def test_each_reloaded_config_is_marked_and_nothing_else_is_taken_for_one(sample
 
     def serve(text=None, **options):
         if text is not None:
-            before = runtimes[0].pipeline
-            path.write_text(text)
-            wait_until(lambda: runtimes[0].pipeline is not before)
+            write_lines(path, [text])  # in one step, or a poll could find it empty
+            wanted = edited(file.load())
+            wait_until(lambda: edited(runtimes[0].pipeline.written) == wanted)
         for query in queries * 8:
             server.client.search(query, **options)
 
