@@ -43,7 +43,10 @@ def present(report: "Report", figures: object, as_json: bool, html: Path | None 
             show(report, unfold)
     except BrokenPipeError:
         # A reader such as `head` has left, and the command still has files to write and an exit code to give.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        if os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno()):
+            os.dup2(nowhere, sys.stderr.fileno())
+        os.dup2(nowhere, sys.stdout.fileno())
     if html:
         write_page(report, html)
 
