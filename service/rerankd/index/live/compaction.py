@@ -24,7 +24,7 @@ from rerankd.index.progress import no_progress
 from rerankd.index.protocols import Written
 from rerankd.index.vectors import STORED
 
-# It leaves a tenth of a busy core. At 19 it would hardly move on a server that is never idle, and writes would stop.
+# It gets about a tenth of a busy core. At 19 it would hardly move on a busy server, and writes would stop.
 _NICENESS = 10
 
 
